@@ -1,0 +1,1 @@
+"""From text to ids: files and named data sets, tokenizers, vocabularies and batches."""

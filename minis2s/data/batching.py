@@ -1,0 +1,33 @@
+"""Which pairs go into which batch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+POOL = 50  # batches that are sorted together when batching by length
+
+
+def shuffled_batches(
+    lengths: Sequence[Any], size: int, rng: np.random.Generator, similar_lengths: bool = False
+) -> list[list[int]]:
+    """One epoch's batches, as indices of pairs. Every pair occurs once.
+
+    With `similar_lengths`, the shuffled pairs are sorted within pools, so a batch has fewer time
+    steps, and yet other members at each epoch.
+    """
+    indices = rng.permutation(len(lengths)).tolist()
+    if not similar_lengths:
+        return _cut(indices, size)
+    pools = [sorted(pool, key=lengths.__getitem__) for pool in _cut(indices, POOL * size)]
+    batches = [batch for pool in pools for batch in _cut(pool, size)]
+    return [batches[k] for k in rng.permutation(len(batches))]
+
+
+def sorted_batches(lengths: Sequence[Any], size: int) -> list[list[int]]:
+    """Batches in order of length: the quickest way through data whose order does not matter."""
+    return _cut(sorted(range(len(lengths)), key=lengths.__getitem__), size)
+
+
+def _cut(indices: list[int], size: int) -> list[list[int]]:
+    return [indices[start : start + size] for start in range(0, len(indices), size)]

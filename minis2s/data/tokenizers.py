@@ -1,0 +1,61 @@
+"""Split text into tokens, and join tokens back into the same text."""
+
+import unicodedata
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import regex
+
+
+class Tokenizer(NamedTuple):
+    """For normalised text, join(split(text)) == text."""
+
+    split: Callable[[str], list[str]]
+    join: Callable[[Iterable[str]], str]
+
+
+def normalize(text: str, lowercase: bool = False) -> str:
+    """Compose accents, and make each run of white space one space between words."""
+    return unicodedata.normalize("NFC", " ".join((text.lower() if lowercase else text).split()))
+
+
+def split_words(text: str) -> list[str]:
+    """Words, and marks that carry the spaces around them: "(a-b), c" → " (" a "-" b ")" ", " c.
+
+    The spaces tell a hyphen from a dash and an opening quote from a closing one in any language,
+    so joining needs no rules. The ends of the text count as spaces.
+    """
+    tokens = _pattern(r"(\w+)|(?<=( ?))(\S)(?=( ?))").findall(f" {text} ")
+    return ["".join(parts) for parts in tokens]
+
+
+def join_words(tokens: Iterable[str]) -> str:
+    is_word = _pattern(r"\w").match
+    pieces: list[str] = []
+    for token in tokens:
+        if pieces and is_word(pieces[-1]) and is_word(token):
+            pieces.append(" ")
+        pieces.append(token)
+    return " ".join("".join(pieces).split())
+
+
+@cache
+def _pattern(pattern: str) -> "regex.Pattern[str]":
+    import regex  # unlike `re`, it counts combining marks, such as Hindi's vowels, as part of a word
+
+    return regex.compile(pattern)
+
+
+TOKENIZERS = {
+    "word": Tokenizer(split_words, join_words),
+    "char": Tokenizer(list, "".join),
+    "space": Tokenizer(str.split, " ".join),
+}
+
+
+def suitable_tokenizer(texts: Iterable[str]) -> str:
+    """`char` where most lines have no space (single words, codes, Chinese), otherwise `word`."""
+    spaced = [" " in text for text in texts]
+    return "word" if 2 * sum(spaced) >= len(spaced) else "char"

@@ -1,0 +1,21 @@
+"""The two failures that are not bugs. The command line shows each as one line."""
+
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """A file, an option or an argument cannot be used. The message says why."""
+
+
+class DivergedError(ArithmeticError):
+    """Training reached a loss or a gradient that is not finite."""
+
+
+def require_at_least(name: str, value: float, least: float) -> None:
+    if not least <= value < float("inf"):
+        raise InputError(f"{name} must be at least {least} and finite, not {value}")
+
+
+def require_one_of(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

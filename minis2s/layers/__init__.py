@@ -1,0 +1,47 @@
+"""Stateless layers, each a forward function beside its hand-written backward function.
+
+`forward` returns its result and a cache. `backward` takes the gradient of that result and the
+cache, returns the gradient of the input, and writes those of any weights into `grads`.
+`dx` is always ∂loss/∂x, and has the shape of x.
+
+Shapes, here and in the model:
+
+    B  sequences in a batch        E  width of a layer's input
+    T  time steps                  H  width of the hidden state
+    N  real tokens in a batch      G  gates of a cell (4 for the LSTM)
+    n  sequences alive at a step   V  size of a vocabulary
+    L  layers
+"""
+
+from minis2s.layers.bptt import RecurrentWeights, recurrent_backward, recurrent_forward
+from minis2s.layers.dropout import dropout_backward, dropout_forward, dropout_mask
+from minis2s.layers.embedding import embedding_backward, embedding_forward
+from minis2s.layers.linear import LinearWeights, linear_backward, linear_forward
+from minis2s.layers.lstm import LSTM, lstm_backward, lstm_forward
+from minis2s.layers.softmax import (
+    cross_entropy_backward,
+    cross_entropy_forward,
+    softmax_backward,
+    softmax_forward,
+)
+
+__all__ = [
+    "LSTM",
+    "LinearWeights",
+    "RecurrentWeights",
+    "cross_entropy_backward",
+    "cross_entropy_forward",
+    "dropout_backward",
+    "dropout_forward",
+    "dropout_mask",
+    "embedding_backward",
+    "embedding_forward",
+    "linear_backward",
+    "linear_forward",
+    "lstm_backward",
+    "lstm_forward",
+    "recurrent_backward",
+    "recurrent_forward",
+    "softmax_backward",
+    "softmax_forward",
+]

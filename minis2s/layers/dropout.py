@@ -1,0 +1,36 @@
+"""Inverted dropout. The mask is an argument, so a forward pass can be replayed exactly."""
+
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from minis2s.backend import Array
+
+LEVELS = 1 << 16  # an entry's fate is drawn from two random bytes, far quicker than from a float
+
+
+class DropoutCache(NamedTuple):
+    mask: Array | None  # shaped like x; None where there is no dropout
+
+
+def dropout_mask(
+    shape: tuple[int, int], rate: float, rng: np.random.Generator, dtype: str, xp: ModuleType = np
+) -> Array:
+    """0 with probability `rate`, otherwise 1 / (1 − rate), so that the mean is 1."""
+    count = shape[0] * shape[1]
+    draws = rng.integers(1 << 64, size=-(-count // 4), dtype=np.uint64).view(np.uint16)[:count]
+    dropped = min(round(rate * LEVELS), LEVELS - 1)
+    mask: Array = (xp.asarray(draws.reshape(shape)) >= dropped).astype(dtype)
+    mask *= LEVELS / (LEVELS - dropped)
+    return mask
+
+
+def dropout_forward(x: Array, mask: Array | None) -> tuple[Array, DropoutCache]:
+    """y = x ⊙ mask"""
+    return (x if mask is None else x * mask), DropoutCache(mask)
+
+
+def dropout_backward(dy: Array, cache: DropoutCache) -> Array:
+    """dx = dy ⊙ mask, with the very mask of the forward pass."""
+    return dy if cache.mask is None else dy * cache.mask

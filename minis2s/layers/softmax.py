@@ -1,0 +1,68 @@
+"""The softmax, alone and fused with the cross-entropy loss.
+
+Shapes: N tokens, V classes.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from minis2s.backend import Array, array_module, in_blocks
+
+
+class SoftmaxCache(NamedTuple):
+    p: Array  # (N, V)
+
+
+def softmax_forward(z: Array) -> tuple[Array, SoftmaxCache]:
+    """p = exp(z) / Σ exp(z), along the last axis."""
+    xp = array_module(z)
+    p = xp.exp(z - z.max(axis=-1, keepdims=True))  # a shift cancels, and this one avoids overflow
+    p /= p.sum(axis=-1, keepdims=True)
+    return p, SoftmaxCache(p)
+
+
+def softmax_backward(dp: Array, cache: SoftmaxCache) -> Array:
+    """∂pⱼ/∂zₖ = pⱼ (δⱼₖ − pₖ), so dz = p ⊙ (dp − Σ p ⊙ dp)."""
+    dz: Array = cache.p * (dp - (cache.p * dp).sum(axis=-1, keepdims=True))
+    return dz
+
+
+@dataclass
+class CrossEntropyCache:
+    p: Array | None  # (N, V); None once the backward pass has turned it into the gradient
+    targets: Array  # (N,)
+
+
+def cross_entropy_forward(logits: Array, targets: Array) -> tuple[Array, CrossEntropyCache]:
+    """losses[k] = −log softmax(logits[k])[targets[k]]
+
+    `logits` is by far the largest array of a training step, so its memory is reused: here it is
+    overwritten with the probabilities, and in the backward pass with the gradient.
+    """
+    losses = array_module(logits).empty(len(logits), logits.dtype)
+    in_blocks(_logits_to_probabilities, logits, targets, losses)
+    return losses, CrossEntropyCache(logits, targets)
+
+
+def cross_entropy_backward(dlosses: Array, cache: CrossEntropyCache) -> Array:
+    """dlogits[k] = (p[k] − onehot(targets[k])) · dlosses[k]"""
+    p, cache.p = cache.p, None
+    if p is None:
+        raise RuntimeError("a backward pass has used up this cache: run the forward pass again")
+    in_blocks(_probabilities_to_gradient, p, cache.targets, dlosses)
+    return p
+
+
+def _logits_to_probabilities(z: Array, targets: Array, losses: Array) -> None:
+    xp = array_module(z)
+    z -= z.max(axis=1, keepdims=True)
+    z_target = z[xp.arange(len(z)), targets]
+    xp.exp(z, out=z)
+    total = z.sum(axis=1)
+    losses[...] = xp.log(total) - z_target  # −log(exp(z_target) / total), finite even if p is 0
+    z *= (1 / total)[:, None]
+
+
+def _probabilities_to_gradient(p: Array, targets: Array, dlosses: Array) -> None:
+    p[array_module(p).arange(len(p)), targets] -= 1
+    p *= dlosses[:, None]

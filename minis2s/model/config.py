@@ -1,0 +1,44 @@
+"""The shape of a model."""
+
+from dataclasses import dataclass
+
+from minis2s.errors import InputError, require_at_least, require_one_of
+from minis2s.layers.lstm import LSTM
+from minis2s.symbols import SPECIALS
+
+CELLS = {"lstm": LSTM}
+DTYPES = ("float32", "float64")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """What can be chosen before the data is known. The defaults are the classic model's."""
+
+    cell: str = "lstm"
+    layers: int = 2
+    hidden: int = 512
+    source_embedding: int = 256
+    target_embedding: int = 256
+    dropout: float = 0.5
+    dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        require_one_of("cell", self.cell, CELLS)
+        require_one_of("dtype", self.dtype, DTYPES)
+        for name in ("layers", "hidden", "source_embedding", "target_embedding"):
+            require_at_least(name, getattr(self, name), 1)
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"dropout must be at least 0 and below 1, not {self.dropout}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig(Architecture):
+    """An architecture, and the sizes of its vocabularies with their four special tokens."""
+
+    source_vocab_size: int
+    target_vocab_size: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least("source_vocab_size", self.source_vocab_size, len(SPECIALS))
+        require_at_least("target_vocab_size", self.target_vocab_size, len(SPECIALS))

@@ -1,0 +1,1 @@
+"""Recipes, optimizers, the training loop, saved runs and their evaluation."""

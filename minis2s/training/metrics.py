@@ -1,0 +1,70 @@
+"""How good a model is: losses on given targets, and scores of its own translations."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from minis2s.data.batching import sorted_batches
+from minis2s.data.reading import Pair
+from minis2s.data.tokenizers import normalize
+from minis2s.model.seq2seq import Seq2Seq
+from minis2s.training.translator import (
+    BATCH_SIZE,
+    Example,
+    Translator,
+    batch_of,
+    encode_pairs,
+    example_lengths,
+)
+
+
+def mean_loss(
+    model: Seq2Seq, examples: Sequence[Example], batch_size: int, free_running: bool = False
+) -> float:
+    """Cross-entropy per target token, without dropout.
+
+    The decoder is fed the true tokens, or with `free_running` its own argmax.
+    """
+    total, tokens = 0.0, 0
+    for indices in sorted_batches(example_lengths(examples), batch_size):
+        batch = batch_of(model, examples, indices)
+        noise = model.noise(batch, 0, teacher_forcing=0 if free_running else 1, dropout=False)
+        loss = model.forward(batch, noise)[0]
+        total += float(loss.total)
+        tokens += loss.tokens
+    return total / tokens
+
+
+def perplexity(loss: float) -> float:
+    return math.exp(min(loss, math.log(sys.float_info.max) - 1))  # JSON has no infinity
+
+
+def evaluate(
+    translator: Translator, pairs: Sequence[Pair], beam: int = 1, batch_size: int = BATCH_SIZE
+) -> dict[str, Any]:
+    """Score translations against the untokenised references, ignoring case if the model does."""
+    from sacrebleu.metrics.bleu import BLEU
+    from sacrebleu.metrics.chrf import CHRF
+
+    model, lowercase = translator.model, translator.target_vocab.lowercase
+    sources, references = [source for source, _ in pairs], [target for _, target in pairs]
+    hypotheses = translator.translate(sources, beam=beam, batch_size=batch_size)
+    matches = sum(
+        normalize(hypothesis, lowercase) == normalize(reference, lowercase)
+        for hypothesis, reference in zip(hypotheses, references, strict=True)
+    )
+    examples = encode_pairs(pairs, translator.source_vocab, translator.target_vocab)
+    loss = mean_loss(model, examples, batch_size)
+    bleu = BLEU(lowercase=lowercase)
+    return {
+        "pairs": len(pairs),
+        "tokens": sum(len(example.target) + 1 for example in examples),  # with each <eos>
+        "loss": loss,
+        "perplexity": perplexity(loss),
+        "free_running_perplexity": perplexity(mean_loss(model, examples, batch_size, True)),
+        "bleu": bleu.corpus_score(hypotheses, [references]).score,
+        "bleu_signature": str(bleu.get_signature()),
+        "chrf": CHRF(lowercase=lowercase).corpus_score(hypotheses, [references]).score,
+        "exact_match": matches / len(pairs),
+    }

@@ -1,0 +1,95 @@
+"""Gradient clipping, SGD and Adam, with PyTorch's arithmetic. Each works on the flat buffer."""
+
+from functools import partial
+
+from minis2s.backend import Array, array_module, in_blocks
+from minis2s.model.params import Parameters
+
+
+def global_norm(grads: Parameters) -> Array:
+    """The length of the whole gradient, as a scalar on its device."""
+    xp = array_module(grads.flat)
+    norm: Array = xp.sqrt(xp.dot(grads.flat, grads.flat))
+    return norm
+
+
+def clip_factor(norm: float | Array, limit: float) -> float:
+    """What to scale a gradient of this norm by, so that it is no longer than `limit`."""
+    return min(1.0, limit / (float(norm) + 1e-6))
+
+
+class Optimizer:
+    def __init__(self, params: Parameters, lr: float) -> None:
+        self.params = params
+        self.lr = lr
+        self.steps = 0
+        self.moments: dict[str, Parameters] = {}
+
+    def step(self, grads: Parameters, scale: float = 1.0) -> None:
+        """Update the parameters with the gradient `scale · grads`. `grads` is left as it is."""
+        self.steps += 1
+        moments = [moment.flat for moment in self.moments.values()]
+        self._update(float(scale), self.params.flat, grads.flat, *moments)
+
+    def _update(self, scale: float, w: Array, grad: Array, *moments: Array) -> None:
+        raise NotImplementedError
+
+
+class SGD(Optimizer):
+    def _update(self, scale: float, w: Array, grad: Array, *moments: Array) -> None:
+        in_blocks(partial(sgd_update, rate=self.lr * scale), w, grad)
+
+
+class Adam(Optimizer):
+    """Kingma and Ba (2015): a step along the gradient's running mean m, divided by its RMS √v."""
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__(params, lr)
+        self.betas = betas
+        self.eps = eps
+        self.moments = {"m": params.zeros_like(), "v": params.zeros_like()}
+
+    def _update(self, scale: float, w: Array, grad: Array, *moments: Array) -> None:
+        # m and v start at zero, so they are too small by 1 − βᵗ. Correcting the rate and ε for that
+        # equals lr · m̂ / (√v̂ + ε), and spares two passes over the weights.
+        beta1, beta2 = self.betas
+        root = (1 - beta2**self.steps) ** 0.5
+        rate = self.lr * root / (1 - beta1**self.steps)
+        update = partial(
+            adam_update, scale=scale, beta1=beta1, beta2=beta2, rate=rate, eps=self.eps * root
+        )
+        in_blocks(update, w, grad, *moments)
+
+
+def sgd_update(w: Array, grad: Array, *, rate: float) -> None:
+    w -= rate * grad
+
+
+def adam_update(
+    w: Array,
+    grad: Array,
+    m: Array,
+    v: Array,
+    *,
+    scale: float,
+    beta1: float,
+    beta2: float,
+    rate: float,
+    eps: float,
+) -> None:
+    xp = array_module(w)
+    g = scale * grad
+    m *= beta1
+    m += (1 - beta1) * g
+    v *= beta2
+    v += (1 - beta2) * g**2
+    w -= rate * m / (xp.sqrt(v) + eps)
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {"adam": Adam, "sgd": SGD}

@@ -1,0 +1,102 @@
+"""Every option of a training run, and the presets."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from minis2s.data.tokenizers import TOKENIZERS
+from minis2s.errors import InputError, require_at_least, require_one_of
+from minis2s.model.config import Architecture, ModelConfig
+from minis2s.training.optimizers import OPTIMIZERS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Architecture):
+    """The defaults are the `classic` preset."""
+
+    source_tokenizer: str | None = "word"  # None: whichever suits the text
+    target_tokenizer: str | None = "word"
+    lowercase: bool = True
+    min_count: int = 2
+
+    teacher_forcing: float = 0.5
+    optimizer: str = "adam"
+    lr: float = 0.001
+    clip: float = 1.0  # 0: no clipping
+    batch_size: int = 128
+    similar_lengths: bool = False
+    epochs: int = 10
+    max_steps: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for tokenizer in (self.source_tokenizer, self.target_tokenizer):
+            if tokenizer is not None:
+                require_one_of("tokenizer", tokenizer, TOKENIZERS)
+        require_one_of("optimizer", self.optimizer, OPTIMIZERS)
+        for name in ("min_count", "batch_size", "epochs"):
+            require_at_least(name, getattr(self, name), 1)
+        for name in ("lr", "clip", "max_steps", "seed"):
+            require_at_least(name, getattr(self, name) or 0, 0)
+        if self.lr == 0:
+            raise InputError("lr must be above 0, or nothing is learned")
+        if not 0 <= self.teacher_forcing <= 1:
+            raise InputError(f"teacher_forcing must be from 0 to 1, not {self.teacher_forcing}")
+
+    def with_options(self, options: dict[str, Any]) -> "Recipe":
+        """Override some fields. `embedding` and `tokenizer` set whichever side is not given."""
+        options = dict(options)
+        for both in ("embedding", "tokenizer"):
+            if both in options:
+                value = options.pop(both)
+                options = {f"source_{both}": value, f"target_{both}": value, **options}
+        if unknown := options.keys() - {field.name for field in fields(self)}:
+            raise InputError(f"there is no training option {', '.join(sorted(unknown))}")
+        return replace(self, **options)
+
+    def model_config(self, source_vocab_size: int, target_vocab_size: int) -> ModelConfig:
+        return ModelConfig(
+            source_vocab_size=source_vocab_size,
+            target_vocab_size=target_vocab_size,
+            **{field.name: getattr(self, field.name) for field in fields(Architecture)},
+        )
+
+
+PRESETS = {
+    "classic": Recipe(),
+    "tiny": Recipe(
+        layers=1,
+        hidden=128,
+        source_embedding=32,
+        target_embedding=32,
+        dropout=0.0,
+        source_tokenizer=None,
+        target_tokenizer=None,
+        lowercase=False,
+        min_count=1,
+        teacher_forcing=1.0,
+        lr=0.01,
+        batch_size=64,
+        epochs=20,
+    ),
+}
+CLASSIC_FROM_PAIRS = 10_000  # with fewer, ten epochs are too few steps for the classic model
+
+# What each generated task changes in `tiny`.
+TASK_OPTIONS: dict[str, dict[str, Any]] = {
+    "dates": {"epochs": 5, "lowercase": True},
+    "addition": {"epochs": 15, "lr": 0.005},
+    "reverse": {"epochs": 10, "lr": 0.005},
+}
+
+
+def default_preset(dataset: str | None, pairs: int) -> str:
+    return "classic" if dataset not in TASK_OPTIONS and pairs >= CLASSIC_FROM_PAIRS else "tiny"
+
+
+def preset_recipe(preset: str, dataset: str | None) -> Recipe:
+    require_one_of("preset", preset, PRESETS)
+    if dataset not in TASK_OPTIONS:
+        return PRESETS[preset]
+    tuned = TASK_OPTIONS[dataset] if preset == "tiny" else {}
+    return PRESETS[preset].with_options({"tokenizer": "char", **tuned})

@@ -1,0 +1,36 @@
+"""One training step: forward, backward, clip, update."""
+
+import math
+
+import numpy as np
+
+from minis2s.backend import array_module, to_host
+from minis2s.errors import DivergedError
+from minis2s.model.batch import Batch
+from minis2s.model.noise import Noise
+from minis2s.model.params import Parameters
+from minis2s.model.seq2seq import Seq2Seq
+from minis2s.training.optimizers import Optimizer, clip_factor, global_norm
+
+
+@np.errstate(over="ignore", invalid="ignore")  # what is not finite is reported below, by name
+def train_step(
+    model: Seq2Seq, optimizer: Optimizer, grads: Parameters, batch: Batch, noise: Noise, clip: float
+) -> float:
+    """Update the model, and return the batch's summed loss. A `clip` of 0 means no clipping."""
+    xp = array_module(grads.flat)
+    loss, cache = model.forward(batch, noise)
+    model.backward(cache, out=grads)
+
+    total, norm = to_host(xp.stack([loss.total, global_norm(grads)])).tolist()  # one wait for both
+    if not math.isfinite(total + norm):
+        culprit = _first_not_finite(grads) if math.isfinite(total) else "the loss"
+        raise DivergedError(f"{culprit} is not finite at step {optimizer.steps + 1}")
+
+    optimizer.step(grads, clip_factor(norm, clip) if clip else 1.0)
+    return float(total)
+
+
+def _first_not_finite(grads: Parameters) -> str:
+    broken = (name for name, grad in grads.items() if not np.isfinite(to_host(grad)).all())
+    return next((f"the gradient of {name}" for name in broken), "the gradient's norm")
