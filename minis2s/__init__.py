@@ -1,1 +1,31 @@
+"""An LSTM encoder-decoder with backpropagation through time derived by hand."""
+
+from minis2s import layers
+from minis2s.errors import DivergedError, InputError
+from minis2s.gradcheck.check import check_gradients
+from minis2s.gradcheck.layer import check_layer
+from minis2s.model.config import ModelConfig
+from minis2s.model.seq2seq import Seq2Seq
+from minis2s.training.checkpoints import load
+from minis2s.training.optimizers import SGD, Adam, clip_factor, global_norm
+from minis2s.training.prepare import train
+from minis2s.training.translator import Translator
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "SGD",
+    "Adam",
+    "DivergedError",
+    "InputError",
+    "ModelConfig",
+    "Seq2Seq",
+    "Translator",
+    "check_gradients",
+    "check_layer",
+    "clip_factor",
+    "global_norm",
+    "layers",
+    "load",
+    "train",
+]

@@ -3,17 +3,13 @@
 import ctypes
 import platform
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from functools import cache
 
 import numpy as np
 
 from minis2s.backend.arrays import Array, array_module
 
-BLOCK_BYTES = 1 << 19  # a block of every operand and a temporary or two fit in a core's L2 cache
-BLOCKS_PER_THREAD = 8  # fewer are done sooner than a thread starts
-MAX_THREADS = 4  # elementwise work is bound by memory beyond this
+CACHE_BYTES = 1 << 20  # about a core's L2 cache
 
 
 def project(x: Array, weight: Array, out: Array | None = None) -> Array:
@@ -26,7 +22,7 @@ def project(x: Array, weight: Array, out: Array | None = None) -> Array:
     xp = array_module(x)
     if out is None:
         out = xp.empty((len(x), len(weight)), x.dtype)
-    if xp is not np or weight.nbytes < BLOCK_BYTES or len(x) > 64:
+    if xp is not np or weight.nbytes < CACHE_BYTES or len(x) > 64:
         xp.matmul(x, weight.T, out=out)
     elif len(x) <= 3:
         np.matmul(x[:, None], weight.T, out=out[:, None])
@@ -51,41 +47,16 @@ def scatter_add(table: Array, ids: Array, rows: Array) -> None:
 def in_blocks(work: Callable[..., None], *arrays: Array) -> None:
     """work(*arrays), for work that treats each row on its own and writes its results in place.
 
-    NumPy makes one pass over memory for each operation, on one core. Run on a few rows at a time,
-    all passes but the first hit the cache, and the blocks can be shared between cores.
+    NumPy makes one pass over memory for each operation. Run on a few rows at a time, all passes
+    but the first hit the cache.
     """
     total = sum(array.nbytes for array in arrays)
-    if array_module(arrays[0]) is not np or total <= BLOCK_BYTES:
+    if array_module(arrays[0]) is not np or total <= CACHE_BYTES:
         work(*arrays)
         return
-    size = max(1, len(arrays[0]) * BLOCK_BYTES // total)
-    starts = range(0, len(arrays[0]), size)
-
-    def work_on(share: range) -> None:
-        for start in share:
-            work(*(array[start : start + size] for array in arrays))
-
-    threads = min(_blas_threads(), MAX_THREADS, len(starts) // BLOCKS_PER_THREAD)
-    if threads < 2:
-        work_on(starts)
-        return
-    with ThreadPoolExecutor(threads - 1) as pool:
-        # The context carries the caller's np.errstate.
-        others = [
-            pool.submit(copy_context().run, work_on, starts[k::threads]) for k in range(1, threads)
-        ]
-        work_on(starts[::threads])
-        for other in others:
-            other.result()
-
-
-@cache
-def _blas_threads() -> int:
-    """Use no more cores than BLAS was given, so that OMP_NUM_THREADS limits both."""
-    from threadpoolctl import threadpool_info
-
-    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
-    return min((int(pool["num_threads"]) for pool in pools), default=1)
+    size = max(1, len(arrays[0]) * CACHE_BYTES // total)
+    for start in range(0, len(arrays[0]), size):
+        work(*(array[start : start + size] for array in arrays))
 
 
 @cache

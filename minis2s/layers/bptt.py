@@ -72,7 +72,8 @@ def recurrent_backward(
     """Backpropagation through time. Return (dx, dinitial), and write the weights' gradients."""
     xp = array_module(dy)
     sizes = [len(step.x) for step in steps]
-    dzx_steps, dzh_steps = [], []
+    dzx = xp.empty((len(dy), len(weights.hh.bias)), dy.dtype)
+    dzh = dzx if cell.adds_projections else xp.empty_like(dzx)
 
     # The carry is the gradient that reaches a step's state from its future. A sequence's row
     # waits untouched until the loop gets back to that sequence's last step.
@@ -80,21 +81,21 @@ def recurrent_backward(
     for step, rows in zip(reversed(steps), reversed(step_rows(sizes)), strict=True):
         dfuture = [part[: len(step.x)] for part in carry]
         dh = dy[rows] + dfuture[0]  # h went two ways, up and onward, so two gradients add
-        dzx, dzh, dprevious, _ = cell.backward((dh, *dfuture[1:]), step.cell_cache)
+        through_cell = cell.backward((dh, *dfuture[1:]), step.cell_cache)
+        dzx[rows] = through_cell.dzx
+        if dzh is not dzx:
+            dzh[rows] = through_cell.dzh
 
-        # The previous state acted inside the cell, and its h also through zh = h_prev W_hhᵀ + b_hh.
-        for onward, direct in zip(dfuture[1:], dprevious[1:], strict=True):
-            onward[...] = direct
-        dh_prev = linear_input_gradient(dzh, weights.hh.weight, out=dfuture[0])
-        if dprevious[0] is not None:
-            dh_prev += dprevious[0]
-
-        dzx_steps.append(dzx)
-        dzh_steps.append(dzh)
+        # The new carry. h_prev acted through zh = h_prev W_hhᵀ + b_hh, and any part of the previous
+        # state may have acted inside the cell, as the LSTM's c_prev did.
+        dh_direct, *others = through_cell.dprevious
+        dh_prev = linear_input_gradient(through_cell.dzh, weights.hh.weight, out=dfuture[0])
+        if dh_direct is not None:
+            dh_prev += dh_direct
+        for carried, direct in zip(dfuture[1:], others, strict=True):
+            carried[...] = direct
 
     # Every step used the same weights, so their gradients add over time: one product for all rows.
-    dzx = xp.concatenate(dzx_steps[::-1])
-    dzh = dzx if dzh_steps[0] is dzx_steps[0] else xp.concatenate(dzh_steps[::-1])
     linear_weight_gradients(dzh, xp.concatenate([step.h_prev for step in steps]), grads.hh)
     linear_weight_gradients(dzx, xp.concatenate([step.x for step in steps]), grads.ih)
     return linear_input_gradient(dzx, weights.ih.weight), carry

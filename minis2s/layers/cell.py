@@ -17,7 +17,7 @@ State: TypeAlias = tuple[Array, ...]  # h first; for the LSTM, (h, c)
 
 class CellGradients(NamedTuple):
     dzx: Array  # (n, G·H)
-    dzh: Array  # (n, G·H); the same object as dzx if the cell only uses zx + zh
+    dzh: Array  # (n, G·H)
     dprevious: tuple[Array | None, ...]  # of the previous state, leaving out the path through zh
     dstate: State  # of this step's state in total, with the paths inside the cell
 
@@ -27,3 +27,4 @@ class Cell(NamedTuple):
     states: tuple[str, ...]  # names of the arrays in a State
     forward: Callable[[Array, Array, State], tuple[State, Any]]  # zx, zh, previous → state, cache
     backward: Callable[[State, Any], CellGradients]  # dstate, cache → gradients
+    adds_projections: bool = False  # it uses only zx + zh, so dzx = dzh and one copy will do

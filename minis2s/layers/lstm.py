@@ -75,4 +75,4 @@ def sigmoid(z: Array) -> Array:
     return s
 
 
-LSTM = Cell(("i", "f", "g", "o"), ("h", "c"), lstm_forward, lstm_backward)
+LSTM = Cell(("i", "f", "g", "o"), ("h", "c"), lstm_forward, lstm_backward, adds_projections=True)

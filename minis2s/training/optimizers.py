@@ -1,5 +1,6 @@
 """Gradient clipping, SGD and Adam, with PyTorch's arithmetic. Each works on the flat buffer."""
 
+from collections.abc import Callable
 from functools import partial
 
 from minis2s.backend import Array, array_module, in_blocks
@@ -83,13 +84,29 @@ def adam_update(
     rate: float,
     eps: float,
 ) -> None:
+    """With g = scale · grad. One temporary, t, serves throughout, so a block stays in the cache."""
     xp = array_module(w)
-    g = scale * grad
+
+    t = ((1 - beta1) * scale) * grad  # m = β₁ m + (1 − β₁) g
     m *= beta1
-    m += (1 - beta1) * g
+    m += t
+
+    xp.multiply(grad, (1 - beta2) ** 0.5 * scale, out=t)  # v = β₂ v + (1 − β₂) g²
+    t *= t
     v *= beta2
-    v += (1 - beta2) * g**2
-    w -= rate * m / (xp.sqrt(v) + eps)
+    v += t
+
+    xp.sqrt(v, out=t)  # w = w − rate · m / (√v + ε)
+    t += eps
+    xp.divide(m, t, out=t)
+    t *= rate
+    w -= t
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {"adam": Adam, "sgd": SGD}
+
+# The share of the learning rate to use, once this share of the epochs is done.
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda done: 1.0,
+    "cooldown": lambda done: min(1.0, (1 - done) / 0.4),  # straight down to 0 over the last 40%
+}

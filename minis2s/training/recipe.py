@@ -6,7 +6,7 @@ from typing import Any
 from minis2s.data.tokenizers import TOKENIZERS
 from minis2s.errors import InputError, require_at_least, require_one_of
 from minis2s.model.config import Architecture, ModelConfig
-from minis2s.training.optimizers import OPTIMIZERS
+from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +21,7 @@ class Recipe(Architecture):
     teacher_forcing: float = 0.5
     optimizer: str = "adam"
     lr: float = 0.001
+    schedule: str = "constant"
     clip: float = 1.0  # 0: no clipping
     batch_size: int = 128
     similar_lengths: bool = False
@@ -34,6 +35,7 @@ class Recipe(Architecture):
             if tokenizer is not None:
                 require_one_of("tokenizer", tokenizer, TOKENIZERS)
         require_one_of("optimizer", self.optimizer, OPTIMIZERS)
+        require_one_of("schedule", self.schedule, SCHEDULES)
         for name in ("min_count", "batch_size", "epochs"):
             require_at_least(name, getattr(self, name), 1)
         for name in ("lr", "clip", "max_steps", "seed"):
@@ -76,6 +78,7 @@ PRESETS = {
         min_count=1,
         teacher_forcing=1.0,
         lr=0.01,
+        schedule="cooldown",
         batch_size=64,
         epochs=20,
     ),

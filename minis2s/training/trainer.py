@@ -15,7 +15,7 @@ from minis2s.data.batching import shuffled_batches
 from minis2s.errors import DivergedError
 from minis2s.training import checkpoints, run_folder
 from minis2s.training.metrics import mean_loss
-from minis2s.training.optimizers import OPTIMIZERS
+from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 from minis2s.training.recipe import Recipe
 from minis2s.training.step import train_step
 from minis2s.training.translator import Example, Translator, batch_of, example_lengths
@@ -62,7 +62,9 @@ class Trainer:
         self.best_loss = math.inf
         self.data_hash = hashlib.sha256(json.dumps([training, validation]).encode()).hexdigest()
 
-        self.total_steps = recipe.epochs * math.ceil(len(training) / recipe.batch_size)
+        # `max_steps` cuts a run short without changing the steps that it does take.
+        self.planned_steps = recipe.epochs * math.ceil(len(training) / recipe.batch_size)
+        self.total_steps = self.planned_steps
         if recipe.max_steps is not None:
             self.total_steps = min(self.total_steps, recipe.max_steps)
 
@@ -79,10 +81,12 @@ class Trainer:
 
     def step(self, indices: Sequence[int]) -> tuple[float, int]:
         """Train on these pairs. Return their summed loss and their number of target tokens."""
-        rng = np.random.default_rng([self.recipe.seed, NOISE, self.optimizer.steps])
+        recipe, optimizer = self.recipe, self.optimizer
+        optimizer.lr = recipe.lr * SCHEDULES[recipe.schedule](optimizer.steps / self.planned_steps)
+        rng = np.random.default_rng([recipe.seed, NOISE, optimizer.steps])
         batch = batch_of(self.model, self.training, indices)
-        noise = self.model.noise(batch, rng, teacher_forcing=self.recipe.teacher_forcing)
-        loss = train_step(self.model, self.optimizer, self.grads, batch, noise, self.recipe.clip)
+        noise = self.model.noise(batch, rng, teacher_forcing=recipe.teacher_forcing)
+        loss = train_step(self.model, optimizer, self.grads, batch, noise, recipe.clip)
         return loss, len(batch.targets)
 
     def _events(self, folder: Path) -> Iterator[Progress | Validated]:

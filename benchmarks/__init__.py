@@ -1,0 +1,1 @@
+"""Comparisons with PyTorch. Run them from the top of the repository: python -m benchmarks.NAME"""

@@ -1,0 +1,58 @@
+"""The `minis2s` command: parse, dispatch, and turn a failure into one line and an exit status."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from minis2s import __version__
+from minis2s.cli import evaluate, gradcheck, train, translate
+from minis2s.cli.common import Parser, say
+from minis2s.errors import DivergedError, InputError
+
+COMMANDS = {"train": train, "translate": translate, "evaluate": evaluate, "gradcheck": gradcheck}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        name, arguments = _split_command(sys.argv[1:] if argv is None else argv)
+        command = COMMANDS[name]
+        parser = Parser(prog=f"minis2s {name}", description=command.__doc__)
+        command.add_arguments(parser)
+        return int(command.run(parser.parse_intermixed_args(arguments)))
+    except InputError as error:
+        return _fail(error, 2)
+    except MemoryError as error:
+        advice = "lower --batch-size, --hidden or --layers, or shorten the longest lines"
+        return _fail(f"out of memory: {advice} ({error})", 2)
+    except DivergedError as error:
+        return _fail(f"{error}. Saved weights are unchanged; try a lower --lr", 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush fails too
+        return 0
+    except OSError as error:
+        return _fail(error, 1)
+    except KeyboardInterrupt:
+        say("interrupted")
+        return 130
+
+
+def _split_command(argv: Sequence[str]) -> tuple[str, Sequence[str]]:
+    """Each command has a parser of its own, since only that lets options stand between files."""
+    parser = Parser(
+        prog="minis2s",
+        description="An LSTM encoder-decoder with backpropagation through time derived by hand.",
+        epilog="`minis2s COMMAND --help` lists a command's options.",
+    )
+    parser.add_argument("--version", action="version", version=f"minis2s {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, command in COMMANDS.items():
+        commands.add_parser(name, help=command.__doc__)
+    return parser.parse_args(argv[:1]).command, argv[1:]
+
+
+def _fail(message: object, status: int) -> int:
+    say(f"minis2s: error: {message}")
+    return status

@@ -1,0 +1,71 @@
+"""Options and output that several commands share."""
+
+import argparse
+import sys
+from dataclasses import fields
+from typing import Any, NoReturn
+
+from minis2s.backend import DEVICES
+from minis2s.data.datasets import NAMES
+from minis2s.errors import InputError
+from minis2s.model.config import CELLS, DTYPES
+from minis2s.training.recipe import Recipe
+from minis2s.training.translator import BATCH_SIZE
+
+RUN_HELP = "a run folder or a .safetensors file"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)  # a new flag would break an abbreviation
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see `{self.prog} --help`)")
+
+
+def say(message: str) -> None:
+    """Progress and warnings go to standard error."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The options on the command line that override a recipe."""
+    names = {"embedding", "tokenizer", *(field.name for field in fields(Recipe))}
+    return {name: value for name, value in vars(args).items() if name in names and value is not None}
+
+
+def add_data(parser: Parser) -> None:
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        nargs="+",
+        help=f"{', '.join(NAMES)}; a tab-separated file of pairs; or a source and a target file",
+    )
+
+
+def add_device(parser: Parser) -> None:
+    parser.add_argument("--device", choices=DEVICES, default="auto", help="default: auto")
+
+
+def add_json(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_search_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--beam", type=int, default=1, metavar="K", help="1 is greedy decoding, the only kind")
+    add("--batch-size", type=int, default=BATCH_SIZE, metavar="N", help=f"default: {BATCH_SIZE}")
+
+
+def add_model_options(parser: Parser) -> None:
+    add = parser.add_argument_group("model").add_argument
+    add("--cell", choices=CELLS)
+    add("--layers", type=int, metavar="N", help="recurrent layers on each side")
+    add("--hidden", type=int, metavar="N", help="width of the hidden state")
+    add("--embedding", type=int, metavar="N", help="width of both embeddings")
+    add("--source-embedding", type=int, metavar="N")
+    add("--target-embedding", type=int, metavar="N")
+    add("--dropout", type=float, metavar="P", help="on embeddings and between layers")
+    add("--teacher-forcing", type=float, metavar="P", help="chance of feeding the true token")
+    add("--dtype", choices=DTYPES)
+    add("--seed", type=int, metavar="N")

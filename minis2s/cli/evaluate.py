@@ -1,0 +1,52 @@
+"""Measure a model's perplexity, BLEU, chrF and exact matches."""
+
+import argparse
+import json
+
+from minis2s.cli.common import (
+    RUN_HELP,
+    Parser,
+    add_data,
+    add_device,
+    add_json,
+    add_search_options,
+    say,
+)
+from minis2s.data.datasets import dataset_name, load_split
+from minis2s.training.checkpoints import load
+from minis2s.training.metrics import evaluate
+from minis2s.training.translator import check_search_options
+
+TABLE = """\
+pairs                    {pairs:,}
+target tokens            {tokens:,}
+loss                     {loss:.4f}
+perplexity               {perplexity:.2f}
+free-running perplexity  {free_running_perplexity:.2f}
+BLEU                     {bleu:.2f}  ({bleu_signature})
+chrF                     {chrf:.2f}
+exact matches            {exact_match:.1%}"""
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
+    add_data(parser)
+    parser.add_argument(
+        "--split", choices=("valid", "test"), help="of a named data set; default: test"
+    )
+    add_search_options(parser)
+    add_json(parser)
+    add_device(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    check_search_options(args.beam, args.batch_size)
+    translator = load(args.run, args.device)
+    corpus = load_split(args.data, args.split or "test")
+    if args.split and not dataset_name(args.data):
+        say(f"files have no splits, so --split {args.split} is ignored and all pairs are scored")
+    for note in corpus.notes:
+        say(note)
+    scores = evaluate(translator, corpus.pairs, args.beam, args.batch_size)
+    print(json.dumps(scores) if args.json else TABLE.format(**scores))
+    return 0

@@ -1,0 +1,70 @@
+"""A model, a batch and frozen randomness, chosen so that mistakes have nowhere to hide."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minis2s.backend import Array
+from minis2s.gradcheck.check import check_gradients
+from minis2s.gradcheck.report import Report
+from minis2s.model.batch import Batch
+from minis2s.model.config import ModelConfig
+from minis2s.model.noise import Noise
+from minis2s.model.params import Parameters
+from minis2s.model.seq2seq import INITIAL_RANGE, Seq2Seq
+from minis2s.symbols import SPECIALS, UNK
+
+# Ragged, with a sentence of one word. Sorting either side is a 3-cycle, and not the same one.
+SOURCE_LENGTHS = (2, 1, 3)
+TARGET_LENGTHS = (1, 3, 2)
+WORDS = 4  # in use on each side: few, so that some are repeated
+
+
+class Trial(NamedTuple):
+    model: Seq2Seq
+    batch: Batch
+    noise: Noise  # holds the tokens that were fed, so the loss is smooth
+
+    def loss(self, _: Any = None) -> Array:
+        loss, _ = self.model.forward(self.batch, self.noise)
+        return loss.total / loss.tokens
+
+    def gradients(self) -> Parameters:
+        grads = self.model.params.zeros_like()
+        grads.flat.fill(np.nan)  # a gradient that is never written must not pass as zero
+        return self.model.backward(self.model.forward(self.batch, self.noise)[1], out=grads)
+
+    def check(self, **options: int) -> Report:
+        return check_gradients(self.loss, self.model.params, self.gradients(), **options)
+
+
+def random_model(config: ModelConfig, seed: int, device: str) -> Seq2Seq:
+    """Weights and biases large enough to bend every gate, and small enough to saturate none."""
+    model = Seq2Seq(config, seed=seed, device=device)
+    for name, tensor in model.params.items():
+        summed_over = tensor.shape[-1] if tensor.ndim == 2 and "embedding" not in name else 1
+        tensor *= min(1.0, 2 / summed_over**0.5) / INITIAL_RANGE
+    return model
+
+
+def converted(model: Seq2Seq, device: str, **changes: Any) -> Seq2Seq:
+    """The same weights on this device, with another dtype or dropout."""
+    twin = Seq2Seq(replace(model.config, **changes), device=device)
+    twin.params.load(model.params)
+    return twin
+
+
+def make_trial(model: Seq2Seq, teacher_forcing: float, seed: int) -> Trial:
+    rng = np.random.default_rng([seed, 1])
+
+    def sentences(vocab_size: int, lengths: tuple[int, ...]) -> list[Array]:
+        words = rng.permutation(np.arange(len(SPECIALS), vocab_size))[:WORDS].tolist() or [UNK]
+        return [rng.choice(words, length) for length in lengths]
+
+    batch = model.batch(
+        sentences(model.config.source_vocab_size, SOURCE_LENGTHS),
+        sentences(model.config.target_vocab_size, TARGET_LENGTHS),
+    )
+    noise = model.noise(batch, rng, teacher_forcing=teacher_forcing)
+    return Trial(model, batch, model.forward(batch, noise)[1].noise)

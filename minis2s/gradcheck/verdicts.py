@@ -1,0 +1,89 @@
+"""From a tensor's probes to `ok`, `wrong` or `unresolved`, with the reason."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from minis2s.gradcheck.coverage import Findings
+from minis2s.gradcheck.patterns import describe_pattern
+from minis2s.gradcheck.probes import RESOLUTION, Probe, Prober
+from minis2s.gradcheck.report import Entry, TensorCheck
+
+KINK = (
+    "the loss has a kink here: its slopes to the left and right differ. "
+    "Move the values off the kink, for example by adding a little noise"
+)
+EDGE = "the loss is not finite right next to this point. Check at a point inside its domain"
+ROUGH = (
+    "the slope depends on the step, as if the loss jumps here. "
+    "Hold any argmax, rounding or branch fixed, or check at another point"
+)
+LOST = "the gradient is lost in the loss's rounding. {remedy}"
+
+
+class Judgement(NamedTuple):
+    """Whether a gradient is truly zero can only be settled once all tensors have been seen."""
+
+    check: TensorCheck
+    movement: float = 0.0  # how much this tensor has been shown to move the loss
+    zero_within: float = math.inf  # a gradient that looks like zero is at most this
+
+    def settled(self, movement: float) -> TensorCheck:
+        """`movement` is the most that any tensor moves the loss."""
+        if self.zero_within <= RESOLUTION * movement:
+            return self.check._replace(verdict="ok", reason="zero, to within rounding", error=None)
+        return self.check
+
+
+def judge(prober: Prober, findings: Findings) -> Judgement:
+    probes, culprit = findings.covering, findings.culprit
+    doubtful = [probe for probe in probes if not probe.right]
+    worst = culprit or max(doubtful or probes, key=_bound)
+    size = max(worst.size, abs(worst.estimate.slope)) if culprit else worst.size
+    error = (worst.gap if culprit else _bound(worst)) / size if size else math.inf
+    check = TensorCheck(
+        "ok", "", findings.coverage, error if error < math.inf else None, _entry(prober, worst)
+    )
+
+    if culprit:
+        reason = describe_pattern(prober, findings)
+        movement = abs(culprit.estimate.slope) if culprit.estimate.saw_movement else 0
+        return Judgement(check._replace(verdict="wrong", reason=reason), movement)
+    if not doubtful:
+        return Judgement(check, prober.largest)
+
+    check = check._replace(verdict="unresolved", reason=_obstacle(prober, doubtful))
+    if all(probe.zero for probe in probes):
+        # At a minimum the loss curves, which shows that the check is sharp.
+        flat = [probe for probe in probes if probe.tolerance > RESOLUTION * probe.curvature()]
+        # Otherwise a gradient that is not exactly zero must be the residue of terms that cancel.
+        if all(probe.claimed == 0 or probe.cancels() for probe in flat):
+            return Judgement(check, zero_within=max((p.tolerance for p in flat), default=0))
+    return Judgement(check)
+
+
+def _bound(probe: Probe) -> float:
+    return probe.gap + probe.tolerance if math.isfinite(probe.tolerance) else math.inf
+
+
+def _entry(prober: Prober, probe: Probe) -> Entry | None:
+    if probe.entry is None or not math.isfinite(probe.tolerance):
+        return None
+    scale = float(prober.scales[probe.entry])
+    index = tuple(int(k) for k in np.unravel_index(probe.entry, prober.grad.shape))
+    values = (probe.claimed, probe.estimate.slope, probe.tolerance)
+    return Entry(index, *(value / scale for value in values))
+
+
+def _obstacle(prober: Prober, doubtful: list[Probe]) -> str:
+    if any(probe.estimate.kinked for probe in doubtful):
+        return KINK
+    firsts = [probe.line.estimate(prober.level) for probe in doubtful]
+    if any(math.isnan(first.slope) for first in firsts):
+        return EDGE
+    if any(first.truncation == math.inf for first in firsts) or not all(p.stable for p in doubtful):
+        return ROUGH
+    if prober.goal > 1e-6:
+        return LOST.format(remedy="Run the check in float64")
+    return LOST.format(remedy="Take large constants out of the loss, or check this part on its own")
