@@ -30,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except DivergedError as error:
         return _fail(f"{error}. Saved weights are unchanged; try a lower --lr", 1)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush fails too
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # or the last flush fails too
         return 0
     except OSError as error:
         return _fail(error, 1)

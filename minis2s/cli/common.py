@@ -31,7 +31,9 @@ def say(message: str) -> None:
 def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
     """The options on the command line that override a recipe."""
     names = {"embedding", "tokenizer", *(field.name for field in fields(Recipe))}
-    return {name: value for name, value in vars(args).items() if name in names and value is not None}
+    return {
+        name: value for name, value in vars(args).items() if name in names and value is not None
+    }
 
 
 def add_data(parser: Parser) -> None:

@@ -35,6 +35,7 @@ def add_arguments(parser: Parser) -> None:
     add("--max-steps", type=int, metavar="N", help="stop sooner; 0 saves the initial weights")
     add("--batch-size", type=int, metavar="N", help="in pairs")
     add("--similar-lengths", action=argparse.BooleanOptionalAction, help="batch pairs by length")
+    add("--embedding-range", type=float, metavar="X", help="embeddings start uniform in +/- X")
     add("--optimizer", choices=OPTIMIZERS)
     add("--lr", type=float, metavar="X", help="learning rate")
     add("--schedule", choices=SCHEDULES, help="cooldown: --lr falls to 0 over the last 40%%")
@@ -60,7 +61,9 @@ def _introduce(prepared: Prepared, device: str) -> None:
     source, target = trainer.translator.source_vocab, trainer.translator.target_vocab
     for note in prepared.notes:
         say(note)
-    say(f"pairs: {len(trainer.training):,} for training, {len(trainer.validation):,} for validation")
+    say(
+        f"pairs: {len(trainer.training):,} for training, {len(trainer.validation):,} for validation"
+    )
     say(
         f"vocabularies: source {len(source):,} ({source.tokenizer}), "
         f"target {len(target):,} ({target.tokenizer})"

@@ -24,7 +24,9 @@ def run(args: argparse.Namespace) -> int:
     check_search_options(args.beam, args.batch_size)
     translator = load(args.run, args.device)
     piped = args.file == "-"
-    lines = decode_lines(sys.stdin.buffer, "standard input") if piped else read_lines(Path(args.file))
+    lines = (
+        decode_lines(sys.stdin.buffer, "standard input") if piped else read_lines(Path(args.file))
+    )
     at_once = 1 if piped and sys.stdin.isatty() else BATCHES_AT_ONCE * args.batch_size
 
     while sentences := list(islice(lines, at_once)):

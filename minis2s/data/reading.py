@@ -59,9 +59,10 @@ def decode_lines(stream: Iterable[bytes], name: str) -> Iterator[str]:
 
 
 def _tab_separated(path: Path) -> Iterator[tuple[int, Sequence[str]]]:
-    for number, line in enumerate(read_lines(path), start=1):
+    lines = (item for item in enumerate(read_lines(path), start=1) if item[1].strip())
+    for position, (number, line) in enumerate(lines):
         columns = line.split("\t")
-        if not line.strip() or (number == 1 and _is_header(columns)):
+        if position == 0 and _is_header(columns):
             continue
         if len(columns) == 1:
             raise InputError(

@@ -43,7 +43,7 @@ def join_words(tokens: Iterable[str]) -> str:
 
 @cache
 def _pattern(pattern: str) -> "regex.Pattern[str]":
-    import regex  # unlike `re`, it counts combining marks, such as Hindi's vowels, as part of a word
+    import regex  # unlike `re`, it keeps combining marks, such as Hindi's vowels, in their word
 
     return regex.compile(pattern)
 

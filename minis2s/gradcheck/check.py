@@ -118,7 +118,9 @@ def _at_a_glance(objective: Objective, name: str, grad: Array) -> TensorCheck | 
     if math.isfinite(objective.value) and not np.isfinite(grad).all():
         position = np.argwhere(~np.isfinite(grad))[0].tolist()
         found = grad[tuple(position)]
-        return TensorCheck("wrong", f"the loss is finite, but the gradient is {found} at {position}")
+        return TensorCheck(
+            "wrong", f"the loss is finite, but the gradient is {found} at {position}"
+        )
     return None if grad.size else TensorCheck("ok", "the tensor is empty")
 
 

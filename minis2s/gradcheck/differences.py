@@ -1,7 +1,7 @@
 """The slope of the loss along one direction, with an estimate of its own error.
 
-With f(t) = loss(x + t · direction), the central difference is D(h) = (f(h) − f(−h)) / 2h. It errs by
-truncation, which grows as h², and by rounding, which grows as 1 / h. Both are estimated from the
+With f(t) = loss(x + t · direction), the central difference is D(h) = (f(h) − f(−h)) / 2h. It errs
+by truncation, which grows as h², and by rounding, which grows as 1 / h. Both are estimated from the
 steps h, 2h and 4h, and h = 2^level is moved to where their sum is small.
 """
 

@@ -59,7 +59,9 @@ class Report:
         return {"ok": self.ok, "verdicts": self.verdicts, "tensors": tensors}
 
     def __repr__(self) -> str:
-        rows = [(HEADER, [])] + [(_cells(*item), _details(item[1])) for item in self.tensors.items()]
+        rows = [(HEADER, [])] + [
+            (_cells(*item), _details(item[1])) for item in self.tensors.items()
+        ]
         widths = [max(len(cells[k]) for cells, _ in rows) for k in range(len(HEADER))]
         lines = []
         for cells, details in rows:

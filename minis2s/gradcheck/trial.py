@@ -9,10 +9,10 @@ from minis2s.backend import Array
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.report import Report
 from minis2s.model.batch import Batch
-from minis2s.model.config import ModelConfig
+from minis2s.model.config import INITIAL_RANGE, ModelConfig
 from minis2s.model.noise import Noise
 from minis2s.model.params import Parameters
-from minis2s.model.seq2seq import INITIAL_RANGE, Seq2Seq
+from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import SPECIALS, UNK
 
 # Ragged, with a sentence of one word. Sorting either side is a 3-cycle, and not the same one.

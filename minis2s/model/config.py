@@ -8,6 +8,8 @@ from minis2s.symbols import SPECIALS
 
 CELLS = {"lstm": LSTM}
 DTYPES = ("float32", "float64")
+MAX_LAYERS = 1000
+INITIAL_RANGE = 0.08  # weights start uniform in ± this
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,7 @@ class Architecture:
     hidden: int = 512
     source_embedding: int = 256
     target_embedding: int = 256
+    embedding_range: float = INITIAL_RANGE  # embeddings start uniform in ± this
     dropout: float = 0.5
     dtype: str = "float32"
 
@@ -27,6 +30,9 @@ class Architecture:
         require_one_of("dtype", self.dtype, DTYPES)
         for name in ("layers", "hidden", "source_embedding", "target_embedding"):
             require_at_least(name, getattr(self, name), 1)
+        require_at_least("embedding_range", self.embedding_range, 0)
+        if self.layers > MAX_LAYERS:
+            raise InputError(f"layers must be at most {MAX_LAYERS}, not {self.layers}")
         if not 0 <= self.dropout < 1:
             raise InputError(f"dropout must be at least 0 and below 1, not {self.dropout}")
 

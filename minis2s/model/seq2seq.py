@@ -5,16 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, array_module, device_module, keep_freed_memory
+from minis2s.errors import InputError
 from minis2s.layers.softmax import CrossEntropyCache, cross_entropy_backward, cross_entropy_forward
 from minis2s.model.batch import Batch, Sentences, framed, host_ids, pack_batch, unpadded
-from minis2s.model.config import ModelConfig
+from minis2s.model.config import INITIAL_RANGE, ModelConfig
 from minis2s.model.decoder import Decoder, DecoderCache
 from minis2s.model.encoder import Encoder
 from minis2s.model.noise import Noise, draw_noise
 from minis2s.model.params import Parameters, Shapes, count_entries
 from minis2s.model.side import SideCache, side_shapes
 
-INITIAL_RANGE = 0.08
+MAX_PARAMETERS = 2_000_000_000
 
 Seed = int | np.random.Generator | None
 
@@ -49,14 +50,21 @@ def parameter_shapes(config: ModelConfig) -> Shapes:
 
 class Seq2Seq:
     def __init__(self, config: ModelConfig, *, seed: Seed = 0, device: str = "cpu") -> None:
-        """A model with every weight uniform in ±0.08. A seed means the same on both devices."""
+        """A model with fresh, uniform weights. A seed means the same on both devices."""
         xp = device_module(device)
         shapes = parameter_shapes(config)
-        flat = np.random.default_rng(seed).random(count_entries(shapes), dtype=np.float32)
+        if (count := count_entries(shapes)) > MAX_PARAMETERS:
+            raise InputError(
+                f"the model would have {count:,} parameters, and the limit is {MAX_PARAMETERS:,}: "
+                "lower --hidden, --embedding or --layers"
+            )
+        flat = np.random.default_rng(seed).random(count, dtype=np.float32)
         flat -= 0.5
         flat *= 2 * INITIAL_RANGE
         self.config = config
         self.params = Parameters(shapes, xp.asarray(flat, dtype=config.dtype))
+        for side in ("encoder", "decoder"):
+            self.params[f"{side}.embedding.weight"] *= config.embedding_range / INITIAL_RANGE
         self.encoder = Encoder(config, self.params)
         self.decoder = Decoder(config, self.params)
 

@@ -50,7 +50,10 @@ def save(
 
     partial = path.with_name(path.name + ".partial")
     try:
+        partial.touch()
+        usual_mode = partial.stat().st_mode  # safetensors would let only the owner read the file
         save_file(tensors, partial, {"format_version": FORMAT_VERSION, **metadata})
+        partial.chmod(usual_mode)
         with partial.open("r+b") as written:
             os.fsync(written.fileno())
         partial.replace(path)

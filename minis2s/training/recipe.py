@@ -69,15 +69,16 @@ PRESETS = {
     "tiny": Recipe(
         layers=1,
         hidden=128,
-        source_embedding=32,
-        target_embedding=32,
+        source_embedding=64,
+        target_embedding=64,
+        embedding_range=1.0,  # from ±0.08, a short run is slow to notice the source at all
         dropout=0.0,
         source_tokenizer=None,
         target_tokenizer=None,
         lowercase=False,
         min_count=1,
         teacher_forcing=1.0,
-        lr=0.01,
+        lr=0.005,
         schedule="cooldown",
         batch_size=64,
         epochs=20,
@@ -87,9 +88,9 @@ CLASSIC_FROM_PAIRS = 10_000  # with fewer, ten epochs are too few steps for the 
 
 # What each generated task changes in `tiny`.
 TASK_OPTIONS: dict[str, dict[str, Any]] = {
-    "dates": {"epochs": 5, "lowercase": True},
-    "addition": {"epochs": 15, "lr": 0.005},
-    "reverse": {"epochs": 10, "lr": 0.005},
+    "dates": {"epochs": 2, "batch_size": 48, "lowercase": True},
+    "addition": {"epochs": 8},
+    "reverse": {"epochs": 3},
 }
 
 

@@ -1,0 +1,136 @@
+import json
+import math
+import re
+import subprocess
+import sys
+
+import pytest
+import sacrebleu
+
+from minis2s.training.trainer import Trainer
+
+QUICK = ["--hidden", 4, "--embedding", 4, "--max-steps", 2]
+
+
+def test_train_writes_a_run_and_plain_progress(cli, numbers, tmp_path):
+    result = cli("train", numbers, *QUICK, "--cell", "lstm", "--optimizer", "sgd")
+    assert result.status == 0
+    files = {path.name for path in (tmp_path / "runs/numbers").iterdir()}
+    assert files == {"model.safetensors", "last.safetensors", "metrics.jsonl"}
+    assert re.search(r"loss [\d.]+, [\d,]+ tokens/s, step 1 of 2, [\d:]+ left\n", result.err)
+    assert "\r" not in result.err
+
+
+def test_a_terminal_gets_a_bar(cli, numbers, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert re.search(r"\r.*tokens/s \|.*\| \d+%, [\d:]+ left", cli("train", numbers, *QUICK).err)
+
+
+@pytest.mark.parametrize("task", ["dates", "addition", "reverse"])
+def test_each_generated_task_trains_and_evaluates(cli, task):
+    assert "preset tiny" in cli("train", task, *QUICK).err
+    result = cli("evaluate", f"runs/{task}", task, "--split", "valid", "--json")
+    assert json.loads(result.out)["pairs"] == 1000
+
+
+def test_translate_gives_a_line_for_each_line(cli, trained_run, tmp_path):
+    text = "\ufeffTwo, five.\r\n\r\n \nfour,\u2028three.\n猫\none, one.".encode()
+    (tmp_path / "input").write_bytes(text)
+    piped = cli("translate", trained_run, "--beam", 1, stdin=text)
+    lines = piped.out.split("\n")
+    assert lines[:4] + lines[5:] == ["zwei, fünf!", "", "", "vier, drei!", "eins, eins!", ""]
+    model = trained_run / "model.safetensors"
+    assert cli("translate", model, "--batch-size", 1, "input").out == piped.out
+
+
+def test_evaluate_scores_with_sacrebleu_ignoring_case(cli, trained_run, tmp_path):
+    references = ["ZWEI, fünf!", "Vier, drei! Ja!"]
+    (tmp_path / "en").write_text("two, five.\nfour, three.\n")
+    (tmp_path / "de").write_text("\n".join(references), encoding="utf-8")
+    scores = json.loads(cli("evaluate", trained_run, "en", "de", "--json").out)
+
+    texts = ["zwei, fünf!", "vier, drei!"], [references]
+    assert scores["bleu"] == sacrebleu.corpus_bleu(*texts, lowercase=True).score > 0
+    assert scores["chrf"] == sacrebleu.CHRF(lowercase=True).corpus_score(*texts).score
+    assert "case:lc" in scores["bleu_signature"]
+    assert (scores["pairs"], scores["tokens"], scores["exact_match"]) == (2, 12, 0.5)
+    assert scores["perplexity"] == pytest.approx(math.exp(scores["loss"]))
+    assert scores["free_running_perplexity"] != scores["perplexity"]
+    assert "exact matches            50.0%" in cli("evaluate", trained_run, "en", "de").out
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("train missing.tsv", "missing.tsv is neither a file nor a data set"),
+        ("train two missing", "cannot read missing"),
+        ("train empty", "no pair"),
+        ("train .", "cannot read"),
+        ("train two three", "two has 2 lines but three has 3"),
+        ("train two two --valid missing", "missing"),
+        ("train two two --min-count 9", "--min-count"),
+        ("train two two --out two", "cannot use two as a run folder"),
+        ("train two two --hidden 0", "hidden must be at least 1"),
+        ("train two two --hidden many", "--hidden"),
+        ("train two two --layers 100000000", "layers must be at most"),
+        ("train two two --hidden 100000000000", "--hidden"),
+        ("train two two --dropout 1", "dropout"),
+        ("train two two --lr nan", "lr"),
+        ("train two two --lr 0", "lr"),
+        ("train two two --teacher-forcing 2", "teacher"),
+        ("train two two --max-steps -1", "max"),
+        ("train two two --seed -1", "seed"),
+        ("train two two --cell transformer", "--cell"),
+        ("translate nowhere", "nowhere does not exist"),
+        ("translate two", "cannot load two"),
+        ("translate RUN missing", "cannot read missing"),
+        ("translate RUN --beam 0", "beam"),
+        ("evaluate RUN empty", "no pair"),
+        ("evaluate RUN two two --batch-size 0", "batch"),
+        ("gradcheck RUN --hidden 3", "--hidden cannot change a trained model"),
+        ("fly", "invalid choice"),
+        ("", "COMMAND"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(cli, trained_run, tmp_path, command, cause):
+    files = {"empty": "", "two": "a\nb\n", "three": "a\nb\nc\n"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    result = cli(*(trained_run if word == "RUN" else word for word in command.split()))
+    assert (result.status, result.out) == (2, "")
+    assert len(result.err.splitlines()) == 1
+    assert cause in result.err
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
+
+
+def test_a_run_is_never_overwritten(cli, numbers, tmp_path):
+    cli("train", numbers, *QUICK, "--out", ".")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    result = cli("train", numbers, *QUICK, "--out", ".", "--seed", 1)
+    assert result.status == 2
+    assert "already holds a run" in result.err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_divergence_is_status_1(cli, numbers):
+    result = cli("train", numbers, *QUICK, "--optimizer", "sgd", "--lr", 1e300)
+    assert result.status == 1
+    assert "is not finite" in result.err
+
+
+def test_an_interrupt_is_status_130(cli, numbers, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Trainer, "step", interrupted)
+    assert cli("train", numbers, *QUICK).status == 130
+
+
+def test_the_module_runs_as_a_program_and_ends_quietly_on_a_closed_pipe(trained_run, tmp_path):
+    (tmp_path / "input").write_text("one, two.\n" * 20_000)
+    command = [sys.executable, "-m", "minis2s", "translate", trained_run, tmp_path / "input"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*command, "--device", "cpu"], **pipes) as process:
+        assert process.stdout.readline().strip() == b"eins, zwei!"
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)

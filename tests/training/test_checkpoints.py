@@ -1,0 +1,73 @@
+import json
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import minis2s
+from minis2s import InputError
+from minis2s.training import checkpoints
+
+
+@pytest.fixture
+def saved(trained_run):
+    path = trained_run / "model.safetensors"
+    with safe_open(path, "numpy") as file:
+        return load_file(path), file.metadata()
+
+
+def test_the_metadata_describes_the_model(saved):
+    _, metadata = saved
+    assert metadata["format_version"] == "1"
+    assert json.loads(metadata["config"])["hidden"] == 64
+    assert json.loads(metadata["target_vocab"])[:4] == ["<unk>", "<pad>", "<sos>", "<eos>"]
+    assert "fünf" in json.loads(metadata["target_vocab"])
+
+
+def test_pytorch_loads_the_file_strictly(trained_run, rivals):
+    from safetensors.torch import load_file
+
+    model = minis2s.load(trained_run).model
+    twin = rivals.TorchSeq2Seq(model.config)
+    twin.load_state_dict(load_file(trained_run / "model.safetensors"), strict=True)
+    loss, _ = model.forward(model.batch([[4, 6]], [[7, 5]]))
+    assert rivals.packed_loss(twin, [[4, 6]], [[7, 5]]).item() == pytest.approx(loss.mean, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "metadata", "message"),
+    [
+        ({}, {"format_version": "2"}, "format version 2"),
+        ({}, {"config": "{}"}, "not a minis2s model"),
+        ({}, {"config": "["}, "cannot load"),
+        ({}, {"source_vocab": "[]"}, "source vocabulary"),
+        ({"decoder.fc_out.bias": np.zeros(1)}, {}, "has shape"),
+    ],
+)
+def test_an_altered_file_is_refused(saved, tmp_path, tensors, metadata, message):
+    save_file(saved[0] | tensors, tmp_path / "altered", saved[1] | metadata)
+    with pytest.raises(InputError, match=message):
+        minis2s.load(tmp_path / "altered")
+
+
+def test_a_truncated_file_is_refused(trained_run, tmp_path):
+    (tmp_path / "cut").write_bytes((trained_run / "model.safetensors").read_bytes()[:-10])
+    with pytest.raises(InputError, match="cannot load"):
+        minis2s.load(tmp_path / "cut")
+
+
+def test_a_failed_save_leaves_the_old_file(trained_run, tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    (tmp_path / "model").write_text("old")
+    monkeypatch.setattr(checkpoints.os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        checkpoints.save(tmp_path / "model", minis2s.load(trained_run))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_others_can_read_the_file_as_they_can_the_log(trained_run):
+    modes = {(trained_run / name).stat().st_mode for name in ("model.safetensors", "metrics.jsonl")}
+    assert len(modes) == 1
