@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CUDA ?= 13
 DEMO := build/demo
 
-.PHONY: demo test lint
+.PHONY: demo test test-gpu lint
 
 demo: $(VENV)/.has-package
 	rm -rf $(DEMO)
@@ -17,6 +18,11 @@ demo: $(VENV)/.has-package
 
 test: $(VENV)/.has-extra-test
 	$(BIN)/python -m pytest
+
+test-gpu: $(VENV)/.has-extra-test
+	@nvidia-smi -L || { echo 'make test-gpu needs an NVIDIA GPU and its driver' >&2; exit 1; }
+	$(MAKE) $(VENV)/.has-extra-cuda$(CUDA) $(VENV)/.has-extra-yardstick
+	$(BIN)/python -m pytest --device cuda
 
 lint: $(VENV)/.has-extra-lint
 	$(BIN)/ruff check .

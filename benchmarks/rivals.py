@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import PackedSequence, pack_sequence, pad_sequence
 
+from minis2s.backend import to_host
 from minis2s.symbols import EOS, PAD, SOS
 
 
@@ -34,10 +35,15 @@ class TorchSeq2Seq(nn.Module):
     def like(cls, model):
         """A copy of one of our models."""
         twin = cls(model.config).to(getattr(torch, model.config.dtype))
-        twin.load_state_dict({name: torch.tensor(array) for name, array in model.params.items()})
+        twin.load_state_dict({name: torch.tensor(to_host(t)) for name, t in model.params.items()})
         return twin
 
+    @property
+    def device(self):
+        return self.decoder.fc_out.weight.device
+
     def read(self, side, ids, state=None):
+        ids = ids.to(self.device)
         if isinstance(ids, PackedSequence):
             return side.rnn(ids._replace(data=self.dropout(side.embedding(ids.data))), state)
         return side.rnn(self.dropout(side.embedding(ids)), state)
@@ -53,7 +59,7 @@ def padded(sentences):
 
 def tutorial_loss(model, sources, targets, teacher_forcing=0.5):
     """The tutorial's method: padded, one decoder step at a time, into a dense array of logits."""
-    target = padded(targets)
+    target = padded(targets).to(model.device)
     _, state = model.read(model.encoder, padded(sources))
     weight = model.decoder.fc_out.weight
     logits = weight.new_zeros(*target.shape, len(weight))
@@ -73,13 +79,14 @@ def packed_loss(model, sources, targets):
     answers = pack_sequence([target[1:] for target in targets], enforce_sorted=False)
     _, state = model.read(model.encoder, pack_sequence(framed(sources), enforce_sorted=False))
     h, _ = model.read(model.decoder, inputs, state)
-    return cross_entropy(model.decoder.fc_out(h.data), answers.data)
+    return cross_entropy(model.decoder.fc_out(h.data), answers.data.to(model.device))
 
 
 def dense_loss(model, sources, targets):
-    """Full teacher forcing on padded arrays, which lets oneDNN run each LSTM in one call."""
+    """Full teacher forcing on padded arrays, which suits oneDNN and cuDNN best."""
     target = padded(targets)
+    real = (target[1:] != PAD).flatten().nonzero()[:, 0]  # found on the host, to spare a wait
+    answers, real = target[1:].flatten()[real].to(model.device), real.to(model.device)
     _, state = model.read(model.encoder, padded(sources))
     h, _ = model.read(model.decoder, target[:-1], state)
-    real = target[1:] != PAD
-    return cross_entropy(model.decoder.fc_out(h[real]), target[1:][real])
+    return cross_entropy(model.decoder.fc_out(h.flatten(0, 1).index_select(0, real)), answers)

@@ -12,11 +12,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks import machine, rivals
+from minis2s import InputError
+from minis2s.backend import device_module
+from minis2s.bench.timing import timed
 from minis2s.data.batching import sorted_batches
 from minis2s.training.prepare import prepare
 from minis2s.training.trainer import Trainer
@@ -28,6 +30,10 @@ class Contestant(NamedTuple):
     teacher_forcing: float
     step: Callable[[list[int]], object]
     batches: list[list[int]]
+
+    def train(self):
+        for batch in self.batches:
+            self.step(batch)
 
 
 def choose_batches(trainer, count):
@@ -57,15 +63,15 @@ def our_step(trainer, teacher_forcing):
     return Trainer(trainer.translator, recipe, trainer.training, trainer.validation).step
 
 
-def torch_step(trainer, loss, fused):
-    model = rivals.TorchSeq2Seq.like(trainer.model)
+def torch_step(trainer, loss, fused, device):
+    model = rivals.TorchSeq2Seq.like(trainer.model).to(device)
     optimizer = torch.optim.Adam(model.parameters(), trainer.recipe.lr, fused=fused or None)
 
     def step(indices):
         optimizer.zero_grad()
         value = loss(model, *zip(*(trainer.training[k] for k in indices), strict=True))
         value.backward()
-        norm = torch.nn.utils.get_total_norm([p.grad for p in model.parameters()], foreach=fused)
+        norm = torch.nn.utils.get_total_norm([p.grad for p in model.parameters()])
         if fused:  # the fused kernel divides by `grad_scale`, so clipping needs no pass of its own
             optimizer.grad_scale = ((norm + 1e-6) / trainer.recipe.clip).clamp(min=1)
         else:
@@ -76,14 +82,17 @@ def torch_step(trainer, loss, fused):
     return step
 
 
-def contestants(trainer, count):
+def contestants(trainer, count, device):
     batches = choose_batches(trainer, count)
-    ours, dense = our_step(trainer, 1), torch_step(trainer, rivals.dense_loss, True)
+    ours = our_step(trainer, 1)
+    tutorial = torch_step(trainer, rivals.tutorial_loss, False, device)
+    packed = torch_step(trainer, rivals.packed_loss, True, device)
+    dense = torch_step(trainer, rivals.dense_loss, True, device)
     entries = [
         ("minis2s", 0.5, our_step(trainer, 0.5), "shuffled"),
-        ("PyTorch, tutorial", 0.5, torch_step(trainer, rivals.tutorial_loss, False), "shuffled"),
+        ("PyTorch, tutorial", 0.5, tutorial, "shuffled"),
         ("minis2s", 1, ours, "shuffled"),
-        ("PyTorch, packed", 1, torch_step(trainer, rivals.packed_loss, True), "shuffled"),
+        ("PyTorch, packed", 1, packed, "shuffled"),
         ("PyTorch, dense", 1, dense, "shuffled"),
         ("minis2s", 1, ours, "sorted"),
         ("PyTorch, dense", 1, dense, "sorted"),
@@ -96,16 +105,13 @@ def contestants(trainer, count):
     ]
 
 
-def race(field, examples, rounds):
+def race(field, examples, rounds, xp):
     """Each contestant's target tokens a second in every round, after one round to warm up."""
     rates = [[] for _ in field]
     for _ in range(1 + rounds):
         for contestant, own in zip(field, rates, strict=True):
             time.sleep(0.2)  # the last contestant's threads stop spinning
-            start = time.perf_counter()
-            for batch in contestant.batches:
-                contestant.step(batch)
-            seconds = time.perf_counter() - start
+            seconds = timed(contestant.train, xp)  # waits for the whole GPU, PyTorch's work too
             tokens = sum(len(examples[k].target) + 1 for b in contestant.batches for k in b)
             own.append(tokens / seconds)
     return [own[1:] for own in rates]
@@ -133,15 +139,23 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--batches", type=int, default=3, help="for each contestant, each round")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     args = parser.parse_args()
+    try:
+        trainer = prepare("multi30k", None, "classic", args.device, {}).trainer
+    except InputError as error:
+        parser.error(str(error))
+    if args.device == "cuda" and not torch.cuda.is_available():
+        parser.error("this build of PyTorch cannot use the GPU")
 
+    xp = device_module(args.device)
     torch.set_num_threads(args.threads)
+    machine.match_precision()
     with threadpool_limits(args.threads):
-        print(machine.describe(args.threads), flush=True)
-        trainer = prepare("multi30k", None, "classic", "cpu", {}).trainer
-        print(f"Model    classic, {np.size(trainer.model.params.flat):,} parameters\n", flush=True)
-        field = contestants(trainer, args.batches)
-        print(report(field, race(field, trainer.training, args.rounds)))
+        print(machine.describe(args.device))
+        print(f"Model    classic, {trainer.model.params.flat.size:,} parameters\n", flush=True)
+        field = contestants(trainer, args.batches, args.device)
+        print(report(field, race(field, trainer.training, args.rounds, xp)))
 
 
 if __name__ == "__main__":

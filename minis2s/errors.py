@@ -1,4 +1,4 @@
-"""The two failures that are not bugs. The command line shows each as one line."""
+"""The failures that are not bugs. The command line shows each as one line."""
 
 from collections.abc import Collection
 
@@ -9,6 +9,10 @@ class InputError(ValueError):
 
 class DivergedError(ArithmeticError):
     """Training reached a loss or a gradient that is not finite."""
+
+
+class CheckFailedError(ArithmeticError):
+    """Two computations that must agree do not."""
 
 
 def require_at_least(name: str, value: float, least: float) -> None:

@@ -1,9 +1,15 @@
+import io
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import minis2s
-from minis2s.backend import device_module
+from minis2s.backend import cuda_obstacle, device_module
+from minis2s.cli import main
+from tests.devices import installed_stand_in, real_cupy
 
 settings.register_profile(
     "quick",
@@ -16,9 +22,25 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=["cpu", "cuda", "stand-in"],
+        default="cpu",
+        help="where the layer, gradient and parity tests run",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("device") == "cuda" and (obstacle := cuda_obstacle()):
+        raise pytest.UsageError(f"the GPU tests cannot run: {obstacle}")
+
+
 @pytest.fixture(scope="session")
-def device():
-    return "cpu"
+def device(pytestconfig):
+    asked = pytestconfig.getoption("device")
+    with installed_stand_in() if asked == "stand-in" else nullcontext():
+        yield "cpu" if asked == "cpu" else "cuda"
 
 
 @pytest.fixture(scope="session")
@@ -67,3 +89,38 @@ def trained_run(tmp_path_factory, numbers):
     repeated.write_bytes(numbers.read_bytes() * 40)
     minis2s.train(repeated, folder, valid=numbers, lowercase=True, **options)
     return folder
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Run a command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def cli(*arguments, stdin=b""):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return cli
+
+
+@pytest.fixture
+def stand_in():
+    with installed_stand_in() as module:
+        yield module
+
+
+@pytest.fixture
+def counts(stand_in):
+    from tests.cuda.standin import counts
+
+    counts.clear()
+    return counts
+
+
+@pytest.fixture
+def cupy(request):
+    """The real CuPy under `--device cuda`, and otherwise the stand-in."""
+    on_gpu = request.config.getoption("device") == "cuda"
+    return real_cupy() if on_gpu else request.getfixturevalue("stand_in")

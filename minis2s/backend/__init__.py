@@ -1,19 +1,33 @@
 """Where arrays live (NumPy or CuPy), and the tuning that the layers should not have to show."""
 
 from minis2s.backend.arrays import Array, array_module, to_device, to_host
-from minis2s.backend.cpu import in_blocks, keep_freed_memory, project, scatter_add
-from minis2s.backend.devices import DEVICES, device_module, resolve_device
+from minis2s.backend.cpu import in_blocks, keep_freed_memory, project
+from minis2s.backend.cuda import Kernel, by_device
+from minis2s.backend.devices import (
+    DEVICES,
+    cuda_obstacle,
+    device_module,
+    gpu_name,
+    resolve_device,
+    synchronize,
+)
+from minis2s.backend.scatter import scatter_add
 
 __all__ = [
     "DEVICES",
     "Array",
+    "Kernel",
     "array_module",
+    "by_device",
+    "cuda_obstacle",
     "device_module",
+    "gpu_name",
     "in_blocks",
     "keep_freed_memory",
     "project",
     "resolve_device",
     "scatter_add",
+    "synchronize",
     "to_device",
     "to_host",
 ]

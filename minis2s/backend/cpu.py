@@ -33,17 +33,6 @@ def project(x: Array, weight: Array, out: Array | None = None) -> Array:
     return out
 
 
-def scatter_add(table: Array, ids: Array, rows: Array) -> None:
-    """np.add.at(table, ids, rows)
-
-    NumPy has a fast loop for this in one dimension only, so each entry gets its own index.
-    """
-    xp = array_module(table)
-    width = table.shape[1]
-    entries = ids[:, None] * width + xp.arange(width)
-    xp.add.at(table.reshape(-1), entries.reshape(-1), rows.reshape(-1))
-
-
 def in_blocks(work: Callable[..., None], *arrays: Array) -> None:
     """work(*arrays), for work that treats each row on its own and writes its results in place.
 

@@ -1,4 +1,4 @@
-"""Turn a device's name into the array library that computes on it."""
+"""Turn a device's name into the array library that computes on it, or say what is missing."""
 
 import importlib
 from types import ModuleType
@@ -8,6 +8,8 @@ import numpy as np
 from minis2s.errors import InputError, require_one_of
 
 DEVICES = ("auto", "cpu", "cuda")
+INSTALL = 'in the clone, run pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12'
+INSUFFICIENT_DRIVER, NO_DEVICE = 35, 100  # CUDA's error codes
 
 
 def resolve_device(device: str) -> str:
@@ -26,9 +28,40 @@ def device_module(device: str) -> ModuleType:
 
 
 def cuda_obstacle() -> str | None:
-    """Why CUDA cannot be used here, or None if it can."""
+    """Why CUDA cannot be used here and what to do about it, or None if it can."""
     try:
         import cupy
-    except ImportError:
-        return "CuPy is not installed"
-    return None if cupy.cuda.is_available() else "CuPy finds no GPU"
+    except ImportError as error:
+        problem = "is not installed" if error.name == "cupy" else "fails to load"
+        return f"CuPy {problem}: {INSTALL}"
+
+    runtime = cupy.cuda.runtime
+    no_card = "the driver finds no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    try:
+        if runtime.driverGetVersion() == 0:
+            return "there is no NVIDIA driver: install one from nvidia.com/drivers"
+        if runtime.getDeviceCount() == 0:
+            return no_card
+    except runtime.CUDARuntimeError as error:
+        if error.status == INSUFFICIENT_DRIVER:
+            return f"the NVIDIA driver is too old for this CuPy: update it, or, {INSTALL}"
+        return no_card if error.status == NO_DEVICE else f"CUDA does not start ({error})"
+
+    try:
+        one = cupy.ones((2, 2), np.float32)
+        cupy.matmul(one + one, one)  # loads NVRTC and cuBLAS
+    except Exception as error:  # each library fails in a way of its own
+        cause = str(error).strip().partition("\n")[0]
+        return f"CuPy cannot compute on the GPU ({cause}). If a library is missing, {INSTALL}"
+    return None
+
+
+def synchronize(xp: ModuleType) -> None:
+    """Wait until the device has done all that it was asked to."""
+    if xp is not np:
+        xp.cuda.runtime.deviceSynchronize()
+
+
+def gpu_name(cupy: ModuleType) -> str:
+    runtime = cupy.cuda.runtime
+    return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())

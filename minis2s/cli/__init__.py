@@ -6,11 +6,17 @@ import sys
 from collections.abc import Sequence
 
 from minis2s import __version__
-from minis2s.cli import evaluate, gradcheck, train, translate
+from minis2s.cli import bench, evaluate, gradcheck, train, translate
 from minis2s.cli.common import Parser, say
-from minis2s.errors import DivergedError, InputError
+from minis2s.errors import CheckFailedError, DivergedError, InputError
 
-COMMANDS = {"train": train, "translate": translate, "evaluate": evaluate, "gradcheck": gradcheck}
+COMMANDS = {
+    "train": train,
+    "translate": translate,
+    "evaluate": evaluate,
+    "gradcheck": gradcheck,
+    "bench": bench,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,8 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(command.run(parser.parse_intermixed_args(arguments)))
     except InputError as error:
         return _fail(error, 2)
-    except MemoryError as error:
-        advice = "lower --batch-size, --hidden or --layers, or shorten the longest lines"
+    except MemoryError as error:  # CuPy's OutOfMemoryError is one too
+        advice = "lower --batch-size; if that is not enough, --hidden, or shorten the longest lines"
         return _fail(f"out of memory: {advice} ({error})", 2)
     except DivergedError as error:
         return _fail(f"{error}. Saved weights are unchanged; try a lower --lr", 1)
@@ -34,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
         )  # or the last flush fails too
         return 0
-    except OSError as error:
+    except (CheckFailedError, OSError) as error:
         return _fail(error, 1)
     except KeyboardInterrupt:
         say("interrupted")

@@ -5,10 +5,13 @@ import sys
 from dataclasses import fields
 from typing import Any, NoReturn
 
-from minis2s.backend import DEVICES
+import numpy as np
+
+from minis2s.backend import DEVICES, array_module, gpu_name
 from minis2s.data.datasets import NAMES
 from minis2s.errors import InputError
 from minis2s.model.config import CELLS, DTYPES
+from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.recipe import Recipe
 from minis2s.training.translator import BATCH_SIZE
 
@@ -26,6 +29,13 @@ class Parser(argparse.ArgumentParser):
 def say(message: str) -> None:
     """Progress and warnings go to standard error."""
     print(message, file=sys.stderr, flush=True)
+
+
+def say_device(asked: str, model: Seq2Seq) -> None:
+    """Say which device `auto` took."""
+    if asked == "auto":
+        xp = array_module(model.params.flat)
+        say("device: cpu" if xp is np else f"device: cuda ({gpu_name(xp)})")
 
 
 def recipe_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from minis2s.cli.common import (
     add_json,
     add_search_options,
     say,
+    say_device,
 )
 from minis2s.data.datasets import dataset_name, load_split
 from minis2s.training.checkpoints import load
@@ -47,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
         say(f"files have no splits, so --split {args.split} is ignored and all pairs are scored")
     for note in corpus.notes:
         say(note)
+    say_device(args.device, translator.model)
     scores = evaluate(translator, corpus.pairs, args.beam, args.batch_size)
     print(json.dumps(scores) if args.json else TABLE.format(**scores))
     return 0

@@ -3,8 +3,15 @@
 import argparse
 from pathlib import Path
 
-from minis2s.backend import resolve_device
-from minis2s.cli.common import Parser, add_data, add_device, add_model_options, recipe_options, say
+from minis2s.cli.common import (
+    Parser,
+    add_data,
+    add_device,
+    add_model_options,
+    recipe_options,
+    say,
+    say_device,
+)
 from minis2s.cli.progress import show_training
 from minis2s.data.tokenizers import TOKENIZERS
 from minis2s.training import run_folder
@@ -45,18 +52,18 @@ def add_arguments(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     folder = args.out or Path("runs", Path(args.data[0]).name.lstrip(".").split(".")[0])
     run_folder.require_unused(folder)
-    device = resolve_device(args.device)
-    prepared = prepare(args.data, args.valid, args.preset, device, recipe_options(args))
+    prepared = prepare(args.data, args.valid, args.preset, args.device, recipe_options(args))
     trainer = prepared.trainer
     events = trainer.run(folder)
 
-    _introduce(prepared, device)
+    _introduce(prepared)
+    say_device(args.device, trainer.model)
     show_training(events, trainer.total_steps)
     print(f"{folder / BEST}: validation loss {trainer.best_loss:.4f}")
     return 0
 
 
-def _introduce(prepared: Prepared, device: str) -> None:
+def _introduce(prepared: Prepared) -> None:
     trainer, recipe = prepared.trainer, prepared.trainer.recipe
     source, target = trainer.translator.source_vocab, trainer.translator.target_vocab
     for note in prepared.notes:
@@ -70,5 +77,5 @@ def _introduce(prepared: Prepared, device: str) -> None:
     )
     say(
         f"model: preset {prepared.preset}, {recipe.layers} x {recipe.hidden} {recipe.cell}, "
-        f"{trainer.model.params.flat.size:,} parameters, {recipe.dtype} on {device}"
+        f"{trainer.model.params.flat.size:,} parameters, {recipe.dtype}"
     )

@@ -5,7 +5,7 @@ import sys
 from itertools import islice
 from pathlib import Path
 
-from minis2s.cli.common import RUN_HELP, Parser, add_device, add_search_options
+from minis2s.cli.common import RUN_HELP, Parser, add_device, add_search_options, say_device
 from minis2s.data.reading import decode_lines, read_lines
 from minis2s.training.checkpoints import load
 from minis2s.training.translator import check_search_options
@@ -27,6 +27,7 @@ def run(args: argparse.Namespace) -> int:
     lines = (
         decode_lines(sys.stdin.buffer, "standard input") if piped else read_lines(Path(args.file))
     )
+    say_device(args.device, translator.model)
     at_once = 1 if piped and sys.stdin.isatty() else BATCHES_AT_ONCE * args.batch_size
 
     while sentences := list(islice(lines, at_once)):

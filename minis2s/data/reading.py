@@ -41,12 +41,20 @@ def read_pairs(paths: Sequence[Path]) -> Corpus:
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """The lines of a text file, which may be gzipped."""
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-            yield from decode_lines(stream, str(path))
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
+    """The lines of a text file, which may be gzipped. It is opened at once, and read as needed."""
+
+    def lines() -> Iterator[str]:
+        try:
+            with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+                yield ""
+                yield from decode_lines(stream, str(path))
+        except (OSError, EOFError, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise InputError(f"cannot read {path}: {cause}") from None
+
+    opened = lines()
+    next(opened)  # runs as far as the first yield, with the file open
+    return opened
 
 
 def decode_lines(stream: Iterable[bytes], name: str) -> Iterator[str]:

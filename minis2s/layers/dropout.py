@@ -5,25 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array
+from minis2s.backend import Array, Kernel
 
 LEVELS = 1 << 16  # an entry's fate is drawn from two random bytes, far quicker than from a float
+MASK = Kernel(__file__, "dropout_mask")
 
 
 class DropoutCache(NamedTuple):
     mask: Array | None  # shaped like x; None where there is no dropout
-
-
-def dropout_mask(
-    shape: tuple[int, int], rate: float, rng: np.random.Generator, dtype: str, xp: ModuleType = np
-) -> Array:
-    """0 with probability `rate`, otherwise 1 / (1 − rate), so that the mean is 1."""
-    count = shape[0] * shape[1]
-    draws = rng.integers(1 << 64, size=-(-count // 4), dtype=np.uint64).view(np.uint16)[:count]
-    dropped = min(round(rate * LEVELS), LEVELS - 1)
-    mask: Array = (xp.asarray(draws.reshape(shape)) >= dropped).astype(dtype)
-    mask *= LEVELS / (LEVELS - dropped)
-    return mask
 
 
 def dropout_forward(x: Array, mask: Array | None) -> tuple[Array, DropoutCache]:
@@ -34,3 +23,25 @@ def dropout_forward(x: Array, mask: Array | None) -> tuple[Array, DropoutCache]:
 def dropout_backward(dy: Array, cache: DropoutCache) -> Array:
     """dx = dy ⊙ mask, with the very mask of the forward pass."""
     return dy if cache.mask is None else dy * cache.mask
+
+
+def dropout_mask(
+    shape: tuple[int, int], rate: float, rng: np.random.Generator, dtype: str, xp: ModuleType = np
+) -> Array:
+    """0 with probability `rate`, otherwise 1 / (1 − rate), so that the mean is 1."""
+    count = shape[0] * shape[1]
+    draws = -(-count // 4)  # of 64 bits each
+    dropped = min(round(rate * LEVELS), LEVELS - 1)
+    scale = LEVELS / (LEVELS - dropped)
+
+    if xp is not np and isinstance(rng.bit_generator, np.random.PCG64):
+        stream = rng.bit_generator.state["state"]
+        halves = (*divmod(stream["state"], 1 << 64), *divmod(stream["inc"], 1 << 64))
+        mask: Array = xp.empty(shape, dtype)
+        MASK.over_entries(draws, mask, count, dropped, scale, *halves)
+        rng.bit_generator.advance(draws)
+    else:
+        levels = rng.integers(1 << 64, size=draws, dtype=np.uint64).view(np.uint16)[:count]
+        mask = (xp.asarray(levels.reshape(shape)) >= dropped).astype(dtype)
+        mask *= scale
+    return mask

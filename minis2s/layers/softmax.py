@@ -6,7 +6,7 @@ Shapes: N tokens, V classes.
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from minis2s.backend import Array, array_module, in_blocks
+from minis2s.backend import Array, Kernel, array_module, by_device, in_blocks
 
 
 class SoftmaxCache(NamedTuple):
@@ -40,7 +40,7 @@ def cross_entropy_forward(logits: Array, targets: Array) -> tuple[Array, CrossEn
     overwritten with the probabilities, and in the backward pass with the gradient.
     """
     losses = array_module(logits).empty(len(logits), logits.dtype)
-    in_blocks(_logits_to_probabilities, logits, targets, losses)
+    in_blocks(by_device(logits_to_probabilities, fused_probabilities), logits, targets, losses)
     return losses, CrossEntropyCache(logits, targets)
 
 
@@ -49,11 +49,11 @@ def cross_entropy_backward(dlosses: Array, cache: CrossEntropyCache) -> Array:
     p, cache.p = cache.p, None
     if p is None:
         raise RuntimeError("a backward pass has used up this cache: run the forward pass again")
-    in_blocks(_probabilities_to_gradient, p, cache.targets, dlosses)
+    in_blocks(by_device(probabilities_to_gradient, fused_gradient), p, cache.targets, dlosses)
     return p
 
 
-def _logits_to_probabilities(z: Array, targets: Array, losses: Array) -> None:
+def logits_to_probabilities(z: Array, targets: Array, losses: Array) -> None:
     xp = array_module(z)
     z -= z.max(axis=1, keepdims=True)
     z_target = z[xp.arange(len(z)), targets]
@@ -63,6 +63,19 @@ def _logits_to_probabilities(z: Array, targets: Array, losses: Array) -> None:
     z *= (1 / total)[:, None]
 
 
-def _probabilities_to_gradient(p: Array, targets: Array, dlosses: Array) -> None:
+def probabilities_to_gradient(p: Array, targets: Array, dlosses: Array) -> None:
     p[array_module(p).arange(len(p)), targets] -= 1
     p *= dlosses[:, None]
+
+
+# On a GPU each of those two is one kernel, from softmax.cu.
+PROBABILITIES = Kernel(__file__, "logits_to_probabilities")
+GRADIENT = Kernel(__file__, "probabilities_to_gradient")
+
+
+def fused_probabilities(z: Array, targets: Array, losses: Array) -> None:
+    PROBABILITIES.over_rows(z.shape, z, targets, losses, z.shape[1])
+
+
+def fused_gradient(p: Array, targets: Array, dlosses: Array) -> None:
+    GRADIENT.over_rows(p.shape, p, targets, dlosses, p.shape[1])

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
-from minis2s.backend import Array, array_module, in_blocks
+from minis2s.backend import Array, Kernel, array_module, by_device, in_blocks
 from minis2s.model.params import Parameters
 
 
@@ -62,9 +63,8 @@ class Adam(Optimizer):
         beta1, beta2 = self.betas
         root = (1 - beta2**self.steps) ** 0.5
         rate = self.lr * root / (1 - beta1**self.steps)
-        update = partial(
-            adam_update, scale=scale, beta1=beta1, beta2=beta2, rate=rate, eps=self.eps * root
-        )
+        step = AdamStep(scale, beta1, beta2, rate, self.eps * root)
+        update = partial(by_device(adam_update, fused_adam_update), step=step)
         in_blocks(update, w, grad, *moments)
 
 
@@ -72,20 +72,18 @@ def sgd_update(w: Array, grad: Array, *, rate: float) -> None:
     w -= rate * grad
 
 
-def adam_update(
-    w: Array,
-    grad: Array,
-    m: Array,
-    v: Array,
-    *,
-    scale: float,
-    beta1: float,
-    beta2: float,
-    rate: float,
-    eps: float,
-) -> None:
+class AdamStep(NamedTuple):
+    scale: float
+    beta1: float
+    beta2: float
+    rate: float
+    eps: float
+
+
+def adam_update(w: Array, grad: Array, m: Array, v: Array, step: AdamStep) -> None:
     """With g = scale · grad. One temporary, t, serves throughout, so a block stays in the cache."""
     xp = array_module(w)
+    scale, beta1, beta2, rate, eps = step
 
     t = ((1 - beta1) * scale) * grad  # m = β₁ m + (1 − β₁) g
     m *= beta1
@@ -101,6 +99,14 @@ def adam_update(
     xp.divide(m, t, out=t)
     t *= rate
     w -= t
+
+
+ADAM = Kernel(__file__, "adam_update")
+
+
+def fused_adam_update(w: Array, grad: Array, m: Array, v: Array, step: AdamStep) -> None:
+    scale, beta1, beta2, rate, eps = step
+    ADAM.over_entries(w.size, w, grad, m, v, w.size, scale, 1 - beta1, 1 - beta2, rate, eps)
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {"adam": Adam, "sgd": SGD}

@@ -1,0 +1,112 @@
+"""Launch the fused kernels. Each is plain CUDA C, in a .cu file beside its NumPy twin.
+
+CuPy hands a kernel whatever it is given: a Python float as a double, a strided view as if it were
+dense. So every launch goes through `Kernel`, which holds the arguments to the C signature.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache, cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from minis2s.backend.arrays import Array, array_module
+
+BLOCK = 256  # threads in a block
+WARP = 32
+REALS = {"float32": "float", "float64": "double"}
+INTEGERS = {"int64": np.int64, "uint64": np.uint64}
+PRELUDE = f"""\
+typedef long long int64;
+typedef unsigned long long uint64;
+#define BLOCK {BLOCK}
+#define THREAD_INDEX ((int64)blockIdx.x * blockDim.x + threadIdx.x)
+"""
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def by_device(plain: Callable[P, R], fused: Callable[P, R]) -> Callable[P, R]:
+    """Call `fused` if the first argument (or its first part) is on a GPU, and `plain` if not."""
+
+    def dispatch(*args: P.args, **kwargs: P.kwargs) -> R:
+        first = args[0][0] if isinstance(args[0], tuple) else args[0]
+        return (plain if array_module(first) is np else fused)(*args, **kwargs)
+
+    return dispatch
+
+
+class Parameter(NamedTuple):
+    const: str
+    kind: str  # real, int64 or uint64
+    pointer: str
+    name: str
+
+
+class Kernel:
+    """The kernel `name` in the .cu file beside `twin_file`. Its `real` follows the arrays."""
+
+    def __init__(self, twin_file: str, name: str) -> None:
+        self.path = Path(twin_file).with_suffix(".cu")
+        self.name = name
+
+    def source(self, dtype: str) -> str:
+        return f"typedef {REALS[dtype]} real;\n{PRELUDE}{self.path.read_text(encoding='utf-8')}"
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        (signature,) = re.findall(
+            rf"__global__ void {self.name}\(([^)]*)\)", self.source("float32")
+        )
+        found = re.findall(r"(const )?(\w+)(\*?) (\w+)", signature)
+        return [Parameter(*parts) for parts in found]
+
+    def over_entries(self, count: int, *args: Any) -> None:
+        """A thread for each entry. The last block has spare threads, which must do nothing."""
+        self._launch(-(-count // BLOCK), BLOCK, args)
+
+    def over_rows(self, shape: tuple[int, ...], *args: Any) -> None:
+        """A block for each row, with a power of two of threads."""
+        rows, width = shape
+        self._launch(rows, min(BLOCK, max(WARP, 1 << (width - 1).bit_length())), args)
+
+    def _launch(self, blocks: int, threads: int, args: tuple[Any, ...]) -> None:
+        """The first argument is an array of reals, which settles the device and the precision."""
+        xp, dtype = array_module(args[0]), args[0].dtype
+        if xp is np or dtype.name not in REALS or len(args) != len(self.parameters):
+            raise TypeError(
+                f"{self.name} takes {len(self.parameters)} arguments, "
+                "the first a CuPy array of float32 or float64"
+            )
+        checked = tuple(
+            self._checked(parameter, arg, xp, dtype)
+            for parameter, arg in zip(self.parameters, args, strict=True)
+        )
+        if blocks:
+            _compiled(xp, self, dtype.name)((blocks,), (threads,), checked)
+
+    def _checked(self, parameter: Parameter, arg: Any, xp: ModuleType, real: np.dtype[Any]) -> Any:
+        scalar = INTEGERS.get(parameter.kind, real.type)
+        if not parameter.pointer:
+            return scalar(arg)
+        if not isinstance(arg, xp.ndarray) or arg.dtype != scalar:
+            raise TypeError(
+                f"{self.name}: {parameter.name} must be a CuPy array of {np.dtype(scalar)}"
+            )
+        array: Array = arg
+        if array.flags.c_contiguous:
+            return array
+        if not parameter.const:
+            raise TypeError(
+                f"{self.name}: {parameter.name} is written to, so it must be contiguous"
+            )
+        return xp.ascontiguousarray(array)
+
+
+@cache
+def _compiled(xp: ModuleType, kernel: Kernel, dtype: str) -> Any:
+    return xp.RawKernel(kernel.source(dtype), kernel.name)

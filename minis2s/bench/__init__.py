@@ -1,0 +1,1 @@
+"""What `minis2s bench` measures: the same work on every backend that is present."""

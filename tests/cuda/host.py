@@ -1,0 +1,41 @@
+"""Build CUDA source for the host with g++, and call its kernels."""
+
+import ctypes
+import re
+import subprocess
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+HEADER = Path(__file__).with_name("host.h")
+LAUNCHER = """
+extern "C" bool launch_{name}(unsigned blocks, unsigned threads, void** args) {{
+  return launch({name}, blocks, threads, args, {barriers});
+}}
+"""
+
+
+@cache
+def build(source):
+    barriers = "true" if "__syncthreads" in source else "false"
+    names = re.findall(r"__global__ void (\w+)", source)
+    source += "".join(LAUNCHER.format(name=name, barriers=barriers) for name in names)
+    with TemporaryDirectory() as folder:
+        library = Path(folder, "kernels.so")
+        flags = ["-std=c++20", "-shared", "-fPIC", "-Werror=double-promotion", "-include", HEADER]
+        subprocess.run(
+            ["g++", *flags, "-o", library, "-x", "c++", "-"], input=source.encode(), check=True
+        )
+        return ctypes.CDLL(str(library))
+
+
+def launch(source, name, blocks, threads, arguments):
+    """`arguments` are the raw bytes of each."""
+    if not (0 < blocks < 2**31 and 0 < threads <= 1024):
+        raise RuntimeError(f"invalid launch of {blocks} blocks of {threads} threads")
+    buffers = [ctypes.create_string_buffer(argument, 8) for argument in arguments]
+    pointers = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
+    launcher = getattr(build(source), f"launch_{name}")
+    launcher.restype = ctypes.c_bool
+    if not launcher(blocks, threads, pointers):
+        raise RuntimeError(f"{name}: not every thread reached the barrier")
