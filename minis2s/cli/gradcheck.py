@@ -1,10 +1,9 @@
-"""Check the model's gradients against finite differences."""
+"""Check the model's gradients against finite differences, and say where they go wrong."""
 
 import argparse
 import json
-from typing import Any
 
-from minis2s.backend import resolve_device
+from minis2s.backend import to_host
 from minis2s.cli.common import (
     RUN_HELP,
     Parser,
@@ -12,40 +11,72 @@ from minis2s.cli.common import (
     add_json,
     add_model_options,
     recipe_options,
+    say,
+    say_device,
 )
+from minis2s.cli.figures import add_plot, new_figure
 from minis2s.errors import InputError
-from minis2s.gradcheck.trial import WORDS, Trial, converted, make_trial, random_model
-from minis2s.symbols import SPECIALS
+from minis2s.gradcheck.bugs import BUGS
+from minis2s.gradcheck.curves import draw_curves
+from minis2s.gradcheck.diagnosis import diagnose
+from minis2s.gradcheck.trial import SMALL, Trial, converted, make_trial, random_model
+from minis2s.model.config import DTYPES
+from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.checkpoints import load
 from minis2s.training.recipe import Recipe
 
-SMALL = Recipe(hidden=3, source_embedding=2, target_embedding=4, dropout=0.25, dtype="float64")
 FREE_WITH_A_RUN = {"dropout", "dtype", "teacher_forcing", "seed"}
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN", nargs="?", help=f"{RUN_HELP}; default: a small model")
+    parser.add_argument("--plant", choices=BUGS, metavar="NAME", help="plant one of the bugs below")
     add_json(parser)
+    add_plot(parser, "error against step size")
     add_device(parser)
     add_model_options(parser)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = "bugs:" + "".join(f"\n  {name:29}{b.description}" for name, b in BUGS.items())
 
 
 def run(args: argparse.Namespace) -> int:
-    trial = _trial(args.run, recipe_options(args), resolve_device(args.device))
-    report = trial.check()
-    print(json.dumps(report.to_dict()) if args.json else report)
-    return 0 if report.ok else 1
-
-
-def _trial(run: str | None, options: dict[str, Any], device: str) -> Trial:
-    recipe = SMALL.with_options(options)
-    if run is None:
-        size = len(SPECIALS) + WORDS
-        model = random_model(recipe.model_config(size, size + 1), recipe.seed, device)
+    figure, options = new_figure(args.plot), recipe_options(args)
+    recipe = Recipe(**SMALL.architecture()).with_options(options)
+    if args.run is None:
+        config = recipe.model_config(SMALL.source_vocab_size, SMALL.target_vocab_size)
+        model = random_model(config, recipe.seed, args.device)
     elif fixed := sorted(options.keys() - FREE_WITH_A_RUN):
         raise InputError(f"--{fixed[0].replace('_', '-')} cannot change a trained model")
     else:
-        trained = load(run).model
-        dropout = options.get("dropout", trained.config.dropout)
-        model = converted(trained, device, dtype=recipe.dtype, dropout=dropout)
-    return make_trial(model, recipe.teacher_forcing, recipe.seed)
+        model = load(args.run).model
+        recipe = recipe.with_options({"dropout": model.config.dropout, **options})
+
+    trial = _trial(model, recipe, recipe.dtype, args)
+    say_device(args.device, trial.model)
+    if args.plant:
+        say(f"planted: {BUGS[args.plant].description}")
+    report = trial.check()
+    diagnosis = diagnose(trial, report) if "wrong" in report.verdicts.values() else None
+    if args.json:
+        print(json.dumps({**report.to_dict(), "diagnosis": diagnosis and diagnosis.to_dict()}))
+    else:
+        print(f"{diagnosis.abridged(report)}\n\n{diagnosis}" if diagnosis else report)
+
+    if figure is not None:
+        draw_curves(figure, [_trial(model, recipe, dtype, args) for dtype in DTYPES])
+        figure.savefig(args.plot)
+    return 0 if report.ok else 1
+
+
+def _trial(model: Seq2Seq, recipe: Recipe, dtype: str, args: argparse.Namespace) -> Trial:
+    model = converted(model, args.device, dtype=dtype, dropout=recipe.dropout)
+    trial = make_trial(model, recipe.teacher_forcing, recipe.seed)
+    if args.plant:
+        right = to_host(trial.gradients().flat)
+        BUGS[args.plant].plant(model)
+        if abs(to_host(trial.gradients().flat) - right).max() <= 1e-6 * abs(right).max():
+            raise InputError(
+                f"{args.plant} changes no gradient here: it needs more --dropout, less "
+                "--teacher-forcing or another --seed"
+            )
+    return trial

@@ -42,8 +42,7 @@ def check_gradients(
                 if check := _at_a_glance(objective, name, grad) or obstacle:
                     judgements[name] = Judgement(check)
                 else:
-                    prober = Prober(objective, name, grad, rng)
-                    judgements[name] = judge(prober, examine(prober, max_entries))
+                    judgements[name] = _judge_tensor(objective, name, grad, max_entries, rng)
     finally:
         objective.restore()
 
@@ -55,6 +54,21 @@ def check_gradients(
             for name, judgement in judgements.items()
         }
     )
+
+
+def _judge_tensor(
+    objective: Objective, name: str, grad: Array, max_entries: int, rng: np.random.Generator
+) -> Judgement:
+    def attempt(objective: Objective) -> Judgement:
+        prober = Prober(objective, name, grad, rng)
+        return judge(prober, examine(prober, max_entries))
+
+    first = attempt(objective)
+    if first.check.verdict != "ok" and (sharper := objective.sharper()):
+        # Agreement at very short steps acquits. Disagreement there could be rounding after all.
+        second = attempt(sharper)
+        return second if second.check.verdict == "ok" else first
+    return first
 
 
 def _validate(params: Mapping[str, Array], grads: Mapping[str, Any]) -> None:

@@ -9,7 +9,9 @@ from minis2s.gradcheck.probes import Probe, Prober
 
 DIRECTIONS = 3
 HUNT_PROBES = 48  # for the rows, and as many again for an entry in them
-SAMPLED_ENTRIES = 24  # where kinks blind the directions
+# Where kinks blind the directions, a tensor up to this size is checked entry by entry after all.
+BLINDED_ENTRIES = 2048
+SAMPLED_ENTRIES = 24  # of a larger one
 
 
 class Findings(NamedTuple):
@@ -40,6 +42,9 @@ def _directions(prober: Prober) -> Findings:
     culprit = _confirmed(prober, probes)
     if culprit is None and not any(_suspect(probe) for probe in probes):
         return Findings(probes, None, [], False, coverage)
+
+    if count <= BLINDED_ENTRIES and any(_suspect(probe) and not probe.wrong for probe in probes):
+        return _each_entry(prober)
 
     row_hunt = _Hunt(prober, width)
     rows = dict(row_hunt.search(0, count // width))

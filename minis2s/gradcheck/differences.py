@@ -79,7 +79,7 @@ class Line:
 
         # D(h) = f' + a h² + …, so (4 D(h) − D(2h)) / 3 is free of the h² term (Richardson).
         slope, coarser = (4 * d1 - d2) / 3, (4 * d2 - d4) / 3
-        truncation = abs(slope - coarser)
+        truncation = abs(slope - coarser) / 2  # 1/15 would do for a smooth loss, but not all are
         # The right slope less the left one is jump + b h + c h³ + …; this cancels b and c.
         jump = (16 * e1 - 10 * e2 + e4) / 7
 
@@ -87,14 +87,15 @@ class Line:
         steepest = change / (4 * h)
         noise = self.objective.noise + self.objective.eps * change / 3 + self.step_error * steepest
         rounding = SIGMAS * noise / h
-        if truncation > steepest / 50 + 2 * rounding:
+        if truncation > steepest / 100 + rounding:
             truncation = math.inf
-        return Estimate(level, slope, truncation, rounding, abs(jump) / 2, change)
+        kink = max(0.0, abs(jump) / 2 - rounding)
+        return Estimate(level, slope, truncation, rounding, kink, change)
 
     def search(self, level: int, goal: float) -> Estimate:
         """From this level, move the step until the error is within `goal` or stops falling."""
         best = self.estimate(level)
-        for stride in (8, 1):
+        for stride in (8, 1) if best.error > 256 * goal else (1,):
             best = self._grow(self._shrink(best, stride, goal), stride, goal)
         return best
 
@@ -102,7 +103,9 @@ class Line:
         last = best
         while best.error > goal and last.rounding * 2**stride < best.error and last.level > LOWEST:
             last = self.estimate(last.level - stride)
-            if last.error < best.error or last.contradicts(best):  # the smaller step is the truer
+            # A kink is left behind only if the error drops; rounding can also just drown it.
+            gain = 4 if best.kinked else 1
+            if gain * last.error < best.error or last.contradicts(best):  # the shorter is the truer
                 best = last
         return best
 
@@ -124,8 +127,8 @@ class Line:
     def contradiction(self, estimate: Estimate, size: float) -> Estimate | None:
         """An estimate from a smaller step that disagrees, among those that could see `size`."""
         last = estimate
-        while last.rounding * 8 < size and last.level > LOWEST:
-            last = self.estimate(last.level - 3)
+        while last.rounding * 64 < size and last.level > LOWEST:
+            last = self.estimate(last.level - 6)
             if last.contradicts(estimate):
                 return last
         return None

@@ -1,5 +1,6 @@
 """The caller's loss as something that can be nudged, and how much rounding noise is in it."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -33,9 +34,9 @@ class Objective:
         self.loss = loss
         self.params = params
         self.originals = {name: to_host(tensor).copy() for name, tensor in params.items()}
-        self.evaluations = 0
         self.value = math.nan  # at the original point
         self.noise = 0.0  # the standard deviation of the rounding error in one value
+        self.finer_noise: float | None = None  # if `noise` may really be fine detail of the loss
         self.eps = 0.0  # of the arithmetic that makes the value
 
     def restore(self) -> None:
@@ -44,7 +45,6 @@ class Objective:
 
     def at(self, directions: Mapping[str, Array], step: float) -> float:
         """The loss with `step · direction` added to each of these tensors. Directions are flat."""
-        self.evaluations += 1
         try:
             for name, direction in directions.items():
                 original = self.originals[name]
@@ -74,11 +74,14 @@ class Objective:
 
         span = max(NOISE_SPAN, 64 * coarsest)
         values, scatter = self._scatter(directions, span, rng)
-        if coarsest < 1e-10 and not scatter <= 1e-5 * abs(self.value):
-            # Too much for rounding: the loss may just bend sharply. Look more closely.
+        finer = math.inf
+        if coarsest < 1e-10 and not scatter <= 1e-13 * abs(self.value):
+            # Either float32 is at work somewhere, or the loss bends sharply. Look more closely.
             closer, less = self._scatter(directions, span**2, rng)
             if len(set(closer)) > NOISE_SAMPLES // 2:
-                values, scatter = closer, less
+                finer = less
+                if not scatter <= 1e-5 * abs(self.value):  # too much even for float32
+                    values, scatter = closer, less
         while should_move and len(set(values)) < 4 and span < 1 / 16:
             span *= 16  # the loss moves in coarse jumps, if at all: go far enough to see some
             values, scatter = self._scatter(directions, span, rng)
@@ -86,7 +89,17 @@ class Objective:
         self.eps = precision(np.array([self.value, *values]))
         floor = self.eps * abs(self.value) / 3
         self.noise = max(floor, scatter) if math.isfinite(scatter) else floor
+        if 1000 * max(floor, finer) < self.noise:
+            self.finer_noise = max(floor, finer)
         return max(repeats) - min(repeats)
+
+    def sharper(self) -> "Objective | None":
+        """The same loss, with what looked like noise taken for detail. None if nothing did."""
+        if self.finer_noise is None:
+            return None
+        twin = copy.copy(self)
+        twin.noise = self.finer_noise
+        return twin
 
     def _scatter(
         self, directions: Mapping[str, Array], span: float, rng: np.random.Generator

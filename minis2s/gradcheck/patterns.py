@@ -20,7 +20,7 @@ def describe_pattern(prober: Prober, findings: Findings) -> str:
 
     grad = prober.grad
     if not grad.any():
-        return "the gradient is zero, but the loss depends on this tensor"
+        return "the gradient is zero, and should not be"
     if explains(0 * claimed):
         return "the loss does not depend on this tensor, but the gradient is not zero"
     if explains(-claimed):
@@ -41,7 +41,7 @@ def describe_pattern(prober: Prober, findings: Findings) -> str:
 def _rows(findings: Findings, grad: Array) -> str:
     rows = findings.wrong_rows
     if not rows or grad.size == 1 or len(rows) == len(grad):
-        return "no simple pattern"
+        return ""
     one, many = ("row", "rows") if grad.ndim > 1 else ("entry", "entries")
     if len(rows) > 2 and rows[-1] - rows[0] == len(rows) - 1:
         named = f"{rows[0]} to {rows[-1]}"

@@ -58,8 +58,9 @@ class Probe(NamedTuple):
 
     def cancels(self) -> bool:
         """Whether long steps stirred the loss's rounding, as shifting all logits at once does."""
-        estimates = self.line.estimates.values()
-        return any(e.level > OWN_SCALE and e.truncation == math.inf for e in estimates)
+        estimates, noise = self.line.estimates.values(), self.line.objective.noise
+        stirred = any(e.level > OWN_SCALE and e.change > 8 * noise for e in estimates)
+        return stirred and not any(estimate.saw_movement for estimate in estimates)
 
 
 class Prober:
@@ -77,7 +78,7 @@ class Prober:
         self.largest = float(np.abs(self.effects).max())
 
         eps = max(objective.eps, float(np.finfo(objective.originals[name].dtype).eps))
-        self.level = round(math.log2(eps) / 4)  # near the best step of a well-behaved loss
+        self.level = -13 if eps < 1e-10 else -4  # near the best step of a well-behaved loss
         self.goal = max(1e-7, 1000 * eps)
         self.allowance = max(1e-10, 64 * precision(grad) if grad.dtype.kind == "f" else 0)
 

@@ -59,9 +59,8 @@ class Report:
         return {"ok": self.ok, "verdicts": self.verdicts, "tensors": tensors}
 
     def __repr__(self) -> str:
-        rows = [(HEADER, [])] + [
-            (_cells(*item), _details(item[1])) for item in self.tensors.items()
-        ]
+        rows: list[tuple[tuple[str, ...], list[str]]] = [(HEADER, [])]
+        rows += [(_cells(name, check), _details(check)) for name, check in self.tensors.items()]
         widths = [max(len(cells[k]) for cells, _ in rows) for k in range(len(HEADER))]
         lines = []
         for cells, details in rows:

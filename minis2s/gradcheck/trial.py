@@ -1,5 +1,6 @@
 """A model, a batch and frozen randomness, chosen so that mistakes have nowhere to hide."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,6 +21,16 @@ SOURCE_LENGTHS = (2, 1, 3)
 TARGET_LENGTHS = (1, 3, 2)
 WORDS = 4  # in use on each side: few, so that some are repeated
 
+SMALL = ModelConfig(
+    source_vocab_size=len(SPECIALS) + WORDS,
+    target_vocab_size=len(SPECIALS) + WORDS + 1,
+    source_embedding=2,
+    target_embedding=4,
+    hidden=3,
+    dropout=0.25,
+    dtype="float64",
+)
+
 
 class Trial(NamedTuple):
     model: Seq2Seq
@@ -35,8 +46,8 @@ class Trial(NamedTuple):
         grads.flat.fill(np.nan)  # a gradient that is never written must not pass as zero
         return self.model.backward(self.model.forward(self.batch, self.noise)[1], out=grads)
 
-    def check(self, **options: int) -> Report:
-        return check_gradients(self.loss, self.model.params, self.gradients(), **options)
+    def check(self) -> Report:
+        return check_gradients(self.loss, self.model.params, self.gradients())
 
 
 def random_model(config: ModelConfig, seed: int, device: str) -> Seq2Seq:
@@ -55,16 +66,21 @@ def converted(model: Seq2Seq, device: str, **changes: Any) -> Seq2Seq:
     return twin
 
 
-def make_trial(model: Seq2Seq, teacher_forcing: float, seed: int) -> Trial:
+def make_trial(
+    model: Seq2Seq,
+    teacher_forcing: float,
+    seed: int,
+    lengths: tuple[Sequence[int], Sequence[int]] = (SOURCE_LENGTHS, TARGET_LENGTHS),
+) -> Trial:
     rng = np.random.default_rng([seed, 1])
 
-    def sentences(vocab_size: int, lengths: tuple[int, ...]) -> list[Array]:
+    def sentences(vocab_size: int, lengths: Sequence[int]) -> list[Array]:
         words = rng.permutation(np.arange(len(SPECIALS), vocab_size))[:WORDS].tolist() or [UNK]
         return [rng.choice(words, length) for length in lengths]
 
-    batch = model.batch(
-        sentences(model.config.source_vocab_size, SOURCE_LENGTHS),
-        sentences(model.config.target_vocab_size, TARGET_LENGTHS),
-    )
+    sizes = model.config.source_vocab_size, model.config.target_vocab_size
+    batch = model.batch(*map(sentences, sizes, lengths))
     noise = model.noise(batch, rng, teacher_forcing=teacher_forcing)
+    if 0 < teacher_forcing < 1 and not noise.free_steps:
+        noise = noise._replace(free_steps=(1,))  # with so few coins, argmax feeding could be missed
     return Trial(model, batch, model.forward(batch, noise)[1].noise)

@@ -1,6 +1,7 @@
 """The shape of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from minis2s.errors import InputError, require_at_least, require_one_of
 from minis2s.layers.lstm import LSTM
@@ -35,6 +36,10 @@ class Architecture:
             raise InputError(f"layers must be at most {MAX_LAYERS}, not {self.layers}")
         if not 0 <= self.dropout < 1:
             raise InputError(f"dropout must be at least 0 and below 1, not {self.dropout}")
+
+    def architecture(self) -> dict[str, Any]:
+        """The fields of this class alone, without those that a subclass adds."""
+        return {field.name: getattr(self, field.name) for field in fields(Architecture)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,7 +60,7 @@ class Recipe(Architecture):
         return ModelConfig(
             source_vocab_size=source_vocab_size,
             target_vocab_size=target_vocab_size,
-            **{field.name: getattr(self, field.name) for field in fields(Architecture)},
+            **self.architecture(),
         )
 
 

@@ -1,0 +1,106 @@
+"""How often the gradient checker is right about our own model. The tests run a small share."""
+
+import argparse
+import multiprocessing
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from minis2s import check_gradients
+from minis2s.gradcheck.bugs import BUGS
+from minis2s.gradcheck.diagnosis import diagnose
+from minis2s.gradcheck.trial import SMALL, make_trial, random_model
+
+# Where each bug first shows in the default trial: 2 layers, 5 encoder and 4 decoder steps.
+# A list names the tensors of a bug that lies outside the time loops.
+PLACES = {
+    "dropped-dc-carry": "decoder, layer 1, step 2, dc",
+    "ungated-dc-carry": "decoder, layer 1, step 2, dc",
+    "overwritten-dh": "decoder, layer 1, step 2, dh",
+    "wrong-cell-state": "decoder, layer 1, step 3, gate f",
+    "missing-tanh-derivative": "decoder, layer 1, step 3, gates i, f, g",
+    "missing-sigmoid-derivative": "decoder, layer 1, step 3, gate o",
+    "swapped-gates": "decoder, layer 1, step 3, gates g, o",
+    "overwritten-weight-gradient": ["decoder.rnn.weight_hh_l0", "decoder.rnn.weight_hh_l1"],
+    "wrong-hidden-state": ["decoder.rnn.weight_hh_l0", "decoder.rnn.weight_hh_l1"],
+    "lost-repeated-id": ["encoder.embedding.weight"],
+    "scatter-to-true-tokens": ["decoder.embedding.weight"],
+    "fresh-dropout-mask": "decoder, layer 0, step ?, dh",  # the last step where the masks differ
+    "lost-context-gradient": "encoder, layer 1, step 4, dh and dc",
+    "lost-context-dc": "encoder, layer 1, step 4, dc",
+    "wrong-permutation": "encoder, layer 1, step 4, dh and dc",
+    "padding-in-the-loss": "decoder, layer 1, step 3, dh",
+}
+
+
+def random_trial(seed):
+    """Narrow models are checked entry by entry, and wide ones along directions."""
+    rng = np.random.default_rng([seed, 2])
+    widths = [1, 2, 3] if rng.random() < 0.5 else [17, 24, 32]
+    hidden, source, target = rng.choice(widths, 3).tolist()
+    config = replace(
+        SMALL,
+        layers=int(rng.choice([1, 2, 3], p=[0.6, 0.3, 0.1])),
+        hidden=hidden,
+        source_embedding=source,
+        target_embedding=target,
+        source_vocab_size=int(rng.integers(5, 12)),
+        target_vocab_size=int(rng.integers(5, 12)),
+        dropout=float(rng.choice([0, 0.2, 0.5])),
+    )
+    lengths = rng.integers(1, 4, (2, rng.integers(1, 5))).tolist()
+    return make_trial(random_model(config, seed, "cpu"), rng.choice([0, 0.5, 1]), seed, lengths)
+
+
+def right_model(seed):
+    verdicts = set(random_trial(seed).check().verdicts.values())
+    return next(kind for kind in ("wrong", "unresolved", "ok") if kind in verdicts)
+
+
+def small_error(seed):
+    """One tensor's gradient is 0.1% too large."""
+    trial = random_trial(seed)
+    grads = trial.gradients()
+    name = np.random.default_rng(seed).choice([name for name in grads if grads[name].any()])
+    grads[name] *= 1.001
+    verdicts = check_gradients(trial.loss, trial.model.params, grads).verdicts
+    wrong = [tensor for tensor, verdict in verdicts.items() if verdict == "wrong"]
+    return "placed" if wrong == [name] else f"seed {seed}: {name} is off, but found {wrong}"
+
+
+def planted_bug(name, seed, hidden=SMALL.hidden):
+    trial = make_trial(random_model(replace(SMALL, hidden=hidden), seed, "cpu"), 0.5, seed)
+    right = trial.gradients().flat
+    BUGS[name].plant(trial.model)
+    if (trial.gradients().flat == right).all():
+        return "changes no gradient"
+    report = trial.check()
+    diagnosis = diagnose(trial, report)
+    place, expected = diagnosis.place, PLACES[name]
+    found = (
+        str(place._replace(step="?") if "?" in expected else place) if place else diagnosis.causes
+    )
+    return "placed" if found == expected and not report.ok else f"{name}, seed {seed}: {found}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", type=int, default=1000, help="right ones")
+    parser.add_argument("--errors", type=int, default=100, help="of 0.1%% in one tensor")
+    parser.add_argument("--seeds", type=int, default=10, help="for each planted bug")
+    args = parser.parse_args()
+
+    bugs = [(name, seed, (3, 17)[seed % 2]) for seed in range(args.seeds) for name in BUGS]
+    with multiprocessing.Pool(initializer=threadpool_limits, initargs=(1,)) as pool:
+        for title, survey, jobs in [
+            ("right models", right_model, zip(range(args.models))),
+            ("errors of 0.1%", small_error, zip(range(args.errors))),
+            ("planted bugs", planted_bug, bugs),
+        ]:
+            print(f"{title}: {dict(Counter(pool.starmap(survey, jobs, 1)))}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

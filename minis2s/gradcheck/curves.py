@@ -1,0 +1,50 @@
+"""The error of a plain central difference against its step: the V that no single step escapes."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minis2s.backend import to_host
+from minis2s.gradcheck.differences import Line
+from minis2s.gradcheck.objective import Objective, entry_scales
+from minis2s.gradcheck.trial import Trial
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LEVELS = range(-44, 1)
+TENSORS = ("encoder.embedding.weight", "decoder.rnn.weight_hh_l0", "decoder.fc_out.weight")
+
+
+def error_curves(trial: Trial) -> dict[str, list[float]]:
+    """For each of a few tensors, the relative gap to the gradient at each step 2^level."""
+    objective, grads = Objective(trial.loss, trial.model.params), trial.gradients()
+    objective.value = objective.at({}, 0)
+    curves = {}
+    for name in TENSORS:
+        grad = to_host(grads[name]).ravel()
+        direction = np.copysign(entry_scales(objective.originals[name]), grad)
+        line, claimed = Line(objective, name, direction), float(grad @ direction)
+        slopes = [np.subtract(*line.changes(level)) / 2.0 ** (level + 1) for level in LEVELS]
+        curves[name] = [abs(s - claimed) / (max(abs(s), abs(claimed)) or 1) for s in slopes]
+    return curves
+
+
+def draw_curves(figure: "Figure", trials: Sequence[Trial]) -> None:
+    """A panel for each trial; they differ in precision."""
+    figure.set_size_inches(10, 5.2)
+    panels = figure.subplots(1, len(trials), sharey=True, squeeze=False)[0]
+    for panel, trial in zip(panels, trials, strict=True):
+        for (name, errors), marker in zip(error_curves(trial).items(), "os^", strict=True):
+            shown = [error or np.nan for error in errors]  # a log scale has no place for zero
+            panel.loglog(np.exp2(LEVELS), shown, marker=marker, markersize=3, label=name)
+        panel.set(title=trial.model.config.dtype, xlabel="step, relative to the weights' size")
+        panel.grid(alpha=0.3)
+    panels[0].set_ylabel("relative gap between gradient and central difference")
+    figure.suptitle(
+        "Small steps drown in rounding (left arm), large ones in curvature (right arm).\n"
+        "A right gradient reaches the bottom of a V; a wrong one stays on a plateau."
+    )
+    handles = panels[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside lower center", ncols=len(TENSORS), frameon=False)

@@ -1,0 +1,99 @@
+"""Reach inside the time loop by wrapping its cell: nudge a value, or record its gradient."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from minis2s.backend import Array, array_module
+from minis2s.gradcheck.check import check_gradients
+from minis2s.gradcheck.report import TensorCheck
+from minis2s.gradcheck.trial import Trial
+from minis2s.layers.cell import Cell, CellGradients, State
+
+
+class Site(NamedTuple):
+    side: str
+    layer: int
+    step: int
+    part: str  # a state, such as "h", or a gate, such as "f"
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self))
+
+
+class Tap:
+    """One side's cell. A replayed pass calls it layer by layer and step by step, then backwards."""
+
+    def __init__(
+        self, cell: Cell, side: str, layers: int, steps: int, nudges: Mapping[Site, Array]
+    ) -> None:
+        self.cell = cell
+        self.nudges = nudges
+        self.ahead = [(side, layer, step) for layer in range(layers) for step in range(steps)]
+        self.behind: list[tuple[str, int, int]] = []
+        self.gradients: dict[Site, Array] = {}  # in the order in which the backward pass makes them
+
+    def forward(self, zx: Array, zh: Array, previous: State) -> tuple[State, Any]:
+        self.behind.append(where := self.ahead.pop(0))
+        for k, gate in enumerate(self.cell.gates):
+            if (nudge := self.nudges.get(Site(*where, gate))) is not None:
+                zx = zx.copy()
+                self._gate(zx, k)[...] += nudge
+        state, cache = self.cell.forward(zx, zh, previous)
+        nudges = (self.nudges.get(Site(*where, name)) for name in self.cell.states)
+        return tuple(s if n is None else s + n for s, n in zip(state, nudges, strict=True)), cache
+
+    def backward(self, dstate: State, cache: Any) -> CellGradients:
+        where = self.behind.pop()
+        for name, arriving in zip(self.cell.states, dstate, strict=True):
+            self.gradients[Site(*where, name)] = arriving.copy()
+        gradients = self.cell.backward(dstate, cache)
+        for k, gate in enumerate(self.cell.gates):
+            self.gradients[Site(*where, gate)] = self._gate(gradients.dzx, k).copy()
+        return gradients
+
+    def _gate(self, z: Array, k: int) -> Array:
+        hidden = z.shape[1] // len(self.cell.gates)
+        return z[:, k * hidden : (k + 1) * hidden]
+
+
+@contextmanager
+def tapped(trial: Trial, nudges: Mapping[Site, Array]) -> Iterator[list[Tap]]:
+    """For one forward pass, and the backward pass after it. The decoder's tap comes first."""
+    model, batch = trial.model, trial.batch
+    sides = {model.decoder: batch.packing, model.encoder: batch.source.packing}
+    taps = [
+        Tap(side.cell, side.name, model.config.layers, len(packing.sizes), nudges)
+        for side, packing in sides.items()
+    ]
+    try:
+        for side, tap in zip(sides, taps, strict=True):
+            side.cell = tap.cell._replace(forward=tap.forward, backward=tap.backward)
+        yield taps
+    finally:
+        for side, tap in zip(sides, taps, strict=True):
+            side.cell = tap.cell
+
+
+def inner_gradients(trial: Trial) -> dict[Site, Array]:
+    """What the backward pass claims at each site, in the order in which it gets there."""
+    with tapped(trial, {}) as taps:
+        trial.gradients()
+    return {site: gradient for tap in taps for site, gradient in tap.gradients.items()}
+
+
+def check_sites(trial: Trial, gradients: Mapping[Site, Array]) -> dict[Site, TensorCheck]:
+    """A nudge added at a site is a parameter like any other, and has that site's gradient."""
+    nudges = {site: array_module(grad).zeros_like(grad) for site, grad in gradients.items()}
+
+    def loss(_: object) -> Array:
+        with tapped(trial, nudges):
+            return trial.loss()
+
+    report = check_gradients(
+        loss,
+        {str(site): nudge for site, nudge in nudges.items()},
+        {str(site): grad for site, grad in gradients.items()},
+        max_entries=12,
+    )
+    return dict(zip(gradients, report.tensors.values(), strict=True))
