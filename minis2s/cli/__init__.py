@@ -36,9 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except DivergedError as error:
         return _fail(f"{error}. Saved weights are unchanged; try a lower --lr", 1)
     except BrokenPipeError:
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # or the last flush fails too
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, sys.stdout.fileno())  # or Python's last flush fails too
         return 0
     except (CheckFailedError, OSError) as error:
         return _fail(error, 1)

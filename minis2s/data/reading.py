@@ -77,6 +77,8 @@ def _tab_separated(path: Path) -> Iterator[tuple[int, Sequence[str]]]:
                 f"{path}, line {number} has no tab: each line must hold a source, a tab and a "
                 "target (or give two aligned files)"
             )
+        if "\r" in line and len(columns) > 2:
+            raise InputError(f"{path} ends its lines with CR alone: save it with LF or CRLF")
         if "".join(columns[3:]).strip():
             raise InputError(
                 f"{path}, line {number} has {len(columns)} columns: expected a source, a target "

@@ -39,6 +39,10 @@ class Estimate(NamedTuple):
     def saw_movement(self) -> bool:
         return self.change > 30 * self.error * 2.0**self.level
 
+    @property
+    def saw_slope(self) -> bool:
+        return abs(self.slope) > 10 * self.error
+
     def contradicts(self, other: "Estimate") -> bool:
         return abs(self.slope - other.slope) > 2 * (self.error + other.error)
 
@@ -118,11 +122,26 @@ class Line:
             if last.contradicts(best):
                 break
             # Far from the point, a loss that stays still tells nothing: sin(t) / t is small too.
-            if last.level <= OWN_SCALE or last.saw_movement:
+            if last.level <= OWN_SCALE or last.saw_slope:
                 best = min(best, last, key=lambda estimate: estimate.error)
             elif stride == 1:
                 break
         return best
+
+    def cautious(self, estimate: Estimate) -> Estimate:
+        """The estimate with an error that also fits the steps around it.
+
+        A search picks the level whose error looks least. Among many small kinks, that can be luck.
+        """
+        doubts = [estimate.truncation]
+        for shift in (-3, -2, -1, 1):
+            other = self.estimate(estimate.level + shift)
+            apart = abs(other.slope - estimate.slope)
+            if shift < 0:
+                doubts += [apart - other.rounding / 2, other.kink - other.rounding]
+            elif math.isfinite(apart):
+                doubts += [apart / 2, other.kink / 2]
+        return estimate._replace(truncation=max(doubts))
 
     def contradiction(self, estimate: Estimate, size: float) -> Estimate | None:
         """An estimate from a smaller step that disagrees, among those that could see `size`."""

@@ -60,7 +60,7 @@ class Probe(NamedTuple):
         """Whether long steps stirred the loss's rounding, as shifting all logits at once does."""
         estimates, noise = self.line.estimates.values(), self.line.objective.noise
         stirred = any(e.level > OWN_SCALE and e.change > 8 * noise for e in estimates)
-        return stirred and not any(estimate.saw_movement for estimate in estimates)
+        return stirred and not any(estimate.saw_slope for estimate in estimates)
 
 
 class Prober:
@@ -108,7 +108,7 @@ class Prober:
         """Try smaller steps before calling it wrong: the loss may have detail finer than h."""
         finer = probe.line.contradiction(probe.estimate, probe.gap)
         if finer is None:
-            return probe
+            return probe._replace(estimate=probe.line.cautious(probe.estimate))
         estimate = probe.line.search(finer.level, self.goal * probe.size)
         return probe._replace(estimate=estimate, stable=False)
 
@@ -118,6 +118,6 @@ class Prober:
         size = max(size, abs(claimed))
         # A gradient of zero has no size to aim by, so a first look at the slope supplies one.
         first = line.estimate(self.level)
-        seen = abs(first.slope) if abs(first.slope) > 10 * first.error else 0
+        seen = abs(first.slope) if first.saw_slope else 0
         estimate = line.search(self.level, self.goal * max(size, seen))
         return Probe(line, entry, claimed, estimate, self.allowance * size, size)

@@ -19,7 +19,7 @@ ROUGH = (
     "the slope depends on the step, as if the loss jumps here. "
     "Hold any argmax, rounding or branch fixed, or check at another point"
 )
-LOST = "the gradient is lost in the loss's rounding. {remedy}"
+LOST = "the gradient is lost in the loss's rounding"
 
 
 class Judgement(NamedTuple):
@@ -48,7 +48,7 @@ def judge(prober: Prober, findings: Findings) -> Judgement:
 
     if culprit:
         reason = describe_pattern(prober, findings)
-        movement = abs(culprit.estimate.slope) if culprit.estimate.saw_movement else 0
+        movement = abs(culprit.estimate.slope) if culprit.estimate.saw_slope else 0
         return Judgement(check._replace(verdict="wrong", reason=reason), movement)
     if not doubtful:
         return Judgement(check, prober.largest)
@@ -77,13 +77,15 @@ def _entry(prober: Prober, probe: Probe) -> Entry | None:
 
 
 def _obstacle(prober: Prober, doubtful: list[Probe]) -> str:
+    coarse = prober.goal > 1e-6  # float32 needs steps so long that they cross kinks nearby
+    also = ". Float64 would allow much shorter steps" if coarse else ""
     if any(probe.estimate.kinked for probe in doubtful):
-        return KINK
+        return KINK + also
     firsts = [probe.line.estimate(prober.level) for probe in doubtful]
     if any(math.isnan(first.slope) for first in firsts):
         return EDGE
     if any(first.truncation == math.inf for first in firsts) or not all(p.stable for p in doubtful):
-        return ROUGH
-    if prober.goal > 1e-6:
-        return LOST.format(remedy="Run the check in float64")
-    return LOST.format(remedy="Take large constants out of the loss, or check this part on its own")
+        return ROUGH + also
+    if coarse:
+        return f"{LOST}. Run the check in float64"
+    return f"{LOST}. Take large constants out of the loss, or check this part on its own"

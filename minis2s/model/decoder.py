@@ -60,9 +60,9 @@ class Decoder(Side):
         spans there. Under full teacher forcing, and in a replay, there is a single span.
         """
         xp = array_module(batch.inputs)
-        fed, cuts = (
-            (batch.inputs.copy(), noise.free_steps) if noise.fed is None else (noise.fed, ())
-        )
+        fed, cuts = batch.inputs.copy(), noise.free_steps
+        if noise.fed is not None:
+            fed, cuts = noise.fed, ()
         logits = xp.empty((len(fed), self.config.target_vocab_size), self.config.dtype)
         state = select(context, batch.packing.order)
 

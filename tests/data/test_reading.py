@@ -54,6 +54,7 @@ def test_aligned_files_stay_aligned(write):
         ({"a": ""}, "no pair"),
         ({"a": "\n \n"}, "no pair"),
         ({"a": "x\ty\nx,y\n"}, "line 2 has no tab"),
+        ({"a": "x\ty\rz\tw\r"}, "CR alone"),
         ({"a": "1\teng\tx\ty\n"}, "line 1 has 4 columns"),
         ({"a": b"x\ty\n\xfc\ty\n"}, "line 2 is not UTF-8"),
         ({"a.gz": gzip.compress(CLEAN.encode())[:-9]}, "cannot read"),

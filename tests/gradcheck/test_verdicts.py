@@ -124,6 +124,13 @@ def test_a_float32_term_in_a_float64_loss_raises_no_false_alarm(rng):
     assert check(loss, x, 1.1 * np.cos(x) + 2 * x).verdict == "wrong"
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_many_kinks_of_a_float32_network_raise_no_false_alarm(seed):
+    x, w, v = np.random.default_rng(seed).standard_normal((3, 40, 40), np.float32) / 4
+    grad = x.T @ ((np.cos(np.maximum(x @ w, 0) @ v) @ v.T) * (x @ w > 0))
+    assert check(lambda w: sum_of_sines(np.maximum(x @ w, 0) @ v), w, grad).verdict != "wrong"
+
+
 def test_entries_of_very_different_sizes_are_each_judged():
     x = np.array([1e-7, 1.0, 1e7])
     assert check(lambda x: np.log(x).sum(), x, 1 / x).verdict == "ok"
