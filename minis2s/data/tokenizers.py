@@ -35,7 +35,9 @@ def join_words(tokens: Iterable[str]) -> str:
     is_word = _pattern(r"\w").match
     pieces: list[str] = []
     for token in tokens:
-        if pieces and is_word(pieces[-1]) and is_word(token):
+        if pieces and not is_word(token):
+            pieces[-1] = pieces[-1].rstrip()  # a mark says itself whether a space comes before it
+        elif pieces and is_word(pieces[-1]):
             pieces.append(" ")
         pieces.append(token)
     return " ".join("".join(pieces).split())

@@ -90,9 +90,7 @@ def test_devices_that_disagree_are_not_timed(cupy, cli, monkeypatch):
 
 
 def test_two_machines_are_compared_in_one_table(cli, saved, tmp_path):
-    (tmp_path / "laptop.json").write_text(
-        json.dumps(saved), encoding="utf-16"
-    )  # as PowerShell does
+    (tmp_path / "laptop.json").write_text(json.dumps(saved), "utf-16")  # as PowerShell does
     for row in saved["results"]:
         row["tokens_per_second"] *= 3 if (row["hidden"], row["batch_size"]) == (4, 3) else 0.5
     (tmp_path / "server.json").write_text(json.dumps(saved))

@@ -31,6 +31,10 @@ def test_tokens(name, text, tokens):
     assert TOKENIZERS[name].split(text) == tokens
 
 
+def test_marks_that_a_model_repeats_are_joined_naturally():
+    assert TOKENIZERS["word"].join(["a", ", ", ", ", "b", ". ", ". "]) == "a,, b.."
+
+
 def test_normalizing_composes_accents_and_folds_white_space():
     assert normalize(" Cafe\u0301\u00a0 au\u2028Lait\t", lowercase=True) == "café au lait"
 
