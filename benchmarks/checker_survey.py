@@ -28,6 +28,11 @@ PLACES = {
     "lost-repeated-id": ["encoder.embedding.weight"],
     "scatter-to-true-tokens": ["decoder.embedding.weight"],
     "fresh-dropout-mask": "decoder, layer 0, step ?, dh",  # the last step where the masks differ
+    "missing-reset-gate": "decoder, layer 1, step 3, gate n_hh",
+    "dropped-update-path": "decoder, layer 1, step 2, dh",
+    "tanh-taken-twice": "decoder, layer 1, step 3, gate g",
+    "lost-value-gradient": "encoder, layer 1, step 4, dh",
+    "unreversed-gradient": "encoder, layer 0 reverse, step 4, dh",
     "lost-context-gradient": "encoder, layer 1, step 4, dh and dc",
     "lost-context-dc": "encoder, layer 1, step 4, dc",
     "wrong-permutation": "encoder, layer 1, step 4, dh and dc",
@@ -49,6 +54,9 @@ def random_trial(seed):
         source_vocab_size=int(rng.integers(5, 12)),
         target_vocab_size=int(rng.integers(5, 12)),
         dropout=float(rng.choice([0, 0.2, 0.5])),
+        cell=str(rng.choice(["lstm", "gru", "rnn"], p=[0.5, 0.25, 0.25])),
+        bidirectional=bool(rng.random() < 0.25),
+        attention=str(rng.choice(["none", "dot", "additive"], p=[0.6, 0.2, 0.2])),
     )
     lengths = rng.integers(1, 4, (2, rng.integers(1, 5))).tolist()
     return make_trial(random_model(config, seed, "cpu"), rng.choice([0, 0.5, 1]), seed, lengths)
@@ -71,7 +79,8 @@ def small_error(seed):
 
 
 def planted_bug(name, seed, hidden=SMALL.hidden):
-    trial = make_trial(random_model(replace(SMALL, hidden=hidden), seed, "cpu"), 0.5, seed)
+    config = replace(SMALL, hidden=hidden, **BUGS[name].needs)
+    trial = make_trial(random_model(config, seed, "cpu"), 0.5, seed)
     right = trial.gradients().flat
     BUGS[name].plant(trial.model)
     if (trial.gradients().flat == right).all():

@@ -1,4 +1,4 @@
-"""The classic model in PyTorch, with its loss written in three ways.
+"""Our models in PyTorch, with the loss written in three ways, and greedy decoding.
 
 The tests hold each of them to our loss, so that the benchmark compares like with like.
 Sentences are lists of ids without <sos> and <eos>.
@@ -8,8 +8,14 @@ import random
 
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy
-from torch.nn.utils.rnn import PackedSequence, pack_sequence, pad_sequence
+from torch.nn.functional import cross_entropy, linear
+from torch.nn.utils.rnn import (
+    PackedSequence,
+    pack_padded_sequence,
+    pack_sequence,
+    pad_packed_sequence,
+    pad_sequence,
+)
 
 from minis2s.backend import to_host
 from minis2s.symbols import EOS, PAD, SOS
@@ -18,17 +24,37 @@ from minis2s.symbols import EOS, PAD, SOS
 class TorchSeq2Seq(nn.Module):
     def __init__(self, config):
         super().__init__()
+        self.config, hidden = config, config.hidden
         self.dropout = nn.Dropout(config.dropout)
-        self.encoder = self._side(config, config.source_vocab_size, config.source_embedding)
-        self.decoder = self._side(config, config.target_vocab_size, config.target_embedding)
-        self.decoder.fc_out = nn.Linear(config.hidden, config.target_vocab_size)
+        self.encoder = self._side(
+            config.source_vocab_size, config.source_embedding, config.bidirectional
+        )
+        self.decoder = self._side(config.target_vocab_size, config.target_embedding, False)
+        self.decoder.fc_out = nn.Linear(config.features, config.target_vocab_size)
+        if config.tie_weights:
+            del self.decoder.fc_out.weight
 
-    @staticmethod
-    def _side(config, vocab_size, width):
-        side = nn.Module()
+        memory = hidden * config.directions("encoder")
+        self.states = "hc" if config.cell == "lstm" else "h"
+        for state in self.states if config.bidirectional else "":
+            self.encoder.add_module(f"bridge_{state}", nn.Linear(memory, hidden))
+        if config.attention != "none":
+            self.encoder.keys = nn.Linear(memory, hidden, bias=False)
+            self.decoder.combine = nn.Linear(hidden + memory, config.features)
+        if config.attention == "additive":
+            self.decoder.query = nn.Linear(hidden, hidden)
+            self.decoder.score = nn.Linear(hidden, 1, bias=False)
+
+    def _side(self, vocab_size, width, bidirectional):
+        side, config = nn.Module(), self.config
         side.embedding = nn.Embedding(vocab_size, width)
-        between_layers = config.dropout if config.layers > 1 else 0
-        side.rnn = nn.LSTM(width, config.hidden, config.layers, dropout=between_layers)
+        side.rnn = getattr(nn, config.cell.upper())(
+            width,
+            config.hidden,
+            config.layers,
+            dropout=config.dropout if config.layers > 1 else 0,
+            bidirectional=bidirectional,
+        )
         return side
 
     @classmethod
@@ -40,13 +66,57 @@ class TorchSeq2Seq(nn.Module):
 
     @property
     def device(self):
-        return self.decoder.fc_out.weight.device
+        return self.decoder.fc_out.bias.device
 
     def read(self, side, ids, state=None):
+        def embed(ids):
+            x, scale = side.embedding(ids), self.config.embedding_scale
+            return self.dropout(x if scale == 1 else scale * x)
+
         ids = ids.to(self.device)
-        if isinstance(ids, PackedSequence):
-            return side.rnn(ids._replace(data=self.dropout(side.embedding(ids.data))), state)
-        return side.rnn(self.dropout(side.embedding(ids)), state)
+        packed = isinstance(ids, PackedSequence)
+        return side.rnn(ids._replace(data=embed(ids.data)) if packed else embed(ids), state)
+
+    def encode(self, source):
+        """Packed or padded ids → the decoder's state, and a batch-first memory or None."""
+        y, state = self.read(self.encoder, source)
+        if self.config.bidirectional:
+            parts = [
+                getattr(self.encoder, f"bridge_{name}")(
+                    torch.cat([part[::2], part[1::2]], 2)
+                ).tanh()
+                for name, part in zip(self.states, as_tuple(state), strict=True)
+            ]
+            state = tuple(parts) if len(parts) > 1 else parts[0]
+        if self.config.attention == "none":
+            return state, None
+        if isinstance(y, PackedSequence):
+            y, source = pad_packed_sequence(y)[0], pad_packed_sequence(source, padding_value=PAD)[0]
+        values = y.transpose(0, 1).contiguous()
+        return state, (self.encoder.keys(values), values, (source.T == PAD).to(self.device))
+
+    def attend(self, h, memory):
+        """[length, batch, hidden] → what `logits` reads."""
+        if memory is None:
+            return h
+        (keys, values, padding), queries = memory, h.transpose(0, 1)
+        if self.config.attention == "dot":
+            scores = queries @ keys.mT
+        else:
+            sums = self.decoder.query(queries)[:, :, None] + keys[:, None]
+            scores = self.decoder.score(sums.tanh())[..., 0]
+        attended = scores.masked_fill(padding[:, None], -torch.inf).softmax(2) @ values
+        return torch.cat([h, attended.transpose(0, 1)], 2)
+
+    def logits(self, x):
+        if self.config.attention != "none":
+            x = self.dropout(self.decoder.combine(x).tanh())
+        owner = self.decoder.embedding if self.config.tie_weights else self.decoder.fc_out
+        return linear(x, owner.weight, self.decoder.fc_out.bias)
+
+
+def as_tuple(state):
+    return state if isinstance(state, tuple) else (state,)
 
 
 def framed(sentences):
@@ -72,21 +142,52 @@ def tutorial_loss(model, sources, targets, teacher_forcing=0.5):
     return cross_entropy(logits[1:].flatten(0, 1), target[1:].flatten(), ignore_index=PAD)
 
 
-def packed_loss(model, sources, targets):
+def packed(sequences):
+    return pack_sequence(sequences, enforce_sorted=False)
+
+
+def packed_loss(model, sources, targets, smoothing=0.0):
     """Full teacher forcing on packed sequences: no work on padding, but no oneDNN either."""
     targets = framed(targets)
-    inputs = pack_sequence([target[:-1] for target in targets], enforce_sorted=False)
-    answers = pack_sequence([target[1:] for target in targets], enforce_sorted=False)
-    _, state = model.read(model.encoder, pack_sequence(framed(sources), enforce_sorted=False))
-    h, _ = model.read(model.decoder, inputs, state)
-    return cross_entropy(model.decoder.fc_out(h.data), answers.data.to(model.device))
+    answers = packed([target[1:] for target in targets]).data.to(model.device)
+    state, memory = model.encode(packed(framed(sources)))
+    h, _ = model.read(model.decoder, packed([target[:-1] for target in targets]), state)
+    if memory is not None:
+        dense, lengths = pad_packed_sequence(h)
+        h = pack_padded_sequence(model.attend(dense, memory), lengths, enforce_sorted=False)
+    return cross_entropy(model.logits(h.data), answers, label_smoothing=smoothing)
 
 
-def dense_loss(model, sources, targets):
+def dense_loss(model, sources, targets, smoothing=0.0):
     """Full teacher forcing on padded arrays, which suits oneDNN and cuDNN best."""
     target = padded(targets)
     real = (target[1:] != PAD).flatten().nonzero()[:, 0]  # found on the host, to spare a wait
     answers, real = target[1:].flatten()[real].to(model.device), real.to(model.device)
-    _, state = model.read(model.encoder, padded(sources))
+    state, memory = model.encode(padded(sources))
     h, _ = model.read(model.decoder, target[:-1], state)
-    return cross_entropy(model.decoder.fc_out(h.flatten(0, 1).index_select(0, real)), answers)
+    x = model.attend(h, memory).flatten(0, 1).index_select(0, real)
+    return cross_entropy(model.logits(x), answers, label_smoothing=smoothing)
+
+
+@torch.inference_mode()
+def greedy_search(model, sources, limits):
+    """Batched, and a sentence leaves the batch when it ends."""
+    same_length = len(set(map(len, sources))) == 1
+    state, memory = model.encode(padded(sources) if same_length else packed(framed(sources)))
+    outputs = [[] for _ in sources]
+    alive, room = torch.arange(len(sources)), torch.tensor(limits)
+    tokens = torch.full((len(sources),), SOS)
+    while len(alive):
+        h, state = model.read(model.decoder, tokens[None], state)
+        tokens = model.logits(model.attend(h, memory)[0])[:, EOS:].argmax(1).cpu() + EOS
+        for sentence, token in zip(alive.tolist(), tokens.tolist(), strict=True):
+            if token != EOS:
+                outputs[sentence].append(token)
+        room -= 1
+        going = ((tokens != EOS) & (room > 0)).nonzero()[:, 0]
+        if len(going) < len(alive):
+            alive, room, tokens = alive[going], room[going], tokens[going]
+            parts = [part[:, going] for part in as_tuple(state)]
+            state = tuple(parts) if len(parts) > 1 else parts[0]
+            memory = memory and [part[going] for part in memory]
+    return outputs

@@ -2,8 +2,10 @@
 
 from minis2s import layers
 from minis2s.errors import DivergedError, InputError
+from minis2s.gradcheck.cell import check_cell
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.layer import check_layer
+from minis2s.model.cells import register_cell
 from minis2s.model.config import ModelConfig
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.checkpoints import load
@@ -21,11 +23,13 @@ __all__ = [
     "ModelConfig",
     "Seq2Seq",
     "Translator",
+    "check_cell",
     "check_gradients",
     "check_layer",
     "clip_factor",
     "global_norm",
     "layers",
     "load",
+    "register_cell",
     "train",
 ]

@@ -71,11 +71,18 @@ def opinionated_model(device="cpu", **changes):
     return model
 
 
-def loss_and_gradients(model, batch, noise=None):
+def loss_and_gradients(model, batch, noise=None, smoothing=0.0):
     grads = model.params.zeros_like()
     grads.flat.fill(np.nan)
-    loss, cache = model.forward(batch, noise)
+    loss, cache = model.forward(batch, noise, label_smoothing=smoothing)
     return loss, model.backward(cache, out=grads), cache.noise
+
+
+def assert_same_as_pytorch(loss, grads, expected, twin):
+    expected.backward()
+    assert_close(loss.smoothed / loss.tokens, expected.detach(), 1e-9)
+    for name, parameter in twin.named_parameters():
+        assert_close(grads[name], parameter.grad, 1e-9)
 
 
 def padded(sentences, extra=0):

@@ -7,7 +7,15 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LEVELS = ["errors symbols", "backend", "layers", "model data", "training gradcheck", "bench", "cli"]
+LEVELS = [
+    "errors symbols",
+    "backend user_code",
+    "layers",
+    "model data",
+    "training gradcheck",
+    "bench",
+    "cli",
+]
 
 
 def test_imports_point_one_way():

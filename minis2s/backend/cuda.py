@@ -6,7 +6,7 @@ dense. So every launch goes through `Kernel`, which holds the arguments to the C
 
 import re
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -32,12 +32,12 @@ R = TypeVar("R")
 
 def by_device(plain: Callable[P, R], fused: Callable[P, R]) -> Callable[P, R]:
     """Call `fused` if the first argument (or its first part) is on a GPU, and `plain` if not."""
+    return partial(_dispatch, plain, fused)  # unlike a closure, this can be pickled
 
-    def dispatch(*args: P.args, **kwargs: P.kwargs) -> R:
-        first = args[0][0] if isinstance(args[0], tuple) else args[0]
-        return (plain if array_module(first) is np else fused)(*args, **kwargs)
 
-    return dispatch
+def _dispatch(plain: Callable[..., R], fused: Callable[..., R], *args: Any, **kwargs: Any) -> R:
+    first = args[0][0] if isinstance(args[0], tuple) else args[0]
+    return (plain if array_module(first) is np else fused)(*args, **kwargs)
 
 
 class Parameter(NamedTuple):

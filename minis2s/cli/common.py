@@ -3,6 +3,7 @@
 import argparse
 import sys
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,10 +11,11 @@ import numpy as np
 from minis2s.backend import DEVICES, array_module, gpu_name
 from minis2s.data.datasets import NAMES
 from minis2s.errors import InputError
-from minis2s.model.config import CELLS, DTYPES
+from minis2s.model.config import ATTENTIONS, DTYPES
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.recipe import Recipe
-from minis2s.training.translator import BATCH_SIZE
+from minis2s.training.translator import BATCH_SIZE, LENGTH_PENALTY
+from minis2s.user_code import run_user_file
 
 RUN_HELP = "a run folder or a .safetensors file"
 
@@ -59,24 +61,53 @@ def add_device(parser: Parser) -> None:
     parser.add_argument("--device", choices=DEVICES, default="auto", help="default: auto")
 
 
+def add_cell_file(parser: Parser) -> None:
+    parser.add_argument(
+        "--cell-file",
+        type=run_cell_file,
+        metavar="FILE",
+        help="run this Python file first; it calls minis2s.register_cell",
+    )
+
+
+def run_cell_file(path: str) -> str:
+    try:
+        run_user_file(Path(path))
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return path
+
+
 def add_json(parser: Parser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def add_search_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("--beam", type=int, default=1, metavar="K", help="1 is greedy decoding, the only kind")
+    add("--beam", type=int, default=1, metavar="K", help="default: 1, which is greedy decoding")
+    add(
+        "--length-penalty",
+        type=float,
+        default=LENGTH_PENALTY,
+        metavar="X",
+        help=f"rank by log probability / length^X; default: {LENGTH_PENALTY:g}",
+    )
     add("--batch-size", type=int, default=BATCH_SIZE, metavar="N", help=f"default: {BATCH_SIZE}")
 
 
 def add_model_options(parser: Parser) -> None:
     add = parser.add_argument_group("model").add_argument
-    add("--cell", choices=CELLS)
+    add("--cell", metavar="NAME", help="lstm, gru, rnn, or one from --cell-file")
     add("--layers", type=int, metavar="N", help="recurrent layers on each side")
     add("--hidden", type=int, metavar="N", help="width of the hidden state")
     add("--embedding", type=int, metavar="N", help="width of both embeddings")
     add("--source-embedding", type=int, metavar="N")
     add("--target-embedding", type=int, metavar="N")
+    add("--bidirectional", action=argparse.BooleanOptionalAction, help="for the encoder")
+    add("--attention", choices=ATTENTIONS)
+    add("--tie-weights", action=argparse.BooleanOptionalAction, help="output layer = embedding")
+    add("--embedding-scale", type=float, metavar="X", help="multiplies what is looked up")
+    add("--label-smoothing", type=float, metavar="P")
     add("--dropout", type=float, metavar="P", help="on embeddings and between layers")
     add("--teacher-forcing", type=float, metavar="P", help="chance of feeding the true token")
     add("--dtype", choices=DTYPES)

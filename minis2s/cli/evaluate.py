@@ -6,6 +6,7 @@ import json
 from minis2s.cli.common import (
     RUN_HELP,
     Parser,
+    add_cell_file,
     add_data,
     add_device,
     add_json,
@@ -37,11 +38,12 @@ def add_arguments(parser: Parser) -> None:
     )
     add_search_options(parser)
     add_json(parser)
+    add_cell_file(parser)
     add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    check_search_options(args.beam, args.batch_size)
+    check_search_options(args.beam, args.length_penalty, args.batch_size)
     translator = load(args.run, args.device)
     corpus = load_split(args.data, args.split or "test")
     if args.split and not dataset_name(args.data):
@@ -49,6 +51,6 @@ def run(args: argparse.Namespace) -> int:
     for note in corpus.notes:
         say(note)
     say_device(args.device, translator.model)
-    scores = evaluate(translator, corpus.pairs, args.beam, args.batch_size)
+    scores = evaluate(translator, corpus.pairs, args.beam, args.batch_size, args.length_penalty)
     print(json.dumps(scores) if args.json else TABLE.format(**scores))
     return 0

@@ -7,6 +7,7 @@ from minis2s.backend import to_host
 from minis2s.cli.common import (
     RUN_HELP,
     Parser,
+    add_cell_file,
     add_device,
     add_json,
     add_model_options,
@@ -25,7 +26,7 @@ from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.checkpoints import load
 from minis2s.training.recipe import Recipe
 
-FREE_WITH_A_RUN = {"dropout", "dtype", "teacher_forcing", "seed"}
+FREE_WITH_A_RUN = {"dropout", "dtype", "teacher_forcing", "label_smoothing", "seed"}
 
 
 def add_arguments(parser: Parser) -> None:
@@ -33,6 +34,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--plant", choices=BUGS, metavar="NAME", help="plant one of the bugs below")
     add_json(parser)
     add_plot(parser, "error against step size")
+    add_cell_file(parser)
     add_device(parser)
     add_model_options(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
@@ -41,7 +43,12 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     figure, options = new_figure(args.plot), recipe_options(args)
-    recipe = Recipe(**SMALL.architecture()).with_options(options)
+    needs = BUGS[args.plant].needs if args.plant else {}
+    small = SMALL.architecture() | needs
+    if options.get("tie_weights"):  # the two widths must agree, so the one not given follows
+        width = options.get("target_embedding", options.get("embedding", SMALL.hidden))
+        small |= dict.fromkeys(("hidden", "target_embedding"), options.get("hidden", width))
+    recipe = Recipe(**small).with_options(options)
     if args.run is None:
         config = recipe.model_config(SMALL.source_vocab_size, SMALL.target_vocab_size)
         model = random_model(config, recipe.seed, args.device)
@@ -50,6 +57,11 @@ def run(args: argparse.Namespace) -> int:
     else:
         model = load(args.run).model
         recipe = recipe.with_options({"dropout": model.config.dropout, **options})
+
+    if "cell" in needs and model.config.cell != needs["cell"]:
+        raise InputError(f"{args.plant} is a mistake in the {needs['cell']} cell alone")
+    if missing := [name for name in needs if getattr(model.config, name) in (False, "none")]:
+        raise InputError(f"{args.plant} needs a model with --{missing[0]}")
 
     trial = _trial(model, recipe, recipe.dtype, args)
     say_device(args.device, trial.model)
@@ -71,6 +83,7 @@ def run(args: argparse.Namespace) -> int:
 def _trial(model: Seq2Seq, recipe: Recipe, dtype: str, args: argparse.Namespace) -> Trial:
     model = converted(model, args.device, dtype=dtype, dropout=recipe.dropout)
     trial = make_trial(model, recipe.teacher_forcing, recipe.seed)
+    trial = trial._replace(label_smoothing=recipe.label_smoothing)
     if args.plant:
         right = to_host(trial.gradients().flat)
         BUGS[args.plant].plant(model)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from minis2s.cli.common import (
     Parser,
+    add_cell_file,
     add_data,
     add_device,
     add_model_options,
@@ -27,6 +28,7 @@ def add_arguments(parser: Parser) -> None:
     add("--out", type=Path, metavar="RUN", help="default: runs/ and the data's name")
     add("--valid", nargs="+", metavar="FILE", help="default: hold out 5%% of a file's pairs")
     add("--preset", choices=PRESETS, help="the defaults of all options below; follows the data")
+    add_cell_file(parser)
     add_device(parser)
     add_model_options(parser)
 
@@ -35,11 +37,13 @@ def add_arguments(parser: Parser) -> None:
     add("--source-tokenizer", choices=TOKENIZERS)
     add("--target-tokenizer", choices=TOKENIZERS)
     add("--lowercase", action=argparse.BooleanOptionalAction)
-    add("--min-count", type=int, metavar="N", help="rarer tokens become <unk>")
+    add("--min-count", type=int, metavar="N", help="rarer tokens become <unk>; not for subwords")
+    add("--subwords", type=int, metavar="N", help="size of each subword vocabulary")
 
     add = parser.add_argument_group("training").add_argument
     add("--epochs", type=int, metavar="N")
     add("--max-steps", type=int, metavar="N", help="stop sooner; 0 saves the initial weights")
+    add("--patience", type=int, metavar="N", help="stop after N epochs with no better validation")
     add("--batch-size", type=int, metavar="N", help="in pairs")
     add("--similar-lengths", action=argparse.BooleanOptionalAction, help="batch pairs by length")
     add("--embedding-range", type=float, metavar="X", help="embeddings start uniform in +/- X")

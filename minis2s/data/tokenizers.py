@@ -50,14 +50,15 @@ def _pattern(pattern: str) -> "regex.Pattern[str]":
     return regex.compile(pattern)
 
 
-TOKENIZERS = {
+RULES = {
     "word": Tokenizer(split_words, join_words),
     "char": Tokenizer(list, "".join),
     "space": Tokenizer(str.split, " ".join),
 }
+TOKENIZERS = (*RULES, "subword")  # the last is learned from the text
 
 
-def suitable_tokenizer(texts: Iterable[str]) -> str:
-    """`char` where most lines have no space (single words, codes, Chinese), otherwise `word`."""
+def suitable_tokenizer(texts: Iterable[str], for_sentences: str) -> str:
+    """`char` where most lines have no space: single words, codes, Chinese."""
     spaced = [" " in text for text in texts]
-    return "word" if 2 * sum(spaced) >= len(spaced) else "char"
+    return for_sentences if 2 * sum(spaced) >= len(spaced) else "char"

@@ -2,17 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from minis2s.data.tokenizers import TOKENIZERS, normalize
+from minis2s.data.subwords import learn_subwords, open_subwords
+from minis2s.data.tokenizers import RULES, normalize
 from minis2s.symbols import SPECIALS, UNK
 
 
 class Vocabulary:
-    def __init__(self, tokens: Sequence[str], tokenizer: str, lowercase: bool) -> None:
-        """`tokens` are in id order, the four specials first."""
+    def __init__(
+        self, tokens: Sequence[str], tokenizer: str, lowercase: bool, subwords: bytes = b""
+    ) -> None:
+        """`tokens` are in id order, specials first. `subwords` is a sentencepiece model."""
         self.tokens = list(tokens)
         self.tokenizer = tokenizer
         self.lowercase = lowercase
+        self.subwords = subwords
+        self._tokenizer = open_subwords(subwords)[0] if subwords else RULES[tokenizer]
         # The specials cannot be looked up, so "<eos>" in a sentence is a token like any other.
         self._ids = {token: k for k, token in enumerate(tokens) if k >= len(SPECIALS)}
 
@@ -27,15 +33,24 @@ class Vocabulary:
         kept.sort(key=lambda token: (-counts[token], token))
         return cls([*SPECIALS, *kept], tokenizer, lowercase)
 
+    @classmethod
+    def learn(cls, texts: Iterable[str], lowercase: bool, size: int) -> "Vocabulary":
+        """About `size` subwords."""
+        subwords = learn_subwords([normalize(text, lowercase) for text in texts], size)
+        return cls([*SPECIALS, *open_subwords(subwords)[1]], "subword", lowercase, subwords)
+
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vocabulary, (self.tokens, self.tokenizer, self.lowercase, self.subwords)
+
     def split(self, text: str) -> list[str]:
-        return TOKENIZERS[self.tokenizer].split(normalize(text, self.lowercase))
+        return self._tokenizer.split(normalize(text, self.lowercase))
 
     def encode(self, text: str) -> list[int]:
         """The ids of a text, without <sos> and <eos>."""
         return [self._ids.get(token, UNK) for token in self.split(text)]
 
     def decode(self, ids: Iterable[int]) -> str:
-        return TOKENIZERS[self.tokenizer].join(self.tokens[k] for k in ids)
+        return self._tokenizer.join(self.tokens[k] for k in ids)

@@ -10,13 +10,14 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from minis2s.gradcheck.report import Report, TensorCheck
-from minis2s.gradcheck.taps import Site, check_sites, inner_gradients
+from minis2s.gradcheck.taps import HIDDEN_SIDE, Site, check_sites, inner_gradients
 from minis2s.gradcheck.trial import Trial
 
 
 class Place(NamedTuple):
     side: str
     layer: int
+    reverse: bool
     step: int
     states: tuple[str, ...]  # whose gradients arrive wrong at this step; or else
     gates: tuple[str, ...]  # whose gradients the cell gets wrong from right ones
@@ -24,7 +25,9 @@ class Place(NamedTuple):
     def __str__(self) -> str:
         gates = f"gate{'s' * (len(self.gates) > 1)} {', '.join(self.gates)}"
         parts = " and ".join(f"d{state}" for state in self.states) or gates
-        return f"{self.side}, layer {self.layer}, step {self.step}, {parts}"
+        return (
+            f"{self.side}, layer {_layer_name(self.layer, self.reverse)}, step {self.step}, {parts}"
+        )
 
 
 class Diagnosis(NamedTuple):
@@ -45,12 +48,14 @@ class Diagnosis(NamedTuple):
 
     def __str__(self) -> str:
         lines = ["The gradient arriving at each state, in the order of the backward pass:"]
-        for (side, layer), sites in groupby(self.states, key=lambda site: site[:2]):
+        width = max(len(_layer_name(site.layer, site.reverse)) for site in self.states)
+        for (side, layer, reverse), sites in groupby(self.states, key=lambda site: site[:3]):
             steps = [
                 f"step {step}: {self._summary(list(at_step)):7}"
                 for step, at_step in groupby(sites, key=lambda site: site.step)
             ]
-            lines.append(f"  {side} layer {layer}   {' '.join(steps)}".rstrip())
+            name = _layer_name(layer, reverse).ljust(width)
+            lines.append(f"  {side} layer {name}   {' '.join(steps)}".rstrip())
         lines += ["  (! is wrong, ? is unresolved)", ""]
         if self.place:
             lines.append(f"First wrong: {self.place}.")
@@ -74,7 +79,7 @@ def diagnose(trial: Trial, report: Report) -> Diagnosis:
     states = check_sites(trial, {s: grad for s, grad in gradients.items() if s.part in names})
     wrong = [name for name, verdict in report.verdicts.items() if verdict == "wrong"]
 
-    for where, at_step in groupby(gradients, key=lambda site: (site.side, site.layer, site.step)):
+    for where, at_step in groupby(gradients, key=lambda s: (s.side, s.layer, s.reverse, s.step)):
         sites = list(at_step)
         if arriving := _wrong({site: states[site] for site in sites if site in states}):
             place = Place(*where, tuple(arriving), ())
@@ -82,7 +87,9 @@ def diagnose(trial: Trial, report: Report) -> Diagnosis:
         elif leaving := _wrong(
             check_sites(trial, {s: gradients[s] for s in sites if s not in states})
         ):
-            place = Place(*where, (), tuple(leaving))
+            named_twice = {gate + HIDDEN_SIDE for gate in leaving}
+            gates = [gate for gate in leaving if gate not in named_twice]
+            place = Place(*where, (), tuple(gates))
             explanation = (
                 "What arrives at this step is right, so the mistake is in the cell's backward pass"
             )
@@ -101,6 +108,10 @@ def diagnose(trial: Trial, report: Report) -> Diagnosis:
     return Diagnosis(None, explanation, wrong, [], states)
 
 
+def _layer_name(layer: int, reverse: bool) -> str:
+    return f"{layer} reverse" if reverse else str(layer)
+
+
 def _wrong(checks: dict[Site, TensorCheck]) -> dict[str, TensorCheck]:
     return {site.part: check for site, check in checks.items() if check.verdict == "wrong"}
 
@@ -110,7 +121,8 @@ def _on_the_way(place: Place, trial: Trial, wrong: list[str]) -> str:
     encoder = place.side == "encoder"
     sizes = (trial.batch.source.packing if encoder else trial.batch.packing).sizes
     alive_next = (*sizes, 0)[place.step + 1]
-    top = place.layer == trial.model.config.layers - 1
+    config = trial.model.config
+    top, attends = place.layer == config.layers - 1, config.attention != "none"
     only_h = place.states == ("h",)
     if top and not encoder and only_h and "decoder.fc_out.bias" in wrong:
         return "The output layer's bias is wrong too, so the mistake is in the loss's gradient"
@@ -119,11 +131,15 @@ def _on_the_way(place: Place, trial: Trial, wrong: list[str]) -> str:
     if only_h and not top:
         ways.append(f"down from layer {place.layer + 1}, through dropout")
     if only_h and top and not encoder:
-        ways.append("down from the output layer")
+        ways.append("down from the output layer" + ", through attention" * attends)
+    if only_h and top and encoder and attends:
+        ways.append("from attention, through the keys and the values")
     if alive_next:
         ways.append(f"back from step {place.step + 1}")
     if encoder and alive_next < sizes[place.step]:
-        ways.append("from the decoder, through the context")
+        ways.append(
+            "from the decoder, through the context" + " and the bridge" * config.bidirectional
+        )
     if not ways:
         return "Nothing follows this state, so its gradient should be zero"
     blame = "on that way" if len(ways) == 1 else "on one of those ways, or where they add up"
@@ -133,7 +149,9 @@ def _on_the_way(place: Place, trial: Trial, wrong: list[str]) -> str:
 def _comes_after(tensor: str, place: Place) -> bool:
     """Whether the backward pass computes this tensor's gradient from the one at the place."""
     side, module, _ = tensor.split(".")
-    if side != place.side:
-        return side == "encoder"
-    layer = re.search(r"_l(\d+)", tensor)
-    return int(layer[1]) <= place.layer if layer else module == "embedding"
+    if side != place.side:  # attention's gradient reaches the keys without passing a cell
+        return side == "encoder" and module != "keys"
+    if not (layer := re.search(r"_l(\d+)", tensor)):
+        return module == "embedding"
+    same_direction = tensor.endswith("_reverse") == place.reverse
+    return int(layer[1]) < place.layer or (int(layer[1]) == place.layer and same_direction)

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import product
 from typing import Any, NamedTuple
 
 from minis2s.backend import Array, array_module
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.report import TensorCheck
 from minis2s.gradcheck.trial import Trial
-from minis2s.layers.cell import Cell, CellGradients, State
+from minis2s.layers.cell import CellGradients, State, split_gates
+from minis2s.model.side import Side
+
+HIDDEN_SIDE = "_hh"  # marks a gate's block of zh, in a cell that keeps zx and zh apart
 
 
 class Site(NamedTuple):
     side: str
     layer: int
+    reverse: bool  # in a bidirectional layer's second direction, whose step 0 reads the last token
     step: int
     part: str  # a state, such as "h", or a gate, such as "f"
 
@@ -21,24 +26,26 @@ class Site(NamedTuple):
         return " ".join(map(str, self))
 
 
+Where = tuple[str, int, bool, int]  # a site without its part
+
+
 class Tap:
     """One side's cell. A replayed pass calls it layer by layer and step by step, then backwards."""
 
-    def __init__(
-        self, cell: Cell, side: str, layers: int, steps: int, nudges: Mapping[Site, Array]
-    ) -> None:
-        self.cell = cell
+    def __init__(self, side: Side, steps: int, nudges: Mapping[Site, Array]) -> None:
+        self.cell = side.cell
         self.nudges = nudges
-        self.ahead = [(side, layer, step) for layer in range(layers) for step in range(steps)]
-        self.behind: list[tuple[str, int, int]] = []
+        directions = (False, True)[: side.config.directions(side.name)]
+        self.ahead = list(product([side.name], range(side.config.layers), directions, range(steps)))
+        self.behind: list[Where] = []
         self.gradients: dict[Site, Array] = {}  # in the order in which the backward pass makes them
 
     def forward(self, zx: Array, zh: Array, previous: State) -> tuple[State, Any]:
         self.behind.append(where := self.ahead.pop(0))
-        for k, gate in enumerate(self.cell.gates):
-            if (nudge := self.nudges.get(Site(*where, gate))) is not None:
-                zx = zx.copy()
-                self._gate(zx, k)[...] += nudge
+        zx, zh = zx.copy(), zh.copy()
+        for part, block in self._blocks(zx, zh):
+            if (nudge := self.nudges.get(Site(*where, part))) is not None:
+                block += nudge
         state, cache = self.cell.forward(zx, zh, previous)
         nudges = (self.nudges.get(Site(*where, name)) for name in self.cell.states)
         return tuple(s if n is None else s + n for s, n in zip(state, nudges, strict=True)), cache
@@ -48,13 +55,16 @@ class Tap:
         for name, arriving in zip(self.cell.states, dstate, strict=True):
             self.gradients[Site(*where, name)] = arriving.copy()
         gradients = self.cell.backward(dstate, cache)
-        for k, gate in enumerate(self.cell.gates):
-            self.gradients[Site(*where, gate)] = self._gate(gradients.dzx, k).copy()
+        for part, block in self._blocks(gradients.dzx, gradients.dzh):
+            self.gradients[Site(*where, part)] = block.copy()
         return gradients
 
-    def _gate(self, z: Array, k: int) -> Array:
-        hidden = z.shape[1] // len(self.cell.gates)
-        return z[:, k * hidden : (k + 1) * hidden]
+    def _blocks(self, zx: Array, zh: Array) -> Iterator[tuple[str, Array]]:
+        gates = self.cell.gates
+        yield from zip(gates, split_gates(zx, len(gates)), strict=True)
+        if not self.cell.adds_projections:
+            names = (gate + HIDDEN_SIDE for gate in gates)
+            yield from zip(names, split_gates(zh, len(gates)), strict=True)
 
 
 @contextmanager
@@ -62,10 +72,7 @@ def tapped(trial: Trial, nudges: Mapping[Site, Array]) -> Iterator[list[Tap]]:
     """For one forward pass, and the backward pass after it. The decoder's tap comes first."""
     model, batch = trial.model, trial.batch
     sides = {model.decoder: batch.packing, model.encoder: batch.source.packing}
-    taps = [
-        Tap(side.cell, side.name, model.config.layers, len(packing.sizes), nudges)
-        for side, packing in sides.items()
-    ]
+    taps = [Tap(side, len(packing.sizes), nudges) for side, packing in sides.items()]
     try:
         for side, tap in zip(sides, taps, strict=True):
             side.cell = tap.cell._replace(forward=tap.forward, backward=tap.backward)

@@ -13,7 +13,7 @@ from minis2s.model.batch import Batch
 from minis2s.model.config import INITIAL_RANGE, ModelConfig
 from minis2s.model.noise import Noise
 from minis2s.model.params import Parameters
-from minis2s.model.seq2seq import Seq2Seq
+from minis2s.model.seq2seq import Cache, Loss, Seq2Seq
 from minis2s.symbols import SPECIALS, UNK
 
 # Ragged, with a sentence of one word. Sorting either side is a 3-cycle, and not the same one.
@@ -36,15 +36,19 @@ class Trial(NamedTuple):
     model: Seq2Seq
     batch: Batch
     noise: Noise  # holds the tokens that were fed, so the loss is smooth
+    label_smoothing: float = 0.0
 
     def loss(self, _: Any = None) -> Array:
-        loss, _ = self.model.forward(self.batch, self.noise)
-        return loss.total / loss.tokens
+        loss, _ = self.forward()
+        return loss.smoothed / loss.tokens
+
+    def forward(self) -> tuple[Loss, Cache]:
+        return self.model.forward(self.batch, self.noise, label_smoothing=self.label_smoothing)
 
     def gradients(self) -> Parameters:
         grads = self.model.params.zeros_like()
         grads.flat.fill(np.nan)  # a gradient that is never written must not pass as zero
-        return self.model.backward(self.model.forward(self.batch, self.noise)[1], out=grads)
+        return self.model.backward(self.forward()[1], out=grads)
 
     def check(self) -> Report:
         return check_gradients(self.loss, self.model.params, self.gradients())

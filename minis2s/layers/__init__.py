@@ -13,11 +13,22 @@ Shapes, here and in the model:
     L  layers
 """
 
+from minis2s.layers.attention import (
+    additive_backward,
+    additive_forward,
+    attention_backward,
+    attention_forward,
+    dot_backward,
+    dot_forward,
+)
 from minis2s.layers.bptt import RecurrentWeights, recurrent_backward, recurrent_forward
+from minis2s.layers.cell import Cell, CellGradients
 from minis2s.layers.dropout import dropout_backward, dropout_forward, dropout_mask
 from minis2s.layers.embedding import embedding_backward, embedding_forward
+from minis2s.layers.gru import GRU, gru_backward, gru_forward
 from minis2s.layers.linear import LinearWeights, linear_backward, linear_forward
 from minis2s.layers.lstm import LSTM, lstm_backward, lstm_forward
+from minis2s.layers.rnn import RNN, rnn_backward, rnn_forward
 from minis2s.layers.softmax import (
     cross_entropy_backward,
     cross_entropy_forward,
@@ -26,22 +37,36 @@ from minis2s.layers.softmax import (
 )
 
 __all__ = [
+    "GRU",
     "LSTM",
+    "RNN",
+    "Cell",
+    "CellGradients",
     "LinearWeights",
     "RecurrentWeights",
+    "additive_backward",
+    "additive_forward",
+    "attention_backward",
+    "attention_forward",
     "cross_entropy_backward",
     "cross_entropy_forward",
+    "dot_backward",
+    "dot_forward",
     "dropout_backward",
     "dropout_forward",
     "dropout_mask",
     "embedding_backward",
     "embedding_forward",
+    "gru_backward",
+    "gru_forward",
     "linear_backward",
     "linear_forward",
     "lstm_backward",
     "lstm_forward",
     "recurrent_backward",
     "recurrent_forward",
+    "rnn_backward",
+    "rnn_forward",
     "softmax_backward",
     "softmax_forward",
 ]

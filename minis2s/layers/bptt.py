@@ -93,7 +93,7 @@ def recurrent_backward(
         if dh_direct is not None:
             dh_prev += dh_direct
         for carried, direct in zip(dfuture[1:], others, strict=True):
-            carried[...] = direct
+            carried[...] = 0 if direct is None else direct
 
     # Every step used the same weights, so their gradients add over time: one product for all rows.
     linear_weight_gradients(dzh, xp.concatenate([step.h_prev for step in steps]), grads.hh)

@@ -10,7 +10,7 @@ hands the cell two projections, each (n, G·H):
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from minis2s.backend import Array
+from minis2s.backend import Array, array_module
 
 State: TypeAlias = tuple[Array, ...]  # h first; for the LSTM, (h, c)
 
@@ -19,7 +19,7 @@ class CellGradients(NamedTuple):
     dzx: Array  # (n, G·H)
     dzh: Array  # (n, G·H)
     dprevious: tuple[Array | None, ...]  # of the previous state, leaving out the path through zh
-    dstate: State  # of this step's state in total, with the paths inside the cell
+    dstate: State | None = None  # of this step's state in total, if paths inside the cell add to it
 
 
 class Cell(NamedTuple):
@@ -28,3 +28,17 @@ class Cell(NamedTuple):
     forward: Callable[[Array, Array, State], tuple[State, Any]]  # zx, zh, previous → state, cache
     backward: Callable[[State, Any], CellGradients]  # dstate, cache → gradients
     adds_projections: bool = False  # it uses only zx + zh, so dzx = dzh and one copy will do
+
+
+def split_gates(z: Array, gates: int) -> Array:
+    """(n, G·H) → (G, n, H), as a view."""
+    return z.reshape(len(z), gates, -1).swapaxes(0, 1)
+
+
+def sigmoid(z: Array) -> Array:
+    """σ(z) = 1 / (1 + exp(−z)) = ½ tanh(z / 2) + ½, a form that cannot overflow."""
+    s: Array = 0.5 * z
+    array_module(z).tanh(s, out=s)
+    s *= 0.5
+    s += 0.5
+    return s

@@ -10,14 +10,21 @@ from minis2s.backend import Array, scatter_add
 
 class EmbeddingCache(NamedTuple):
     ids: Array  # (N,)
+    scale: float = 1.0
 
 
-def embedding_forward(ids: Array, table: Array) -> tuple[Array, EmbeddingCache]:
-    """y[k] = table[ids[k]]"""
-    return table[ids], EmbeddingCache(ids)
+def embedding_forward(ids: Array, table: Array, scale: float = 1.0) -> tuple[Array, EmbeddingCache]:
+    """y[k] = scale · table[ids[k]]"""
+    y = table[ids]
+    return (y if scale == 1 else scale * y), EmbeddingCache(ids, scale)
 
 
-def embedding_backward(dy: Array, cache: EmbeddingCache, dtable: Array) -> None:
-    """dtable[v] = Σ dy[k] over every k where ids[k] = v. The ids themselves have no gradient."""
-    dtable.fill(0)
-    scatter_add(dtable, cache.ids, dy)  # `dtable[ids] += dy` would count a repeated id only once
+def embedding_backward(dy: Array, cache: EmbeddingCache, dtable: Array, add: bool = False) -> None:
+    """dtable[v] = scale · Σ dy[k] over every k where ids[k] = v. The ids have no gradient.
+
+    With `add`, the table has a second use, whose gradient is in `dtable` already.
+    """
+    if not add:
+        dtable.fill(0)
+    drows = dy if cache.scale == 1 else cache.scale * dy
+    scatter_add(dtable, cache.ids, drows)  # `dtable[ids] += drows` would count a repeated id once

@@ -6,7 +6,7 @@ Shapes: n sequences, H hidden units. zx and zh are (n, 4H); all else is (n, H).
 from typing import NamedTuple
 
 from minis2s.backend import Array, Kernel, array_module, by_device
-from minis2s.layers.cell import Cell, CellGradients, State
+from minis2s.layers.cell import Cell, CellGradients, State, sigmoid, split_gates
 
 
 class LSTMCache(NamedTuple):
@@ -22,7 +22,7 @@ def lstm_forward(zx: Array, zh: Array, previous: State) -> tuple[State, LSTMCach
     """Return the new state (h, c)."""
     xp = array_module(zx)
     _, c_prev = previous
-    zi, zf, zg, zo = split_gates(zx + zh)
+    zi, zf, zg, zo = split_gates(zx + zh, 4)
 
     i = sigmoid(zi)
     f = sigmoid(zf)
@@ -59,20 +59,6 @@ def lstm_backward(dstate: State, cache: LSTMCache) -> CellGradients:
     # z = zx + zh, so both get the same gradient. h_prev acts through zh alone.
     dz = array_module(dh).concatenate([dzi, dzf, dzg, dzo], axis=1)
     return CellGradients(dzx=dz, dzh=dz, dprevious=(None, dc_prev), dstate=(dh, dc))
-
-
-def split_gates(z: Array) -> Array:
-    """(n, 4H) → (4, n, H), as a view."""
-    return z.reshape(len(z), 4, -1).swapaxes(0, 1)
-
-
-def sigmoid(z: Array) -> Array:
-    """σ(z) = 1 / (1 + exp(−z)) = ½ tanh(z / 2) + ½, a form that cannot overflow."""
-    s: Array = 0.5 * z
-    array_module(z).tanh(s, out=s)
-    s *= 0.5
-    s += 0.5
-    return s
 
 
 # On a GPU the same equations run as one kernel a pass, from lstm.cu.

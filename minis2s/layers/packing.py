@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array
+from minis2s.backend import Array, array_module
 
 
 class Packing(NamedTuple):
@@ -48,3 +48,26 @@ def spans(sizes: Sequence[int], cuts: Sequence[int]) -> list[tuple[slice, Sequen
         (slice(offsets[first], offsets[end]), sizes[first:end])
         for first, end in zip([0, *cuts], [*cuts, len(sizes)], strict=True)
     ]
+
+
+def reversal(sizes: Sequence[int]) -> Array:
+    """x[reversal] holds each sequence from its last item to its first. On the host."""
+    alive = np.arange(sizes[0]) < np.array(sizes)[:, None]  # (T, B)
+    step, rank = np.nonzero(alive)
+    first_rows = np.cumsum(sizes) - sizes
+    rows: Array = first_rows[alive.sum(axis=0)[rank] - 1 - step] + rank
+    return rows
+
+
+def unpack(x: Array, sizes: Sequence[int]) -> Array:
+    """Packed rows (N, ...) → a sequence a row (B, T, ...), padded with zeros."""
+    padded: Array = array_module(x).zeros((sizes[0], len(sizes), *x.shape[1:]), x.dtype)
+    for t, rows in enumerate(step_rows(sizes)):
+        padded[: sizes[t], t] = x[rows]
+    return padded
+
+
+def repack(padded: Array, sizes: Sequence[int]) -> Array:
+    """(B, T, ...) → (N, ...). Each of `unpack` and `repack` is the other's backward pass."""
+    x: Array = array_module(padded).concatenate([padded[:n, t] for t, n in enumerate(sizes)])
+    return x

@@ -39,8 +39,10 @@ extern "C" __global__ void logits_to_probabilities(
 }
 
 extern "C" __global__ void probabilities_to_gradient(
-    real* probabilities, const int64* targets, const real* dlosses, int64 V) {
+    real* probabilities, const int64* targets, const real* dlosses, real smoothing, int64 V) {
   real* p = probabilities + blockIdx.x * V;
-  for (int64 j = threadIdx.x; j < V; j += blockDim.x)
-    p[j] = (p[j] - (j == targets[blockIdx.x])) * dlosses[blockIdx.x];
+  for (int64 j = threadIdx.x; j < V; j += blockDim.x) {
+    real q = (1 - smoothing) * (j == targets[blockIdx.x]) + smoothing / V;
+    p[j] = (p[j] - q) * dlosses[blockIdx.x];
+  }
 }

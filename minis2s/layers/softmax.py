@@ -4,6 +4,7 @@ Shapes: N tokens, V classes.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from minis2s.backend import Array, Kernel, array_module, by_device, in_blocks
@@ -31,25 +32,37 @@ def softmax_backward(dp: Array, cache: SoftmaxCache) -> Array:
 class CrossEntropyCache:
     p: Array | None  # (N, V); None once the backward pass has turned it into the gradient
     targets: Array  # (N,)
+    smoothing: float
+    unsmoothed: Array  # (N,) the losses as they would be without smoothing
 
 
-def cross_entropy_forward(logits: Array, targets: Array) -> tuple[Array, CrossEntropyCache]:
-    """losses[k] = −log softmax(logits[k])[targets[k]]
+def cross_entropy_forward(
+    logits: Array, targets: Array, smoothing: float = 0.0
+) -> tuple[Array, CrossEntropyCache]:
+    """losses[k] = −Σ q[k] ⊙ log softmax(logits[k]), with q[k] = onehot(targets[k])
+
+    Label smoothing moves a share ε of q to all classes alike: q = (1 − ε) onehot + ε / V.
 
     `logits` is by far the largest array of a training step, so its memory is reused: here it is
     overwritten with the probabilities, and in the backward pass with the gradient.
     """
-    losses = array_module(logits).empty(len(logits), logits.dtype)
+    xp, (tokens, classes) = array_module(logits), logits.shape
+    extra = 0.0
+    if smoothing:  # it adds ε (z_target − mean z), since the softmax's denominator cancels
+        mean = logits @ xp.full(classes, 1 / classes, logits.dtype)
+        extra = smoothing * (logits[xp.arange(tokens), targets] - mean)
+    losses = xp.empty(tokens, logits.dtype)
     in_blocks(by_device(logits_to_probabilities, fused_probabilities), logits, targets, losses)
-    return losses, CrossEntropyCache(logits, targets)
+    return losses + extra, CrossEntropyCache(logits, targets, smoothing, losses)
 
 
 def cross_entropy_backward(dlosses: Array, cache: CrossEntropyCache) -> Array:
-    """dlogits[k] = (p[k] − onehot(targets[k])) · dlosses[k]"""
+    """dlogits[k] = (p[k] − q[k]) · dlosses[k]"""
     p, cache.p = cache.p, None
     if p is None:
         raise RuntimeError("a backward pass has used up this cache: run the forward pass again")
-    in_blocks(by_device(probabilities_to_gradient, fused_gradient), p, cache.targets, dlosses)
+    gradient = by_device(probabilities_to_gradient, fused_gradient)
+    in_blocks(partial(gradient, smoothing=cache.smoothing), p, cache.targets, dlosses)
     return p
 
 
@@ -63,8 +76,10 @@ def logits_to_probabilities(z: Array, targets: Array, losses: Array) -> None:
     z *= (1 / total)[:, None]
 
 
-def probabilities_to_gradient(p: Array, targets: Array, dlosses: Array) -> None:
-    p[array_module(p).arange(len(p)), targets] -= 1
+def probabilities_to_gradient(p: Array, targets: Array, dlosses: Array, smoothing: float) -> None:
+    p[array_module(p).arange(len(p)), targets] -= 1 - smoothing
+    if smoothing:
+        p -= smoothing / p.shape[1]
     p *= dlosses[:, None]
 
 
@@ -77,5 +92,5 @@ def fused_probabilities(z: Array, targets: Array, losses: Array) -> None:
     PROBABILITIES.over_rows(z.shape, z, targets, losses, z.shape[1])
 
 
-def fused_gradient(p: Array, targets: Array, dlosses: Array) -> None:
-    GRADIENT.over_rows(p.shape, p, targets, dlosses, p.shape[1])
+def fused_gradient(p: Array, targets: Array, dlosses: Array, smoothing: float) -> None:
+    GRADIENT.over_rows(p.shape, p, targets, dlosses, smoothing, p.shape[1])

@@ -8,7 +8,7 @@ import numpy as np
 
 from minis2s.backend import Array, to_device, to_host
 from minis2s.errors import InputError
-from minis2s.layers.packing import Packing, pack
+from minis2s.layers.packing import Packing, pack, reversal
 from minis2s.model.config import ModelConfig
 from minis2s.symbols import EOS, PAD, SOS
 
@@ -18,6 +18,7 @@ Sentences = Sequence[Sequence[int] | Array]
 class Source(NamedTuple):
     ids: Array  # (N,) packed rows of <sos> x₁ … xₙ <eos>
     packing: Packing
+    reversal: Array | None = None  # (N,) for a bidirectional encoder
 
 
 class Batch(NamedTuple):
@@ -31,10 +32,7 @@ class Batch(NamedTuple):
 
 def pack_source(sources: Sequence[Array], config: ModelConfig, xp: ModuleType) -> Source:
     """Pack framed sources."""
-    ids, packing = pack(sources)
-    check_ids(ids, config.source_vocab_size, "source")
-    ids, order, inverse = to_device(xp, [ids, packing.order, packing.inverse])
-    return Source(ids, Packing(packing.sizes, order, inverse))
+    return _moved(sources, [], config, xp)[0]
 
 
 def pack_batch(
@@ -43,20 +41,23 @@ def pack_batch(
     """Pack framed pairs, and move them to the device in one transfer."""
     if len(sources) != len(targets):
         raise InputError(f"the batch has {len(sources)} sources but {len(targets)} targets")
-    source, (source_sizes, *source_orders) = pack_source(sources, config, np)
     inputs, (sizes, *orders) = pack([target[:-1] for target in targets])
     outputs, _ = pack([target[1:] for target in targets])
     for ids in (inputs, outputs):
         check_ids(ids, config.target_vocab_size, "target")
-    source, inputs, outputs, *orders = to_device(
-        xp, [source, inputs, outputs, *source_orders, *orders]
-    )
-    return Batch(
-        Source(source, Packing(source_sizes, *orders[:2])),
-        inputs,
-        outputs,
-        Packing(sizes, *orders[2:]),
-    )
+    source, (inputs, outputs, *orders) = _moved(sources, [inputs, outputs, *orders], config, xp)
+    return Batch(source, inputs, outputs, Packing(sizes, *orders))
+
+
+def _moved(
+    sources: Sequence[Array], others: list[Array], config: ModelConfig, xp: ModuleType
+) -> tuple[Source, list[Array]]:
+    """The packed source on the device, and other indices that go along with it."""
+    ids, (sizes, order, inverse) = pack(sources)
+    check_ids(ids, config.source_vocab_size, "source")
+    rows = reversal(sizes) if config.bidirectional else ids[:0]
+    ids, order, inverse, rows, *others = to_device(xp, [ids, order, inverse, rows, *others])
+    return Source(ids, Packing(sizes, order, inverse), rows if len(rows) else None), others
 
 
 def framed(sentences: Sentences) -> list[Array]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from minis2s.errors import InputError, require_at_least, require_one_of
-from minis2s.layers.lstm import LSTM
+from minis2s.model.cells import find_cell
 from minis2s.symbols import SPECIALS
 
-CELLS = {"lstm": LSTM}
+ATTENTIONS = ("none", "dot", "additive")
 DTYPES = ("float32", "float64")
 MAX_LAYERS = 1000
 INITIAL_RANGE = 0.08  # weights start uniform in ± this
@@ -23,19 +23,38 @@ class Architecture:
     source_embedding: int = 256
     target_embedding: int = 256
     embedding_range: float = INITIAL_RANGE  # embeddings start uniform in ± this
+    embedding_scale: float = 1.0  # and are multiplied by this as they are looked up
+    bidirectional: bool = False
+    attention: str = "none"
+    tie_weights: bool = False  # the target embedding is the output layer's weight too
     dropout: float = 0.5
     dtype: str = "float32"
 
     def __post_init__(self) -> None:
-        require_one_of("cell", self.cell, CELLS)
+        find_cell(self.cell)
+        require_one_of("attention", self.attention, ATTENTIONS)
         require_one_of("dtype", self.dtype, DTYPES)
         for name in ("layers", "hidden", "source_embedding", "target_embedding"):
             require_at_least(name, getattr(self, name), 1)
-        require_at_least("embedding_range", self.embedding_range, 0)
+        for name in ("embedding_range", "embedding_scale"):
+            require_at_least(name, getattr(self, name), 0)
         if self.layers > MAX_LAYERS:
             raise InputError(f"layers must be at most {MAX_LAYERS}, not {self.layers}")
         if not 0 <= self.dropout < 1:
             raise InputError(f"dropout must be at least 0 and below 1, not {self.dropout}")
+        if self.tie_weights and self.features != self.target_embedding:
+            raise InputError(
+                f"tied weights need a target embedding as wide as the hidden state, {self.hidden}, "
+                f"not {self.target_embedding}: make them equal, or add --attention"
+            )
+
+    @property
+    def features(self) -> int:
+        """The width of what the output layer reads."""
+        return self.hidden if self.attention == "none" else self.target_embedding
+
+    def directions(self, side: str) -> int:
+        return 2 if self.bidirectional and side == "encoder" else 1
 
     def architecture(self) -> dict[str, Any]:
         """The fields of this class alone, without those that a subclass adds."""

@@ -9,18 +9,21 @@ from typing import Any, NamedTuple
 
 from minis2s.backend import Array, array_module
 from minis2s.errors import InputError
-from minis2s.layers.cell import State
 from minis2s.layers.linear import LinearCache, LinearWeights, linear_backward, linear_forward
 from minis2s.layers.packing import Packing, spans
 from minis2s.layers.stack import Masks
 from minis2s.model.batch import Batch, check_ids, host_ids
+from minis2s.model.context import Context, Memory
 from minis2s.model.noise import Noise
 from minis2s.model.params import Parameters
-from minis2s.model.side import Side, SideCache, select
+from minis2s.model.readout import ReadoutCache, readout_backward, readout_forward
+from minis2s.model.side import Side, SideCache
 
 
 class DecoderCache(NamedTuple):
     side: SideCache
+    h: Array  # (N, H) of the top layer
+    readout: ReadoutCache | None  # None without attention
     output: LinearCache
 
 
@@ -28,32 +31,41 @@ class Decoder(Side):
     name = "decoder"
 
     def __call__(self, tokens: Any, *state: Array) -> tuple[Array, ...]:
-        """One step: (tokens [batch], hidden, cell) → (logits [batch, vocabulary], hidden, cell)."""
+        """One step: (tokens [batch], hidden, cell) → (logits [batch, vocabulary], hidden, cell).
+
+        The state is whatever the encoder, or the step before, returned.
+        """
         xp = array_module(self.params.flat)
         ids = host_ids(tokens, 1)
         check_ids(ids, self.config.target_vocab_size, "target")
-        state = tuple(xp.asarray(part, dtype=self.config.dtype) for part in state)
-        shape = (self.config.layers, len(ids), self.config.hidden)
-        if (found := [part.shape for part in state]) != [shape] * len(self.cell.states):
-            names = " and ".join(self.cell.states)
-            raise InputError(f"the decoder needs {names} of shape {shape}, not {found}")
-        logits, state, _ = self.advance(xp.asarray(ids), [len(ids)], state)
-        return logits, *state
+        context = self._checked_context(state, len(ids))
+        logits, context, _ = self.advance(xp.asarray(ids), [len(ids)], context)
+        return logits, *context.flat()
 
     def advance(
         self,
         ids: Array,
         sizes: Sequence[int],
-        state: State,
+        context: Context,
         masks: Masks | None = None,
+        feature_mask: Array | None = None,
+        *,
         out: Array | None = None,
-    ) -> tuple[Array, State, DecoderCache]:
-        """Feed a span of steps whose inputs are known. Training and search both go through here."""
-        h, state, side_cache = self._read(ids, sizes, state, masks)
-        logits, output_cache = linear_forward(h, self._output(self.params), out)
-        return logits, state, DecoderCache(side_cache, output_cache)
+        beam: int = 1,
+    ) -> tuple[Array, Context, DecoderCache]:
+        """Feed a span of steps whose inputs are known. Training and search both go through here.
 
-    def forward(self, batch: Batch, context: State, noise: Noise) -> tuple[Array, DecoderCache]:
+        Beam search feeds one step of `beam` hypotheses for each sentence. They share its memory,
+        so attention takes them as it would take `beam` steps.
+        """
+        h, state, side_cache = self._read(ids, sizes, context.state, masks)
+        queries = [n // beam for n in sizes] * beam
+        features, readout_cache = self._readout(h, queries, context.memory, feature_mask)
+        logits, output_cache = linear_forward(features, self._output(self.params), out)
+        cache = DecoderCache(side_cache, h, readout_cache, output_cache)
+        return logits, Context(state, context.memory), cache
+
+    def forward(self, batch: Batch, context: Context, noise: Noise) -> tuple[Array, DecoderCache]:
         """Return the logits (N, V) of every step.
 
         A step that is fed an argmax has to wait for the logits before it, so the steps are cut into
@@ -64,32 +76,65 @@ class Decoder(Side):
         if noise.fed is not None:
             fed, cuts = noise.fed, ()
         logits = xp.empty((len(fed), self.config.target_vocab_size), self.config.dtype)
-        state = select(context, batch.packing.order)
+        context = context.select(batch.packing.order)
 
         caches, last_step = [], None
         for rows, sizes in spans(batch.packing.sizes, cuts):
             if last_step is not None:
                 fed[rows][: sizes[0]] = last_step[: sizes[0]].argmax(axis=1)
-            masks = [None if mask is None else mask[rows] for mask in noise.target_masks]
-            span_logits, state, cache = self.advance(fed[rows], sizes, state, masks, logits[rows])
+            *masks, feature_mask = (
+                None if mask is None else mask[rows]
+                for mask in (*noise.target_masks, noise.feature_mask)
+            )
+            span_logits, context, cache = self.advance(
+                fed[rows], sizes, context, masks, feature_mask, out=logits[rows]
+            )
             last_step = span_logits[-sizes[-1] :]
             caches.append(cache)
+        if not cuts:
+            return logits, cache
 
         # An argmax passes no gradient, so to the backward pass this was one span over `fed`.
         by_layer = zip(*(cache.side.steps for cache in caches), strict=True)
-        steps = [list(chain(*layer_spans)) for layer_spans in by_layer]
-        h = xp.concatenate([cache.output.x for cache in caches])
-        return logits, DecoderCache(
-            SideCache(fed, noise.target_masks, steps), caches[0].output._replace(x=h)
-        )
+        side = SideCache(fed, noise.target_masks, [list(chain(*steps)) for steps in by_layer])
+        h = xp.concatenate([cache.h for cache in caches])
+        x, readout = self._readout(h, batch.packing.sizes, context.memory, noise.feature_mask)
+        return logits, DecoderCache(side, h, readout, cache.output._replace(x=x))
 
     def backward(
         self, dlogits: Array, packing: Packing, cache: DecoderCache, grads: Parameters
-    ) -> State:
+    ) -> Context:
         """Return the gradient of the context, in the caller's order."""
-        dh = linear_backward(dlogits, cache.output, self._output(grads))
+        dh, dmemory = linear_backward(dlogits, cache.output, self._output(grads)), None
+        if cache.readout is not None:
+            dh, dmemory = readout_backward(dh, cache.readout, grads)
         dfinal = self._zero_state(packing.sizes[0])  # nothing reads the decoder's last state
-        return select(self._read_backward(dh, dfinal, cache.side, grads), packing.inverse)
+        dstate = self._read_backward(dh, dfinal, cache.side, grads, tied=self.config.tie_weights)
+        return Context(dstate, dmemory).select(packing.inverse)
+
+    def _readout(
+        self, h: Array, sizes: Sequence[int], memory: Memory | None, mask: Array | None
+    ) -> tuple[Array, ReadoutCache | None]:
+        return (h, None) if memory is None else readout_forward(h, sizes, memory, mask, self.params)
 
     def _output(self, tensors: Parameters) -> LinearWeights:
-        return LinearWeights(tensors["decoder.fc_out.weight"], tensors["decoder.fc_out.bias"])
+        weight = "embedding" if self.config.tie_weights else "fc_out"
+        return LinearWeights(tensors[f"decoder.{weight}.weight"], tensors["decoder.fc_out.bias"])
+
+    def _checked_context(self, arrays: Sequence[Array], batch: int) -> Context:
+        xp, config = array_module(self.params.flat), self.config
+        found = [tuple(part.shape) for part in arrays]
+        needed: dict[str, tuple[int, ...]]
+        needed = dict.fromkeys(self.cell.states, (config.layers, batch, config.hidden))
+        if config.attention != "none":
+            length, width = len(arrays[-1]) if arrays else 0, config.directions("encoder")
+            needed["keys"] = (length, batch, config.hidden)
+            needed["values"] = (length, batch, width * config.hidden)
+            needed["mask"] = (length, batch)
+        if found != list(needed.values()):
+            raise InputError(
+                f"the decoder needs {' and '.join(needed)} of shapes {list(needed.values())}, "
+                f"not {found}"
+            )
+        moved = (xp.asarray(part, bool if part.ndim == 2 else config.dtype) for part in arrays)
+        return Context.from_flat(tuple(moved), len(self.cell.states))

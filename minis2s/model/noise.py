@@ -20,6 +20,7 @@ class Noise(NamedTuple):
     source_masks: Masks  # dropout on the input of each encoder layer
     target_masks: Masks  # and of each decoder layer
     free_steps: tuple[int, ...]  # decoder steps that are fed the argmax of the step before
+    feature_mask: Array | None = None  # with attention, dropout on the input of the output layer
     fed: Array | None = None  # (N,) the decoder's inputs; a forward pass fills this in
 
 
@@ -34,17 +35,18 @@ def draw_noise(
         raise InputError(f"teacher forcing must be from 0 to 1, not {teacher_forcing}")
     xp = array_module(batch.inputs)
 
-    def masks(rows: int, embedding: int) -> Masks:
-        widths = [embedding] + [config.hidden] * (config.layers - 1)
-        return [
-            dropout_mask((rows, width), dropout, rng, config.dtype, xp) if dropout else None
-            for width in widths
-        ]
+    def mask(rows: int, width: int) -> Array | None:
+        return dropout_mask((rows, width), dropout, rng, config.dtype, xp) if dropout else None
+
+    def masks(side: str, rows: int, embedding: int) -> Masks:
+        widths = [embedding] + [config.directions(side) * config.hidden] * (config.layers - 1)
+        return [mask(rows, width) for width in widths]
 
     # One coin a step for the whole batch. Step 0 is always fed <sos>.
     coins = rng.random(len(batch.packing.sizes) - 1)
     return Noise(
-        masks(len(batch.source.ids), config.source_embedding),
-        masks(len(batch.inputs), config.target_embedding),
+        masks("encoder", len(batch.source.ids), config.source_embedding),
+        masks("decoder", len(batch.inputs), config.target_embedding),
         tuple(step for step, coin in enumerate(coins, start=1) if coin >= teacher_forcing),
+        None if config.attention == "none" else mask(len(batch.inputs), config.features),
     )

@@ -10,10 +10,10 @@ from minis2s.layers.softmax import CrossEntropyCache, cross_entropy_backward, cr
 from minis2s.model.batch import Batch, Sentences, framed, host_ids, pack_batch, unpadded
 from minis2s.model.config import INITIAL_RANGE, ModelConfig
 from minis2s.model.decoder import Decoder, DecoderCache
-from minis2s.model.encoder import Encoder
+from minis2s.model.encoder import Encoder, EncoderCache
 from minis2s.model.noise import Noise, draw_noise
-from minis2s.model.params import Parameters, Shapes, count_entries
-from minis2s.model.side import SideCache, side_shapes
+from minis2s.model.params import Parameters, count_entries
+from minis2s.model.shapes import parameter_shapes
 
 MAX_PARAMETERS = 2_000_000_000
 
@@ -25,6 +25,7 @@ class Loss(NamedTuple):
 
     total: Array  # a scalar, left on the device
     tokens: int
+    smoothed: Array  # the total with label smoothing: `backward` differentiates this over `tokens`
 
     @property
     def mean(self) -> float:
@@ -34,18 +35,9 @@ class Loss(NamedTuple):
 class Cache(NamedTuple):
     batch: Batch
     noise: Noise  # with the tokens that were fed: pass it to `forward` to replay this pass
-    encoder: SideCache
+    encoder: EncoderCache
     decoder: DecoderCache
     loss: CrossEntropyCache
-
-
-def parameter_shapes(config: ModelConfig) -> Shapes:
-    return {
-        **side_shapes("encoder", config.source_vocab_size, config.source_embedding, config),
-        **side_shapes("decoder", config.target_vocab_size, config.target_embedding, config),
-        "decoder.fc_out.weight": (config.target_vocab_size, config.hidden),
-        "decoder.fc_out.bias": (config.target_vocab_size,),
-    }
 
 
 class Seq2Seq:
@@ -80,16 +72,18 @@ class Seq2Seq:
         rate = self.config.dropout if dropout else 0
         return draw_noise(self.config, batch, np.random.default_rng(rng), teacher_forcing, rate)
 
-    def forward(self, batch: Batch, noise: Noise | None = None) -> tuple[Loss, Cache]:
+    def forward(
+        self, batch: Batch, noise: Noise | None = None, *, label_smoothing: float = 0.0
+    ) -> tuple[Loss, Cache]:
         """The loss over all target tokens. Without `noise`: no dropout, full teacher forcing."""
         noise = noise or self.noise(batch, 0, teacher_forcing=1, dropout=False)
         context, encoder_cache = self.encoder.forward(batch.source, noise.source_masks)
         logits, decoder_cache = self.decoder.forward(batch, context, noise)
-        losses, loss_cache = cross_entropy_forward(logits, batch.targets)
+        losses, loss_cache = cross_entropy_forward(logits, batch.targets, label_smoothing)
 
         noise = noise._replace(fed=decoder_cache.side.ids)
         cache = Cache(batch, noise, encoder_cache, decoder_cache, loss_cache)
-        return Loss(losses.sum(), len(losses)), cache
+        return Loss(loss_cache.unsmoothed.sum(), len(losses), losses.sum()), cache
 
     def backward(self, cache: Cache, out: Parameters | None = None) -> Parameters:
         """The gradient of the mean loss by every parameter. `out` is overwritten, not added to."""

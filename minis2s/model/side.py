@@ -9,62 +9,60 @@ from minis2s.layers.cell import Cell, State
 from minis2s.layers.embedding import EmbeddingCache, embedding_backward, embedding_forward
 from minis2s.layers.linear import LinearWeights
 from minis2s.layers.stack import Masks, stack_backward, stack_forward
-from minis2s.model.config import CELLS, ModelConfig
-from minis2s.model.params import Parameters, Shapes
+from minis2s.model.cells import find_cell
+from minis2s.model.config import ModelConfig
+from minis2s.model.params import Parameters
+from minis2s.model.shapes import layer_suffixes
 
 
 class SideCache(NamedTuple):
     ids: Array  # (N,) the tokens that were fed
     masks: Masks
-    steps: list[list[Step]]  # steps[layer][t]
-
-
-def side_shapes(side: str, vocab_size: int, embedding: int, config: ModelConfig) -> Shapes:
-    """The names and shapes of PyTorch's `Embedding` and `LSTM`."""
-    gates = len(CELLS[config.cell].gates) * config.hidden
-    shapes: Shapes = {f"{side}.embedding.weight": (vocab_size, embedding)}
-    for layer in range(config.layers):
-        shapes[f"{side}.rnn.weight_ih_l{layer}"] = (gates, config.hidden if layer else embedding)
-        shapes[f"{side}.rnn.weight_hh_l{layer}"] = (gates, config.hidden)
-        shapes[f"{side}.rnn.bias_ih_l{layer}"] = (gates,)
-        shapes[f"{side}.rnn.bias_hh_l{layer}"] = (gates,)
-    return shapes
+    steps: list[list[Step]]  # steps[layer][t]; a bidirectional layer counts as two
+    reversal: Array | None = None  # (N,) if it is bidirectional
 
 
 class Side:
-    """States are (L, B, H) here, with the sequences in packed order: longest first."""
+    """States are (L, B, D·H) here, with the sequences in packed order: longest first."""
 
     name: str
 
     def __init__(self, config: ModelConfig, params: Parameters) -> None:
         self.config = config
         self.params = params
-        self.cell: Cell = CELLS[config.cell]
+        self.cell: Cell = find_cell(config.cell)
 
     def _read(
-        self, ids: Array, sizes: Sequence[int], initial: State, masks: Masks | None
+        self,
+        ids: Array,
+        sizes: Sequence[int],
+        initial: State,
+        masks: Masks | None,
+        reversal: Array | None = None,
     ) -> tuple[Array, State, SideCache]:
         """Feed a span of packed ids. Return the top layer's h, the final state and the cache."""
-        masks = masks or [None] * self.config.layers
-        x, _ = embedding_forward(ids, self._table(self.params))
-        y, final, steps = stack_forward(x, sizes, initial, masks, self._rnn(self.params), self.cell)
-        return y, final, SideCache(ids, masks, steps)
+        masks, weights = masks or [None] * self.config.layers, self._rnn(self.params)
+        x, _ = embedding_forward(ids, self._table(self.params), self.config.embedding_scale)
+        y, final, steps = stack_forward(x, sizes, initial, masks, weights, self.cell, reversal)
+        return y, final, SideCache(ids, masks, steps, reversal)
 
     def _read_backward(
-        self, dy: Array, dfinal: State, cache: SideCache, grads: Parameters
+        self, dy: Array, dfinal: State, cache: SideCache, grads: Parameters, tied: bool = False
     ) -> State:
         """Write this side's gradients, and return that of its initial state."""
         weights, dweights = self._rnn(self.params), self._rnn(grads)
         dx, dinitial = stack_backward(
-            dy, dfinal, cache.steps, cache.masks, weights, self.cell, dweights
+            dy, dfinal, cache.steps, cache.masks, weights, self.cell, dweights, cache.reversal
         )
-        embedding_backward(dx, EmbeddingCache(cache.ids), self._table(grads))
+        embedding_cache = EmbeddingCache(cache.ids, self.config.embedding_scale)
+        embedding_backward(dx, embedding_cache, self._table(grads), add=tied)
         return dinitial
 
     def _zeros(self, *shape: int) -> Array:
-        """Zeros of shape (*shape, H)."""
+        """Zeros of shape (*shape, D·H)."""
         xp = array_module(self.params.flat)
-        zeros: Array = xp.zeros((*shape, self.config.hidden), self.config.dtype)
+        width = self.config.directions(self.name) * self.config.hidden
+        zeros: Array = xp.zeros((*shape, width), self.config.dtype)
         return zeros
 
     def _zero_state(self, sequences: int) -> State:
@@ -81,11 +79,6 @@ class Side:
             )
 
         return [
-            RecurrentWeights(linear(f"ih_l{layer}"), linear(f"hh_l{layer}"))
-            for layer in range(self.config.layers)
+            RecurrentWeights(linear(f"ih_{suffix}"), linear(f"hh_{suffix}"))
+            for suffix in layer_suffixes(self.name, self.config)
         ]
-
-
-def select(state: State, sequences: Array) -> State:
-    """Pick or reorder the sequences of a state."""
-    return tuple(part.take(sequences, axis=1) for part in state)

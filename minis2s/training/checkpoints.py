@@ -1,5 +1,6 @@
 """Weight files: safetensors with PyTorch's tensor names, and JSON in the metadata."""
 
+import base64
 import json
 import os
 from collections.abc import Mapping
@@ -44,6 +45,9 @@ def save(
     if training is not None:
         described["training"] = training
     metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in described.items()}
+    for side, vocabulary in (("source", source), ("target", target)):
+        if vocabulary.subwords:
+            metadata[f"{side}_subwords"] = base64.b64encode(vocabulary.subwords).decode()
     tensors = {name: to_host(tensor) for name, tensor in translator.model.params.items()}
     for name, tensor in (optimizer_tensors or {}).items():
         tensors[OPTIMIZER_PREFIX + name] = to_host(tensor)
@@ -78,7 +82,7 @@ def load(run: PathLike, device: str = "cpu") -> Translator:
             translator.model.params.load({name: file.get_tensor(name) for name in names})
     except KeyError as error:
         raise InputError(f"{path} is not a minis2s model: its metadata lacks {error}") from None
-    except (SafetensorError, OSError, TypeError, ValueError) as error:
+    except (SafetensorError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"cannot load {path}: {error}") from None
     return translator
 
@@ -94,6 +98,7 @@ def _blank_translator(metadata: Mapping[str, str], device: str) -> Translator:
         require_one_of("tokenizer", tokenizer, TOKENIZERS)
         if len(tokens) != config[f"{side}_vocab_size"]:
             raise InputError(f"its {side} vocabulary does not have the size in its config")
-        vocabularies.append(Vocabulary(tokens, tokenizer, lowercase))
+        subwords = base64.b64decode(metadata[f"{side}_subwords"] if tokenizer == "subword" else "")
+        vocabularies.append(Vocabulary(tokens, tokenizer, lowercase, subwords))
     source, target = vocabularies
     return Translator(Seq2Seq(ModelConfig(**config), device=device), source, target, length_ratio)

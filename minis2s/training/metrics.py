@@ -11,6 +11,7 @@ from minis2s.data.tokenizers import normalize
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.translator import (
     BATCH_SIZE,
+    LENGTH_PENALTY,
     Example,
     Translator,
     batch_of,
@@ -41,7 +42,11 @@ def perplexity(loss: float) -> float:
 
 
 def evaluate(
-    translator: Translator, pairs: Sequence[Pair], beam: int = 1, batch_size: int = BATCH_SIZE
+    translator: Translator,
+    pairs: Sequence[Pair],
+    beam: int = 1,
+    batch_size: int = BATCH_SIZE,
+    length_penalty: float = LENGTH_PENALTY,
 ) -> dict[str, Any]:
     """Score translations against the untokenised references, ignoring case if the model does."""
     from sacrebleu.metrics.bleu import BLEU
@@ -49,7 +54,9 @@ def evaluate(
 
     model, lowercase = translator.model, translator.target_vocab.lowercase
     sources, references = [source for source, _ in pairs], [target for _, target in pairs]
-    hypotheses = translator.translate(sources, beam=beam, batch_size=batch_size)
+    hypotheses = translator.translate(
+        sources, beam=beam, length_penalty=length_penalty, batch_size=batch_size
+    )
     matches = sum(
         normalize(hypothesis, lowercase) == normalize(reference, lowercase)
         for hypothesis, reference in zip(hypotheses, references, strict=True)

@@ -65,7 +65,9 @@ def train(
 
 
 def _vocabulary(side: str, texts: list[str], recipe: Recipe) -> Vocabulary:
-    tokenizer = getattr(recipe, f"{side}_tokenizer") or suitable_tokenizer(texts)
+    tokenizer = getattr(recipe, f"{side}_tokenizer") or suitable_tokenizer(texts, "subword")
+    if tokenizer == "subword":
+        return Vocabulary.learn(texts, recipe.lowercase, recipe.subwords or 4000)
     vocabulary = Vocabulary.build(texts, tokenizer, recipe.lowercase, recipe.min_count)
     if len(vocabulary) == len(SPECIALS):
         raise InputError(

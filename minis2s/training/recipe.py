@@ -17,8 +17,10 @@ class Recipe(Architecture):
     target_tokenizer: str | None = "word"
     lowercase: bool = True
     min_count: int = 2
+    subwords: int | None = None  # on each side; None: by the amount of text
 
     teacher_forcing: float = 0.5
+    label_smoothing: float = 0.0
     optimizer: str = "adam"
     lr: float = 0.001
     schedule: str = "constant"
@@ -27,6 +29,7 @@ class Recipe(Architecture):
     similar_lengths: bool = False
     epochs: int = 10
     max_steps: int | None = None
+    patience: int = 0  # stop after this many epochs without a better validation loss; 0: never
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -38,8 +41,14 @@ class Recipe(Architecture):
         require_one_of("schedule", self.schedule, SCHEDULES)
         for name in ("min_count", "batch_size", "epochs"):
             require_at_least(name, getattr(self, name), 1)
-        for name in ("lr", "clip", "max_steps", "seed"):
+        for name in ("lr", "clip", "max_steps", "patience", "seed"):
             require_at_least(name, getattr(self, name) or 0, 0)
+        if self.subwords is not None:
+            require_at_least("subwords", self.subwords, 1)
+        if not 0 <= self.label_smoothing < 1:
+            raise InputError(
+                f"label_smoothing must be at least 0 and below 1, not {self.label_smoothing}"
+            )
         if self.lr == 0:
             raise InputError("lr must be above 0, or nothing is learned")
         if not 0 <= self.teacher_forcing <= 1:
@@ -82,6 +91,26 @@ PRESETS = {
         schedule="cooldown",
         batch_size=64,
         epochs=20,
+    ),
+    "attention": Recipe(
+        layers=1,
+        hidden=256,
+        embedding_scale=8.0,
+        bidirectional=True,
+        attention="dot",
+        tie_weights=True,
+        dropout=0.3,
+        source_tokenizer=None,
+        target_tokenizer=None,
+        lowercase=False,
+        min_count=1,
+        teacher_forcing=1.0,
+        label_smoothing=0.1,
+        lr=0.002,
+        schedule="cooldown",
+        batch_size=96,
+        similar_lengths=True,
+        epochs=16,
     ),
 }
 CLASSIC_FROM_PAIRS = 10_000  # with fewer, ten epochs are too few steps for the classic model

@@ -15,11 +15,17 @@ from minis2s.training.optimizers import Optimizer, clip_factor, global_norm
 
 @np.errstate(over="ignore", invalid="ignore")  # what is not finite is reported below, by name
 def train_step(
-    model: Seq2Seq, optimizer: Optimizer, grads: Parameters, batch: Batch, noise: Noise, clip: float
+    model: Seq2Seq,
+    optimizer: Optimizer,
+    grads: Parameters,
+    batch: Batch,
+    noise: Noise,
+    clip: float,
+    label_smoothing: float = 0.0,
 ) -> float:
     """Update the model, and return the batch's summed loss. A `clip` of 0 means no clipping."""
     xp = array_module(grads.flat)
-    loss, cache = model.forward(batch, noise)
+    loss, cache = model.forward(batch, noise, label_smoothing=label_smoothing)
     model.backward(cache, out=grads)
 
     total, norm = to_host(xp.stack([loss.total, global_norm(grads)])).tolist()  # one wait for both

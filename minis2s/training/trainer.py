@@ -86,7 +86,9 @@ class Trainer:
         rng = np.random.default_rng([recipe.seed, NOISE, optimizer.steps])
         batch = batch_of(self.model, self.training, indices)
         noise = self.model.noise(batch, rng, teacher_forcing=recipe.teacher_forcing)
-        loss = train_step(self.model, optimizer, self.grads, batch, noise, recipe.clip)
+        loss = train_step(
+            self.model, optimizer, self.grads, batch, noise, recipe.clip, recipe.label_smoothing
+        )
         return loss, len(batch.targets)
 
     def _events(self, folder: Path) -> Iterator[Progress | Validated]:

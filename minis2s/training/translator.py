@@ -1,9 +1,10 @@
 """A model with its vocabularies: text in, text out."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,11 +13,21 @@ from minis2s.data.reading import Pair
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, require_at_least
 from minis2s.model.batch import Batch
-from minis2s.model.search import greedy_search
+from minis2s.model.search import beam_search, greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 
 BATCH_SIZE = 128
+LENGTH_PENALTY = 1.0
+MAX_BEAM = 1000  # and the most hypotheses in a batch
 SPARE_TOKENS = 10  # what any translation may have on top of its share of the source's length
+
+T = TypeVar("T")
+
+
+class Translation(NamedTuple):
+    text: str
+    log_probability: float  # of its tokens and <eos>
+    score: float  # that, over the number of those tokens to the power of the length penalty
 
 
 class Example(NamedTuple):
@@ -32,27 +43,64 @@ class Translator:
     length_ratio: float = 2.0  # n source tokens get at most length_ratio · n + 10 target tokens
 
     def translate(
-        self, sentences: Iterable[str], *, beam: int = 1, batch_size: int = BATCH_SIZE
+        self,
+        sentences: Iterable[str],
+        *,
+        beam: int = 1,
+        length_penalty: float = LENGTH_PENALTY,
+        batch_size: int = BATCH_SIZE,
     ) -> list[str]:
         """One translation for each sentence, in order. A blank sentence stays blank."""
+        check_search_options(beam, length_penalty, batch_size)
+        if beam > 1:
+            lists = self.n_best(
+                sentences, beam=beam, length_penalty=length_penalty, batch_size=batch_size
+            )
+            return [found[0].text if found else "" for found in lists]
+        outputs = self._search(sentences, batch_size, partial(greedy_search, self.model))
+        return [self.target_vocab.decode(ids) for ids in outputs]
+
+    def n_best(
+        self,
+        sentences: Iterable[str],
+        *,
+        beam: int = 5,
+        length_penalty: float = LENGTH_PENALTY,
+        batch_size: int = BATCH_SIZE,
+    ) -> list[list[Translation]]:
+        """Up to `beam` translations for each sentence, the best first. A blank one has none."""
+        check_search_options(beam, length_penalty, batch_size)
+        search = partial(beam_search, self.model, beam=beam, length_penalty=length_penalty)
+        lists = self._search(sentences, min(batch_size, max(1, MAX_BEAM // beam)), search)
+        decode = self.target_vocab.decode
+        return [[Translation(decode(ids), *scores) for ids, *scores in found] for found in lists]
+
+    def length_limit(self, source: Sequence[int]) -> int:
+        return math.ceil(self.length_ratio * len(source)) + SPARE_TOKENS
+
+    def _search(
+        self, sentences: Iterable[str], batch_size: int, search: Callable[..., list[list[T]]]
+    ) -> list[list[T]]:
+        """Search batches of similar length, and put the results back in order."""
         if isinstance(sentences, str):
-            raise InputError("translate takes a list of sentences: put a single one in brackets")
-        check_search_options(beam, batch_size)
+            raise InputError("expected a list of sentences: put a single one in brackets")
         sources = [self.source_vocab.encode(sentence) for sentence in sentences]
-        translations = [""] * len(sources)
+        results: list[list[T]] = [[] for _ in sources]
         for indices in sorted_batches([len(source) for source in sources], batch_size):
             if indices := [k for k in indices if sources[k]]:
                 batch = [sources[k] for k in indices]
-                limits = [math.ceil(self.length_ratio * len(ids)) + SPARE_TOKENS for ids in batch]
-                for k, ids in zip(indices, greedy_search(self.model, batch, limits), strict=True):
-                    translations[k] = self.target_vocab.decode(ids)
-        return translations
+                found = search(batch, [self.length_limit(source) for source in batch])
+                for k, result in zip(indices, found, strict=True):
+                    results[k] = result
+        return results
 
 
-def check_search_options(beam: int, batch_size: int) -> None:
+def check_search_options(beam: int, length_penalty: float, batch_size: int) -> None:
     require_at_least("batch_size", batch_size, 1)
-    if beam != 1:
-        raise InputError(f"beam must be 1 (greedy decoding), not {beam}")
+    if not 1 <= beam <= MAX_BEAM:
+        raise InputError(f"beam must be from 1 to {MAX_BEAM:,}, not {beam}")
+    if not 0 <= length_penalty <= 10:
+        raise InputError(f"length_penalty must be from 0 to 10, not {length_penalty}")
 
 
 def encode_pairs(pairs: Iterable[Pair], source: Vocabulary, target: Vocabulary) -> list[Example]:

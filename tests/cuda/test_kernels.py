@@ -84,7 +84,7 @@ def test_the_cross_entropy(cupy, rng, draw, classes, spread):
     forward = softmax.logits_to_probabilities, softmax.fused_probabilities
     assert_same_writes(cupy, *forward, spread * draw(5, classes), targets, draw(5))
     backward = softmax.probabilities_to_gradient, softmax.fused_gradient
-    assert_same_writes(cupy, *backward, draw(5, classes), targets, draw(5))
+    assert_same_writes(cupy, *backward, draw(5, classes), targets, draw(5), smoothing=0.1)
 
 
 @pytest.mark.parametrize(("tokens", "width"), [(1, 1), (9, 3), (30, 70)])

@@ -4,17 +4,17 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from minis2s.data.tokenizers import TOKENIZERS, normalize, suitable_tokenizer
+from minis2s.data.tokenizers import RULES, normalize, suitable_tokenizer
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.symbols import SPECIALS, UNK
 
 
-@pytest.mark.parametrize("name", TOKENIZERS)
+@pytest.mark.parametrize("name", RULES)
 @settings(max_examples=200)
 @given(text=st.text() | st.text("ab1 .,-'\"(„“é\u0301中\t"))
 @example(text="„Halt!“ – rief Jo's T-Shirt-Händler (3,50 €) ... quoi ?")
 def test_joining_undoes_splitting(name, text):
-    tokenizer, text = TOKENIZERS[name], normalize(text)
+    tokenizer, text = RULES[name], normalize(text)
     assert tokenizer.join(tokenizer.split(text)) == text
 
 
@@ -28,11 +28,11 @@ def test_joining_undoes_splitting(name, text):
     ],
 )
 def test_tokens(name, text, tokens):
-    assert TOKENIZERS[name].split(text) == tokens
+    assert RULES[name].split(text) == tokens
 
 
 def test_marks_that_a_model_repeats_are_joined_naturally():
-    assert TOKENIZERS["word"].join(["a", ", ", ", ", "b", ". ", ". "]) == "a,, b.."
+    assert RULES["word"].join(["a", ", ", ", ", "b", ". ", ". "]) == "a,, b.."
 
 
 def test_normalizing_composes_accents_and_folds_white_space():
@@ -40,8 +40,8 @@ def test_normalizing_composes_accents_and_folds_white_space():
 
 
 def test_text_without_spaces_is_split_into_characters():
-    assert suitable_tokenizer(["我爱你。", "你好", "a b"]) == "char"
-    assert suitable_tokenizer(["Go.", "I see.", "We won."]) == "word"
+    assert suitable_tokenizer(["我爱你。", "你好", "a b"], "word") == "char"
+    assert suitable_tokenizer(["Go.", "I see.", "We won."], "word") == "word"
 
 
 def test_a_vocabulary_is_ordered_by_count_and_drops_rare_tokens():
@@ -54,3 +54,21 @@ def test_a_special_typed_in_a_sentence_is_ordinary_text():
     vocabulary = Vocabulary.build(["<eos>"], "space", lowercase=False, min_count=1)
     assert vocabulary.encode("<eos> <pad>") == [4, UNK]
     assert vocabulary.decode([4]) == "<eos>"
+
+
+@settings(max_examples=40)
+@given(texts=st.lists(st.text(st.characters(codec="utf-8", min_codepoint=1)), max_size=4))
+@example(texts=["a ▁b▁ <unk> <eos> <s> ﬁ ² ⁇", "我爱你。"])
+def test_subwords_give_back_the_text_that_they_were_learned_from(texts):
+    vocabulary = Vocabulary.learn(["some text", *texts], lowercase=False, size=30)
+    for text in texts:
+        ids = vocabulary.encode(text)
+        assert min(ids, default=4) >= len(SPECIALS)
+        assert vocabulary.decode(ids) == normalize(text)
+
+
+def test_subwords_build_an_unseen_word_from_pieces():
+    vocabulary = Vocabulary.learn(["Hund Haus", "Hunde Häuser"] * 5, lowercase=True, size=100)
+    assert vocabulary.split("Hund") == ["▁hund"]
+    assert vocabulary.decode(vocabulary.encode("Hundehaus")) == "hundehaus"
+    assert vocabulary.encode("hund 猫")[-1] == UNK

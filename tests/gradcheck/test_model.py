@@ -44,7 +44,14 @@ def test_the_command_tells_the_cause_from_its_consequences(cli):
     result = cli("gradcheck", *QUICK, "--plant", "lost-context-dc", "--json")
     diagnosis = json.loads(result.out)["diagnosis"]
     assert result.status == 1
-    place = {"side": "encoder", "layer": 0, "step": 4, "states": ["c"], "gates": []}
+    place = {
+        "side": "encoder",
+        "layer": 0,
+        "reverse": False,
+        "step": 4,
+        "states": ["c"],
+        "gates": [],
+    }
     assert (diagnosis["place"], diagnosis["causes"]) == (place, [])
     assert "through the context" in diagnosis["explanation"]
     assert [name.split(".")[0] for name in diagnosis["consequences"]] == ["encoder"] * 5

@@ -6,9 +6,17 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from minis2s.backend import array_module, to_host
-from minis2s.layers import LSTM, LinearWeights, RecurrentWeights, dropout_mask, recurrent_forward
+from minis2s.layers import (
+    GRU,
+    LSTM,
+    RNN,
+    LinearWeights,
+    RecurrentWeights,
+    dropout_mask,
+    recurrent_forward,
+)
 from minis2s.layers.cell import Cell, CellGradients
-from minis2s.layers.packing import pack, spans
+from minis2s.layers.packing import pack, repack, reversal, spans, unpack
 from minis2s.layers.stack import stack_backward, stack_forward
 from tests.helpers import assert_close, assert_gradient, normal, ragged_lengths, seeds, unwritten
 
@@ -79,7 +87,7 @@ def test_packing_is_time_major_with_the_longest_first():
     assert packing.inverse.tolist() == [1, 2, 0]
 
 
-@pytest.mark.parametrize("cell", [LSTM, LEAKY], ids=["lstm", "another cell"])
+@pytest.mark.parametrize("cell", [LSTM, GRU, RNN, LEAKY], ids=["lstm", "gru", "rnn", "another"])
 @settings(max_examples=8)
 @given(lengths=ragged_lengths, shape=st.tuples(*[st.integers(1, 3)] * 3), seed=seeds)
 @example(lengths=[2, 1, 4], shape=(3, 2, 2), seed=0)
@@ -119,3 +127,15 @@ def test_spans_in_a_row_equal_one_whole_span(xp, rng):
         assert_close(span_y, y[rows])
     for part, whole in zip(state, final, strict=True):
         assert_close(part, whole[0])
+
+
+@given(lengths=ragged_lengths)
+def test_reversing_and_unpacking_keep_each_sequence_whole(xp, lengths):
+    sequences = [10 * b + np.arange(1, length + 1) for b, length in enumerate(lengths)]
+    packed, (sizes, _, inverse) = pack(sequences)
+    assert packed[reversal(sizes)].tolist() == pack([s[::-1] for s in sequences])[0].tolist()
+
+    dense = unpack(xp.asarray(packed), sizes)
+    rows = [[*sequence, *[0] * (max(lengths) - len(sequence))] for sequence in sequences]
+    assert to_host(dense)[inverse].tolist() == rows
+    assert repack(dense, sizes).tolist() == packed.tolist()

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
 from minis2s import layers
 from minis2s.backend import to_host
@@ -15,14 +16,14 @@ def test_softmax_gradient_matches_differences(xp, tokens, classes, seed):
     assert_gradient(lambda: (layers.softmax_forward(z)[0] * dp).sum(), z, dz)
 
 
-@given(tokens=widths, classes=widths, seed=seeds)
-def test_cross_entropy_gradient_matches_differences(xp, tokens, classes, seed):
+@given(tokens=widths, classes=widths, smoothing=st.sampled_from([0, 0.2]), seed=seeds)
+def test_cross_entropy_gradient_matches_differences(xp, tokens, classes, smoothing, seed):
     rng = np.random.default_rng(seed)
     logits, dlosses = normal(xp, rng, tokens, classes), normal(xp, rng, tokens)
     targets = xp.asarray(rng.integers(classes, size=tokens))
 
     def forward():
-        return layers.cross_entropy_forward(logits.copy(), targets)
+        return layers.cross_entropy_forward(logits.copy(), targets, smoothing)
 
     dlogits = layers.cross_entropy_backward(dlosses, forward()[1])
     assert_gradient(lambda: (forward()[0] * dlosses).sum(), logits, dlogits)
@@ -39,14 +40,17 @@ def test_softmax_matches_pytorch(xp, torch, rng):
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (70, 5000)], ids=["one block", "several blocks"])
-def test_cross_entropy_matches_pytorch(xp, torch, rng, shape):
+@pytest.mark.parametrize("smoothing", [0, 0.2])
+def test_cross_entropy_matches_pytorch(xp, torch, rng, shape, smoothing):
     logits, dlosses = normal(xp, rng, *shape), normal(xp, rng, shape[0])
     targets = rng.integers(shape[1], size=shape[0])
     leaf = torch.tensor(to_host(logits), requires_grad=True)
-    expected = torch.nn.functional.cross_entropy(leaf, torch.tensor(targets), reduction="none")
+    expected = torch.nn.functional.cross_entropy(
+        leaf, torch.tensor(targets), reduction="none", label_smoothing=smoothing
+    )
     expected.backward(torch.tensor(to_host(dlosses)))
 
-    losses, cache = layers.cross_entropy_forward(logits, xp.asarray(targets))
+    losses, cache = layers.cross_entropy_forward(logits, xp.asarray(targets), smoothing)
     assert_close(losses, expected.detach())
     assert_close(layers.cross_entropy_backward(dlosses, cache), leaf.grad)
 

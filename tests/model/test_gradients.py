@@ -14,6 +14,7 @@ from tests.helpers import (
     TARGETS,
     assert_close,
     assert_gradient,
+    assert_same_as_pytorch,
     loss_and_gradients,
     make_model,
     opinionated_model,
@@ -82,13 +83,6 @@ def stepwise_loss(torch, rivals, twin, noise):
             losses.append(torch.nn.functional.cross_entropy(logits, target[t + 1]))
             best = logits.argmax()
     return torch.stack(losses).mean()
-
-
-def assert_same_as_pytorch(loss, grads, expected, twin):
-    expected.backward()
-    assert loss.mean == pytest.approx(expected.item(), abs=1e-9, rel=0)
-    for name, parameter in twin.named_parameters():
-        assert_close(grads[name], parameter.grad, 1e-9)
 
 
 @pytest.mark.parametrize("dropout", [0, 0.3])

@@ -7,7 +7,7 @@ import pytest
 from minis2s import InputError, ModelConfig, Seq2Seq
 from minis2s.backend import to_host
 from minis2s.model.params import count_entries
-from minis2s.model.seq2seq import parameter_shapes
+from minis2s.model.shapes import parameter_shapes
 from minis2s.symbols import PAD
 from tests.helpers import (
     SOURCES,
@@ -110,7 +110,9 @@ def test_float32_stays_float32_and_is_close_to_float64(device):
         model = make_model(device, dtype=dtype, dropout=0.3)
         batch = model.batch(SOURCES, TARGETS)
         loss, cache = model.forward(batch, model.noise(batch, 0))
-        steps = [step for side in (cache.encoder, cache.decoder.side) for step in side.steps[1]]
+        steps = [
+            step for side in (cache.encoder.side, cache.decoder.side) for step in side.steps[1]
+        ]
         arrays = [loss.total, cache.loss.p, *(a for s in steps for a in (s.x, *s.cell_cache))]
         assert {array.dtype.name for array in arrays} == {dtype}
         results[dtype] = model.backward(cache).flat

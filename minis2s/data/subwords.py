@@ -1,0 +1,50 @@
+"""Subwords: byte-pair encoding (Sennrich et al., 2016), learned and applied by sentencepiece."""
+
+import io
+from collections.abc import Iterable, Sequence
+
+from minis2s.data.tokenizers import Tokenizer
+
+# Sentencepiece writes a space as ▁. Normalised text holds no other white space, so the two
+# characters below are free to stand for a ▁ in the text, and to name sentencepiece's own <unk>.
+SPACE, LITERAL_SPACE, UNKNOWN = "▁", "\u2003", "\u2004"
+
+
+def learn_subwords(texts: Sequence[str], size: int) -> bytes:
+    """A sentencepiece model of normalised texts: every character, and merges up to `size`."""
+    from sentencepiece import SentencePieceTrainer
+
+    characters = set().union(*texts)
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=(text.replace(SPACE, LITERAL_SPACE) for text in texts),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=max(size, len(characters) + 2),
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        max_sentence_length=1 << 30,
+        unk_piece=UNKNOWN,
+        bos_id=-1,
+        eos_id=-1,
+        num_threads=1,
+        minloglevel=2,
+    )
+    return model.getvalue()
+
+
+def open_subwords(model: bytes) -> tuple[Tokenizer, list[str]]:
+    """The model's tokenizer, and all its pieces."""
+    from sentencepiece import SentencePieceProcessor
+
+    processor = SentencePieceProcessor(model_proto=model)
+
+    def split(text: str) -> list[str]:
+        return list(processor.encode(text.replace(SPACE, LITERAL_SPACE), out_type=str))
+
+    def join(pieces: Iterable[str]) -> str:
+        words = "".join(pieces).split(SPACE)
+        return " ".join(filter(None, words)).replace(LITERAL_SPACE, SPACE)
+
+    return Tokenizer(split, join), processor.id_to_piece(list(range(1, len(processor))))

@@ -1,0 +1,66 @@
+"""Attention: each query scores its own sentence's keys, and takes a weighted mean of the values.
+
+Shapes: B sentences, T queries and S source positions each, H features of a query or a key,
+M features of a value. Sentences come first here, since each has matrix products of its own.
+"""
+
+from typing import NamedTuple
+
+from minis2s.backend import Array, array_module
+from minis2s.layers.softmax import SoftmaxCache, softmax_backward, softmax_forward
+
+
+class DotCache(NamedTuple):
+    queries: Array  # (B, T, H)
+    keys: Array  # (B, S, H)
+
+
+def dot_forward(queries: Array, keys: Array) -> tuple[Array, DotCache]:
+    """scores[t, s] = queries[t] · keys[s] (Luong et al., 2015)"""
+    return queries @ keys.swapaxes(1, 2), DotCache(queries, keys)
+
+
+def dot_backward(dscores: Array, cache: DotCache) -> tuple[Array, Array]:
+    """Return (dqueries, dkeys)."""
+    return dscores @ cache.keys, dscores.swapaxes(1, 2) @ cache.queries
+
+
+class AdditiveCache(NamedTuple):
+    u: Array  # (B, T, S, H) the tanh of each query plus each key
+    v: Array  # (H,)
+
+
+def additive_forward(queries: Array, keys: Array, v: Array) -> tuple[Array, AdditiveCache]:
+    """scores[t, s] = v · tanh(queries[t] + keys[s]) (Bahdanau et al., 2015)"""
+    u = queries[:, :, None] + keys[:, None]
+    array_module(u).tanh(u, out=u)
+    scores = (u.reshape(-1, len(v)) @ v).reshape(u.shape[:3])
+    return scores, AdditiveCache(u, v)
+
+
+def additive_backward(dscores: Array, cache: AdditiveCache) -> tuple[Array, Array, Array]:
+    """Return (dqueries, dkeys, dv)."""
+    u, v = cache
+    dv = dscores.reshape(-1) @ u.reshape(-1, len(v))
+    dsum = 1 - u**2  # dsum = dscores · v ⊙ (1 − u²), with v left until the sums have shrunk it
+    dsum *= dscores[..., None]
+    return dsum.sum(axis=2) * v, dsum.sum(axis=1) * v, dv  # each query met every key
+
+
+class AttentionCache(NamedTuple):
+    weights: Array  # (B, T, S) they sum to 1 over S, and are 0 on padding
+    values: Array  # (B, S, M)
+
+
+def attention_forward(scores: Array, values: Array, real: Array) -> tuple[Array, AttentionCache]:
+    """y[t] = Σₛ softmax(scores[t])[s] · values[s], over the positions s that are `real` (B, S)."""
+    masked = array_module(scores).where(real[:, None], scores, -float("inf"))
+    weights, _ = softmax_forward(masked)
+    return weights @ values, AttentionCache(weights, values)
+
+
+def attention_backward(dy: Array, cache: AttentionCache) -> tuple[Array, Array]:
+    """Return (dscores, dvalues). Padding has weight 0, so it gets no gradient and needs no mask."""
+    dweights = dy @ cache.values.swapaxes(1, 2)
+    dvalues = cache.weights.swapaxes(1, 2) @ dy
+    return softmax_backward(dweights, SoftmaxCache(cache.weights)), dvalues

@@ -1,0 +1,30 @@
+"""Run a Python file that the user names, and point at its line if it fails."""
+
+import traceback
+from pathlib import Path
+from typing import Any
+
+from minis2s.errors import InputError
+
+
+def run_user_file(path: Path) -> dict[str, Any]:
+    """Return the file's globals."""
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    names: dict[str, Any] = {"__name__": __name__, "__file__": str(path)}
+    try:
+        exec(compile(source, path, "exec"), names)
+    except Exception as error:
+        raise InputError(describe_failure(error, path)) from None
+    return names
+
+
+def describe_failure(error: Exception, path: Path) -> str:
+    """The error, with the last line of `path` that led to it."""
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        return f"{path}, line {error.lineno}: {type(error).__name__}: {error.msg}"
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+    where = f"{path}, line {frames[-1].lineno}" if frames else str(path)
+    return f"{where}: {type(error).__name__}: {error}"
