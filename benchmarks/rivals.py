@@ -101,7 +101,7 @@ class TorchSeq2Seq(nn.Module):
             return h
         (keys, values, padding), queries = memory, h.transpose(0, 1)
         if self.config.attention == "dot":
-            scores = queries @ keys.mT
+            scores = queries @ keys.mT * keys.shape[2] ** -0.5
         else:
             sums = self.decoder.query(queries)[:, :, None] + keys[:, None]
             scores = self.decoder.score(sums.tanh())[..., 0]

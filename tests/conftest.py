@@ -84,7 +84,7 @@ def numbers(tmp_path_factory, number_pairs):
 def trained_run(tmp_path_factory, numbers):
     """A run that has learned `numbers` by heart."""
     folder = tmp_path_factory.mktemp("run")
-    options = {"hidden": 64, "epochs": 4, "batch_size": 16, "lr": 0.01}
+    options = {"preset": "tiny", "hidden": 64, "epochs": 4, "batch_size": 16, "lr": 0.01}
     repeated = folder / "repeated.tsv"
     repeated.write_bytes(numbers.read_bytes() * 40)
     minis2s.train(repeated, folder, valid=numbers, lowercase=True, **options)

@@ -47,9 +47,10 @@ def add_arguments(parser: Parser) -> None:
     add("--batch-size", type=int, metavar="N", help="in pairs")
     add("--similar-lengths", action=argparse.BooleanOptionalAction, help="batch pairs by length")
     add("--embedding-range", type=float, metavar="X", help="embeddings start uniform in +/- X")
+    add("--unigram-bias", action=argparse.BooleanOptionalAction, help="start from token counts")
     add("--optimizer", choices=OPTIMIZERS)
     add("--lr", type=float, metavar="X", help="learning rate")
-    add("--schedule", choices=SCHEDULES, help="cooldown: --lr falls to 0 over the last 40%%")
+    add("--schedule", choices=SCHEDULES, help="how --lr changes over the epochs")
     add("--clip", type=float, metavar="X", help="limit on the gradient's norm; 0 for none")
 
 
@@ -63,6 +64,8 @@ def run(args: argparse.Namespace) -> int:
     _introduce(prepared)
     say_device(args.device, trainer.model)
     show_training(events, trainer.total_steps)
+    if trainer.optimizer.steps < trainer.total_steps:
+        say(f"stopped early: the validation loss has not improved since epoch {trainer.best_epoch}")
     print(f"{folder / BEST}: validation loss {trainer.best_loss:.4f}")
     return 0
 

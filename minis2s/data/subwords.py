@@ -1,6 +1,7 @@
 """Subwords: byte-pair encoding (Sennrich et al., 2016), learned and applied by sentencepiece."""
 
 import io
+import math
 from collections.abc import Iterable, Sequence
 
 from minis2s.data.tokenizers import Tokenizer
@@ -8,6 +9,11 @@ from minis2s.data.tokenizers import Tokenizer
 # Sentencepiece writes a space as ▁. Normalised text holds no other white space, so the two
 # characters below are free to stand for a ▁ in the text, and to name sentencepiece's own <unk>.
 SPACE, LITERAL_SPACE, UNKNOWN = "▁", "\u2003", "\u2004"
+
+
+def suitable_size(texts: Sequence[str]) -> int:
+    """3 √characters: about 4,000 for Multi30k, and 1,300 for a tenth of it."""
+    return min(round(3 * math.sqrt(sum(map(len, texts)))), 16_000)
 
 
 def learn_subwords(texts: Sequence[str], size: int) -> bytes:

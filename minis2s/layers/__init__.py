@@ -22,7 +22,7 @@ from minis2s.layers.attention import (
     dot_forward,
 )
 from minis2s.layers.bptt import RecurrentWeights, recurrent_backward, recurrent_forward
-from minis2s.layers.cell import Cell, CellGradients
+from minis2s.layers.cell import Cell, CellGradients, sigmoid, split_gates
 from minis2s.layers.dropout import dropout_backward, dropout_forward, dropout_mask
 from minis2s.layers.embedding import embedding_backward, embedding_forward
 from minis2s.layers.gru import GRU, gru_backward, gru_forward
@@ -67,6 +67,8 @@ __all__ = [
     "recurrent_forward",
     "rnn_backward",
     "rnn_forward",
+    "sigmoid",
     "softmax_backward",
     "softmax_forward",
+    "split_gates",
 ]

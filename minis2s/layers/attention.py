@@ -16,13 +16,17 @@ class DotCache(NamedTuple):
 
 
 def dot_forward(queries: Array, keys: Array) -> tuple[Array, DotCache]:
-    """scores[t, s] = queries[t] · keys[s] (Luong et al., 2015)"""
-    return queries @ keys.swapaxes(1, 2), DotCache(queries, keys)
+    """scores[t, s] = queries[t] · keys[s] / √H (Luong et al., 2015; Vaswani et al., 2017)
+
+    Without the √H, the softmax saturates early in training, and then passes little gradient.
+    """
+    return queries @ keys.swapaxes(1, 2) * keys.shape[2] ** -0.5, DotCache(queries, keys)
 
 
 def dot_backward(dscores: Array, cache: DotCache) -> tuple[Array, Array]:
     """Return (dqueries, dkeys)."""
-    return dscores @ cache.keys, dscores.swapaxes(1, 2) @ cache.queries
+    dproducts = dscores * cache.keys.shape[2] ** -0.5
+    return dproducts @ cache.keys, dproducts.swapaxes(1, 2) @ cache.queries
 
 
 class AdditiveCache(NamedTuple):

@@ -115,4 +115,5 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {"adam": Adam, "sgd": SGD}
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda done: 1.0,
     "cooldown": lambda done: min(1.0, (1 - done) / 0.4),  # straight down to 0 over the last 40%
+    "trapezoid": lambda done: min((done + 0.001) / 0.04, 1.0, (1 - done) / 0.6),  # up, level, down
 }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from minis2s.data.tasks import TASKS
 from minis2s.data.tokenizers import TOKENIZERS
 from minis2s.errors import InputError, require_at_least, require_one_of
 from minis2s.model.config import Architecture, ModelConfig
@@ -19,6 +20,7 @@ class Recipe(Architecture):
     min_count: int = 2
     subwords: int | None = None  # on each side; None: by the amount of text
 
+    unigram_bias: bool = False  # the output bias starts at the tokens' log frequencies
     teacher_forcing: float = 0.5
     label_smoothing: float = 0.0
     optimizer: str = "adam"
@@ -63,6 +65,8 @@ class Recipe(Architecture):
                 options = {f"source_{both}": value, f"target_{both}": value, **options}
         if unknown := options.keys() - {field.name for field in fields(self)}:
             raise InputError(f"there is no training option {', '.join(sorted(unknown))}")
+        if options.get("attention") == "none":  # a preset's tied weights rely on attention's width
+            options.setdefault("tie_weights", False)
         return replace(self, **options)
 
     def model_config(self, source_vocab_size: int, target_vocab_size: int) -> ModelConfig:
@@ -95,7 +99,8 @@ PRESETS = {
     "attention": Recipe(
         layers=1,
         hidden=256,
-        embedding_scale=8.0,
+        embedding_range=0.15,
+        embedding_scale=4.0,
         bidirectional=True,
         attention="dot",
         tie_weights=True,
@@ -105,31 +110,46 @@ PRESETS = {
         lowercase=False,
         min_count=1,
         teacher_forcing=1.0,
+        unigram_bias=True,
         label_smoothing=0.1,
         lr=0.002,
-        schedule="cooldown",
-        batch_size=96,
+        schedule="trapezoid",
+        batch_size=64,
         similar_lengths=True,
         epochs=16,
     ),
 }
-CLASSIC_FROM_PAIRS = 10_000  # with fewer, ten epochs are too few steps for the classic model
 
-# What each generated task changes in `tiny`.
-TASK_OPTIONS: dict[str, dict[str, Any]] = {
-    "dates": {"epochs": 2, "batch_size": 48, "lowercase": True},
-    "addition": {"epochs": 8},
-    "reverse": {"epochs": 3},
+# What each named data set changes in a preset.
+DATASET_OPTIONS: dict[tuple[str | None, str], dict[str, Any]] = {
+    ("dates", "tiny"): {"epochs": 2, "batch_size": 48, "lowercase": True},
+    ("addition", "tiny"): {"epochs": 8},
+    ("reverse", "tiny"): {"epochs": 3},
+    ("multi30k", "tiny"): {"epochs": 5, "lowercase": True, "min_count": 2},
+    ("multi30k", "attention"): {"lowercase": True},
+}
+
+# What `attention` changes for fewer pairs than this.
+FEW_PAIRS = 10_000
+FEW_PAIRS_OPTIONS = {
+    "hidden": 128,
+    "embedding": 128,
+    "embedding_range": 0.25,
+    "batch_size": 32,
+    "lr": 0.004,
 }
 
 
-def default_preset(dataset: str | None, pairs: int) -> str:
-    return "classic" if dataset not in TASK_OPTIONS and pairs >= CLASSIC_FROM_PAIRS else "tiny"
+def default_preset(dataset: str | None) -> str:
+    return "attention" if dataset is None else "tiny" if dataset in TASKS else "classic"
 
 
-def preset_recipe(preset: str, dataset: str | None) -> Recipe:
+def preset_recipe(preset: str, dataset: str | None, pairs: int) -> Recipe:
     require_one_of("preset", preset, PRESETS)
-    if dataset not in TASK_OPTIONS:
-        return PRESETS[preset]
-    tuned = TASK_OPTIONS[dataset] if preset == "tiny" else {}
-    return PRESETS[preset].with_options({"tokenizer": "char", **tuned})
+    options = dict(DATASET_OPTIONS.get((dataset, preset), {}))
+    if dataset in TASKS:
+        options["tokenizer"] = "char"
+    if preset == "attention" and pairs < FEW_PAIRS:
+        # A small file needs more epochs to make enough steps.
+        options |= FEW_PAIRS_OPTIONS | {"epochs": min(max(30, 30_000 // pairs), 100)}
+    return PRESETS[preset].with_options(options)

@@ -60,6 +60,7 @@ class Trainer:
         self.optimizer = OPTIMIZERS[recipe.optimizer](self.model.params, recipe.lr)
         self.grads = self.model.params.zeros_like()
         self.best_loss = math.inf
+        self.best_epoch = 0
         self.data_hash = hashlib.sha256(json.dumps([training, validation]).encode()).hexdigest()
 
         # `max_steps` cuts a run short without changing the steps that it does take.
@@ -91,11 +92,14 @@ class Trainer:
         )
         return loss, len(batch.targets)
 
+    def out_of_patience(self, epochs_done: int) -> bool:
+        return 0 < self.recipe.patience <= epochs_done - self.best_epoch
+
     def _events(self, folder: Path) -> Iterator[Progress | Validated]:
         progress = Progress(0, 0, None, 0, 0.0)
         if self.total_steps == 0:
             yield self._validate_and_save(progress, folder)
-        while progress.step < self.total_steps:
+        while progress.step < self.total_steps and not self.out_of_patience(progress.epoch):
             epoch, total, tokens, seconds = progress.epoch + 1, 0.0, 0, 0.0
             for indices in self.batches(epoch)[: self.total_steps - progress.step]:
                 start = time.perf_counter()
@@ -113,7 +117,7 @@ class Trainer:
             raise DivergedError(f"the validation loss is not finite after step {progress.step}")
         best = valid_loss < self.best_loss
         if best:
-            self.best_loss = valid_loss
+            self.best_loss, self.best_epoch = valid_loss, progress.epoch
             checkpoints.save(folder / checkpoints.BEST, self.translator)
 
         moments = {
@@ -124,6 +128,7 @@ class Trainer:
         state = {
             **progress._asdict(),
             "best_valid_loss": self.best_loss,
+            "best_epoch": self.best_epoch,
             "recipe": asdict(self.recipe),
             "data_sha256": self.data_hash,
         }

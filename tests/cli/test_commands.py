@@ -43,6 +43,33 @@ def test_translate_gives_a_line_for_each_line(cli, trained_run, tmp_path):
     assert cli("translate", model, "--batch-size", 1, "input").out == piped.out
 
 
+def test_n_best_gives_a_list_for_each_line(cli, trained_run):
+    result = cli("translate", trained_run, "--beam", 4, "--n-best", 3, stdin=b"two, five.\n\n")
+    found, blank = map(json.loads, result.out.splitlines())
+    assert (found[0]["text"], len({entry["text"] for entry in found}), blank) == (
+        "zwei, fünf!",
+        3,
+        [],
+    )
+    assert found[0]["score"] > found[1]["score"] > found[2]["score"]
+    assert found[0]["score"] == pytest.approx(found[0]["log_probability"] / 5)
+
+
+def test_a_subword_model_is_one_file(cli, numbers, number_pairs, tmp_path):
+    (tmp_path / "pairs").write_bytes(numbers.read_bytes() * 30)
+    options = ["--hidden", 32, "--embedding", 32, "--dropout", 0, "--epochs", 6, "--lr", 0.01]
+    assert "(subword)" in cli("train", "pairs", "--preset", "attention", *options).err
+    (tmp_path / "runs/pairs/model.safetensors").rename("alone.safetensors")
+    sources, targets = zip(*number_pairs, strict=True)
+    result = cli("translate", "alone.safetensors", "--beam", 3, stdin="\n".join(sources).encode())
+    assert tuple(result.out.splitlines()) == targets
+
+
+def test_dropping_attention_drops_the_presets_tied_weights(cli, numbers):
+    options = ["--preset", "attention", "--attention", "none", "--embedding", 3]
+    assert cli("train", numbers, *QUICK, *options).status == 0
+
+
 def test_evaluate_scores_with_sacrebleu_ignoring_case(cli, trained_run, tmp_path):
     references = ["ZWEI, fünf!", "Vier, drei! Ja!"]
     (tmp_path / "en").write_text("two, five.\nfour, three.\n")
@@ -81,6 +108,11 @@ def test_evaluate_scores_with_sacrebleu_ignoring_case(cli, trained_run, tmp_path
         ("train two two --max-steps -1", "max"),
         ("train two two --seed -1", "seed"),
         ("train two two --cell transformer", "--cell"),
+        ("train two two --attention none --tie-weights --hidden 3", "tied weights need"),
+        ("train two two --label-smoothing 1", "label_smoothing"),
+        ("train two two --cell-file missing", "cannot read missing"),
+        ("train two two --cell-file two", "two, line 1: NameError"),
+        ("translate RUN --beam 2 --n-best 3", "--n-best"),
         ("translate nowhere", "nowhere does not exist"),
         ("translate two", "cannot load two"),
         ("translate RUN missing", "cannot read missing"),

@@ -40,7 +40,7 @@ def test_masked_dot_attention_matches_pytorch(xp, torch, rng):
     queries, keys, values, dy = (normal(xp, rng, 3, n, 5) for n in (2, 4, 4, 2))
     leaves = [torch.tensor(to_host(a), requires_grad=True) for a in (queries, keys, values)]
     attend = torch.nn.functional.scaled_dot_product_attention
-    expected = attend(*leaves, torch.tensor(real)[:, None], scale=1)
+    expected = attend(*leaves, torch.tensor(real)[:, None])
     expected.backward(torch.tensor(to_host(dy)))
 
     scores, dot_cache = layers.dot_forward(queries, keys)

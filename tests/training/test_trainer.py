@@ -21,7 +21,7 @@ def metrics(folder):
 
 @pytest.fixture
 def train(numbers):
-    return partial(minis2s.train, numbers, **SMALL, teacher_forcing=0.5)
+    return partial(minis2s.train, numbers, preset="tiny", **SMALL, teacher_forcing=0.5)
 
 
 def test_a_model_learns_to_translate_into_natural_text(trained_run, number_pairs):
@@ -63,6 +63,23 @@ def test_the_best_and_the_latest_weights_are_both_kept(train, tmp_path):
     assert min(losses) < losses[-1]
     for name, loss in [("model.safetensors", min(losses)), ("last.safetensors", losses[-1])]:
         assert evaluate(minis2s.load(tmp_path / name), contrary)["loss"] == pytest.approx(loss)
+
+
+def test_training_stops_when_the_patience_runs_out(cli, numbers, tmp_path):
+    (tmp_path / "valid").write_text("One, two.\t! ! ! ! ! ! Eins")
+    options = ["--preset", "tiny", "--hidden", 8, "--lr", 0.05, "--epochs", 50, "--patience", 3]
+    result = cli("train", numbers, "--valid", "valid", "--out", "run", *options)
+    losses = [line["valid_loss"] for line in metrics(tmp_path / "run")]
+    assert len(losses) == np.argmin(losses) + 1 + 3 < 50
+    assert "stopped early" in result.err
+
+
+def test_reported_losses_are_not_smoothed(train, tmp_path):
+    for smoothing in (0, 0.5):
+        train(tmp_path / str(smoothing), label_smoothing=smoothing, max_steps=1)
+    plain, smoothed = (metrics(tmp_path / name)[0] for name in ("0", "0.5"))
+    assert plain["train_loss"] == smoothed["train_loss"]
+    assert plain["valid_loss"] != smoothed["valid_loss"]
 
 
 def test_the_latest_file_holds_the_optimizers_state(train, tmp_path):
