@@ -8,6 +8,8 @@ from minis2s.gradcheck.layer import check_layer
 from minis2s.model.cells import register_cell
 from minis2s.model.config import ModelConfig
 from minis2s.model.seq2seq import Seq2Seq
+from minis2s.study.report import inspect
+from minis2s.study.trace import trace
 from minis2s.training.checkpoints import load
 from minis2s.training.optimizers import SGD, Adam, clip_factor, global_norm
 from minis2s.training.prepare import train
@@ -28,8 +30,10 @@ __all__ = [
     "check_layer",
     "clip_factor",
     "global_norm",
+    "inspect",
     "layers",
     "load",
     "register_cell",
+    "trace",
     "train",
 ]

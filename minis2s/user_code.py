@@ -1,6 +1,8 @@
 """Run a Python file that the user names, and point at its line if it fails."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +23,24 @@ def run_user_file(path: Path) -> dict[str, Any]:
     return names
 
 
+@contextmanager
+def blaming(path: Path | None) -> Iterator[None]:
+    """Treat an exception that comes out of the code in `path` as bad input."""
+    try:
+        yield
+    except Exception as error:
+        if path is None or isinstance(error, MemoryError) or not _lines(error, path):
+            raise
+        raise InputError(describe_failure(error, path)) from None
+
+
 def describe_failure(error: Exception, path: Path) -> str:
     """The error, with the last line of `path` that led to it."""
     if isinstance(error, SyntaxError) and error.filename == str(path):
         return f"{path}, line {error.lineno}: {type(error).__name__}: {error.msg}"
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-    where = f"{path}, line {frames[-1].lineno}" if frames else str(path)
-    return f"{where}: {type(error).__name__}: {error}"
+    where = f"{path}, line {lines[-1]}" if (lines := _lines(error, path)) else str(path)
+    return f"{where}: {type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _lines(error: Exception, path: Path) -> list[int | None]:
+    return [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]

@@ -13,7 +13,7 @@ LEVELS = [
     "layers",
     "model data",
     "training gradcheck",
-    "bench",
+    "bench study",
     "cli",
 ]
 

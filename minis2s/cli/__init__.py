@@ -6,15 +6,19 @@ import sys
 from collections.abc import Sequence
 
 from minis2s import __version__
-from minis2s.cli import bench, evaluate, gradcheck, train, translate
+from minis2s.cli import bench, evaluate, exercises, gradcheck, inspect, train, translate, vanishing
 from minis2s.cli.common import Parser, say
 from minis2s.errors import CheckFailedError, DivergedError, InputError
+from minis2s.user_code import blaming
 
 COMMANDS = {
     "train": train,
     "translate": translate,
     "evaluate": evaluate,
     "gradcheck": gradcheck,
+    "inspect": inspect,
+    "exercises": exercises,
+    "vanishing": vanishing,
     "bench": bench,
 }
 
@@ -27,7 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = COMMANDS[name]
         parser = Parser(prog=f"minis2s {name}", description=command.__doc__)
         command.add_arguments(parser)
-        return int(command.run(parser.parse_intermixed_args(arguments)))
+        args = parser.parse_intermixed_args(arguments)
+        with blaming(getattr(args, "cell_file", None)):
+            return int(command.run(args))
     except InputError as error:
         return _fail(error, 2)
     except MemoryError as error:  # CuPy's OutOfMemoryError is one too

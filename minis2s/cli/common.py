@@ -6,13 +6,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
-
-from minis2s.backend import DEVICES, array_module, gpu_name
+from minis2s.backend import DEVICES, device_module, gpu_name, resolve_device
 from minis2s.data.datasets import NAMES
 from minis2s.errors import InputError
 from minis2s.model.config import ATTENTIONS, DTYPES
-from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.recipe import Recipe
 from minis2s.training.translator import BATCH_SIZE, LENGTH_PENALTY
 from minis2s.user_code import run_user_file
@@ -33,11 +30,11 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def say_device(asked: str, model: Seq2Seq) -> None:
-    """Say which device `auto` took."""
+def say_device(asked: str) -> None:
+    """Say which device `auto` takes."""
     if asked == "auto":
-        xp = array_module(model.params.flat)
-        say("device: cpu" if xp is np else f"device: cuda ({gpu_name(xp)})")
+        on_cpu = resolve_device(asked) == "cpu"
+        say("device: cpu" if on_cpu else f"device: cuda ({gpu_name(device_module('cuda'))})")
 
 
 def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -70,12 +67,12 @@ def add_cell_file(parser: Parser) -> None:
     )
 
 
-def run_cell_file(path: str) -> str:
+def run_cell_file(path: str) -> Path:
     try:
         run_user_file(Path(path))
     except InputError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-    return path
+    return Path(path)
 
 
 def add_json(parser: Parser) -> None:

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         say(f"files have no splits, so --split {args.split} is ignored and all pairs are scored")
     for note in corpus.notes:
         say(note)
-    say_device(args.device, translator.model)
+    say_device(args.device)
     scores = evaluate(translator, corpus.pairs, args.beam, args.batch_size, args.length_penalty)
     print(json.dumps(scores) if args.json else TABLE.format(**scores))
     return 0

@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{args.plant} needs a model with --{missing[0]}")
 
     trial = _trial(model, recipe, recipe.dtype, args)
-    say_device(args.device, trial.model)
+    say_device(args.device)
     if args.plant:
         say(f"planted: {BUGS[args.plant].description}")
     report = trial.check()

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     events = trainer.run(folder)
 
     _introduce(prepared)
-    say_device(args.device, trainer.model)
+    say_device(args.device)
     show_training(events, trainer.total_steps)
     if trainer.optimizer.steps < trainer.total_steps:
         say(f"stopped early: the validation loss has not improved since epoch {trainer.best_epoch}")

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     lines = (
         decode_lines(sys.stdin.buffer, "standard input") if piped else read_lines(Path(args.file))
     )
-    say_device(args.device, translator.model)
+    say_device(args.device)
     at_once = 1 if piped and sys.stdin.isatty() else BATCHES_AT_ONCE * args.batch_size
 
     while sentences := list(islice(lines, at_once)):

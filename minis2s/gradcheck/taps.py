@@ -1,7 +1,8 @@
-"""Reach inside the time loop by wrapping its cell: nudge a value, or record its gradient."""
+"""Reach inside the time loop by wrapping its cell: nudge a value, or see what passes."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -29,6 +30,19 @@ class Site(NamedTuple):
 Where = tuple[str, int, bool, int]  # a site without its part
 
 
+@dataclass
+class Visit:
+    """What the cell took and gave at one step, forward and then backward."""
+
+    zx: Array
+    zh: Array
+    previous: State
+    state: State
+    cache: Any
+    arriving: State = field(init=False)  # the state's gradient, as the loop hands it to the cell
+    gradients: CellGradients = field(init=False)
+
+
 class Tap:
     """One side's cell. A replayed pass calls it layer by layer and step by step, then backwards."""
 
@@ -37,27 +51,33 @@ class Tap:
         self.nudges = nudges
         directions = (False, True)[: side.config.directions(side.name)]
         self.ahead = list(product([side.name], range(side.config.layers), directions, range(steps)))
-        self.behind: list[Where] = []
-        self.gradients: dict[Site, Array] = {}  # in the order in which the backward pass makes them
+        self.behind: list[Visit] = []
+        self.visits: dict[Where, Visit] = {}
 
     def forward(self, zx: Array, zh: Array, previous: State) -> tuple[State, Any]:
-        self.behind.append(where := self.ahead.pop(0))
+        where = self.ahead.pop(0)
         zx, zh = zx.copy(), zh.copy()
         for part, block in self._blocks(zx, zh):
             if (nudge := self.nudges.get(Site(*where, part))) is not None:
                 block += nudge
         state, cache = self.cell.forward(zx, zh, previous)
+        self.visits[where] = Visit(zx, zh, previous, state, cache)
+        self.behind.append(self.visits[where])
         nudges = (self.nudges.get(Site(*where, name)) for name in self.cell.states)
         return tuple(s if n is None else s + n for s, n in zip(state, nudges, strict=True)), cache
 
     def backward(self, dstate: State, cache: Any) -> CellGradients:
-        where = self.behind.pop()
-        for name, arriving in zip(self.cell.states, dstate, strict=True):
-            self.gradients[Site(*where, name)] = arriving.copy()
-        gradients = self.cell.backward(dstate, cache)
-        for part, block in self._blocks(gradients.dzx, gradients.dzh):
-            self.gradients[Site(*where, part)] = block.copy()
-        return gradients
+        visit = self.behind.pop()
+        visit.arriving = tuple(part.copy() for part in dstate)  # the loop will overwrite its carry
+        visit.gradients = self.cell.backward(visit.arriving, cache)
+        return visit.gradients
+
+    def gradients(self) -> Iterator[tuple[Site, Array]]:
+        """In the order in which the backward pass made them."""
+        for where, visit in reversed(self.visits.items()):
+            states = zip(self.cell.states, visit.arriving, strict=True)
+            for part, gradient in (*states, *self._blocks(*visit.gradients[:2])):
+                yield Site(*where, part), gradient.copy()
 
     def _blocks(self, zx: Array, zh: Array) -> Iterator[tuple[str, Array]]:
         gates = self.cell.gates
@@ -86,7 +106,7 @@ def inner_gradients(trial: Trial) -> dict[Site, Array]:
     """What the backward pass claims at each site, in the order in which it gets there."""
     with tapped(trial, {}) as taps:
         trial.gradients()
-    return {site: gradient for tap in taps for site, gradient in tap.gradients.items()}
+    return {site: gradient for tap in taps for site, gradient in tap.gradients()}
 
 
 def check_sites(trial: Trial, gradients: Mapping[Site, Array]) -> dict[Site, TensorCheck]:

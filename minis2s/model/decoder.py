@@ -58,7 +58,7 @@ class Decoder(Side):
         Beam search feeds one step of `beam` hypotheses for each sentence. They share its memory,
         so attention takes them as it would take `beam` steps.
         """
-        h, state, side_cache = self._read(ids, sizes, context.state, masks)
+        h, state, side_cache = self.read(ids, sizes, context.state, masks)
         queries = [n // beam for n in sizes] * beam
         features, readout_cache = self._readout(h, queries, context.memory, feature_mask)
         logits, output_cache = linear_forward(features, self._output(self.params), out)
@@ -109,7 +109,7 @@ class Decoder(Side):
         if cache.readout is not None:
             dh, dmemory = readout_backward(dh, cache.readout, grads)
         dfinal = self._zero_state(packing.sizes[0])  # nothing reads the decoder's last state
-        dstate = self._read_backward(dh, dfinal, cache.side, grads, tied=self.config.tie_weights)
+        dstate = self.read_backward(dh, dfinal, cache.side, grads, tied=self.config.tie_weights)
         return Context(dstate, dmemory).select(packing.inverse)
 
     def _readout(

@@ -41,7 +41,7 @@ class Encoder(Side):
     def forward(self, source: Source, masks: Masks | None = None) -> tuple[Context, EncoderCache]:
         """Return the context in the caller's order, with each sentence's own last state."""
         sizes, _, inverse = source.packing
-        y, state, side_cache = self._read(
+        y, state, side_cache = self.read(
             source.ids, sizes, self._zero_state(sizes[0]), masks, source.reversal
         )
         state, bridge_cache = self._bridge(state) if self.config.bidirectional else (state, [])
@@ -59,7 +59,7 @@ class Encoder(Side):
             dy = self._remember_backward(dmemory, sizes, cache.y, grads)
         if self.config.bidirectional:
             dstate = self._bridge_backward(dstate, cache.bridge, grads)
-        self._read_backward(dy, dstate, cache.side, grads)
+        self.read_backward(dy, dstate, cache.side, grads)
 
     def _bridge(self, final: State) -> tuple[State, list[DenseCache]]:
         """From both directions to the decoder's width: (L, B, 2H) → tanh(· Wᵀ + b), (L, B, H)."""

@@ -85,14 +85,20 @@ class Seq2Seq:
         cache = Cache(batch, noise, encoder_cache, decoder_cache, loss_cache)
         return Loss(loss_cache.unsmoothed.sum(), len(losses), losses.sum()), cache
 
-    def backward(self, cache: Cache, out: Parameters | None = None) -> Parameters:
-        """The gradient of the mean loss by every parameter. `out` is overwritten, not added to."""
+    def backward(
+        self, cache: Cache, out: Parameters | None = None, dlosses: Array | None = None
+    ) -> Parameters:
+        """The gradient of the mean loss by every parameter. `out` is overwritten, not added to.
+
+        With `dlosses` (N,), it is that of Σ dlosses ⊙ losses, over the packed target tokens.
+        """
         keep_freed_memory()
         xp = array_module(self.params.flat)
         grads = self.params.zeros_like() if out is None else out
         batch = cache.batch
 
-        dlosses = xp.full(len(batch.targets), 1 / len(batch.targets), self.config.dtype)
+        if dlosses is None:
+            dlosses = xp.full(len(batch.targets), 1 / len(batch.targets), self.config.dtype)
         dlogits = cross_entropy_backward(dlosses, cache.loss)
         dcontext = self.decoder.backward(dlogits, batch.packing, cache.decoder, grads)
         self.encoder.backward(dcontext, batch.source, cache.encoder, grads)

@@ -32,7 +32,7 @@ class Side:
         self.params = params
         self.cell: Cell = find_cell(config.cell)
 
-    def _read(
+    def read(
         self,
         ids: Array,
         sizes: Sequence[int],
@@ -46,7 +46,7 @@ class Side:
         y, final, steps = stack_forward(x, sizes, initial, masks, weights, self.cell, reversal)
         return y, final, SideCache(ids, masks, steps, reversal)
 
-    def _read_backward(
+    def read_backward(
         self, dy: Array, dfinal: State, cache: SideCache, grads: Parameters, tied: bool = False
     ) -> State:
         """Write this side's gradients, and return that of its initial state."""

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Any
 
 from minis2s.errors import InputError
 from minis2s.training.checkpoints import BEST, LAST
@@ -29,3 +30,13 @@ def create(folder: Path) -> None:
 def append_metrics(folder: Path, metrics: Mapping[str, float | None]) -> None:
     with (folder / METRICS).open("a", encoding="utf-8") as log:
         log.write(json.dumps(metrics) + "\n")
+
+
+def read_metrics(run: Path) -> list[dict[str, Any]]:
+    """Nothing, if `run` is a weight file or has no log."""
+    if not (path := run / METRICS).is_file():
+        return []
+    try:
+        return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None

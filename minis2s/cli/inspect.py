@@ -1,0 +1,31 @@
+"""Write a page that shows the backward pass for one sentence pair."""
+
+import argparse
+from pathlib import Path
+
+from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device, say_device
+from minis2s.errors import InputError
+from minis2s.study.report import inspect
+
+
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help=RUN_HELP)
+    add("source", metavar="SOURCE", help="a sentence")
+    add("target", metavar="TARGET", nargs="?", help="default: the model's own translation")
+    add("--out", type=Path, required=True, metavar="FILE.html")
+    add("--unit", type=int, metavar="N", help="to step through; default: each layer's busiest")
+    add_cell_file(parser)
+    add_device(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out {args.out}: the name must end in .html")
+    if not args.out.parent.is_dir():
+        raise InputError(f"--out {args.out}: there is no folder {args.out.parent}")
+    page = inspect(args.run, args.source, args.target, unit=args.unit, device=args.device)
+    say_device(args.device)
+    args.out.write_text(page.html, encoding="utf-8")
+    print(args.out)
+    return 0

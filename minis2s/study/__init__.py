@@ -1,0 +1,1 @@
+"""Ways to watch the backward pass, and to practise writing it."""

@@ -1,0 +1,1 @@
+"""The files that `minis2s exercises` copies for a student. Nothing imports them."""
