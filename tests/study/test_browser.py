@@ -62,7 +62,7 @@ def test_choosing_a_token_shows_its_own_gradient(show):
     assert page.locator('[data-at="decoder 1 h 1"]').inner_text() == ""
     page.keyboard.press("ArrowRight")
     assert_shows(1)
-    page.click('[data-part="all"]')
+    page.select_option('[data-part="token"]', label="all together")
     assert_shows(None)
 
 
@@ -90,6 +90,7 @@ def test_stepping_through_shows_the_traced_numbers_beside_finite_differences(sho
 
 def test_the_maps_and_the_predictions_hold_the_traces_numbers(show):
     translator = speller(attention="dot", hidden=32)
+    translator.model.params.flat[...] *= 2  # so that some gates saturate
     page = show(minis2s.inspect(translator, "abca", "fd").html)
     found = minis2s.trace(translator, "abca", "fd")
     assert views(page) == ["flow", "walk", "gates", "attention", "predictions"]

@@ -23,7 +23,7 @@ const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const range = (count) => [...Array(count).keys()];
 const minus = (text) => String(text).replaceAll("-", "−");
-const visible = (token) => token.replaceAll(" ", "␣");
+const visible = (token) => token.replace(/[ ▁]/g, "␣");
 const quoted = (token) => `“${visible(token)}”`;
 const power = (exponent) =>
   "10" + [...String(exponent)].map((digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit] ?? "⁻").join("");

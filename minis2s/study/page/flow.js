@@ -1,10 +1,10 @@
 // The unrolled model, coloured by the length of the gradient at each state, over a chart of the same.
 
 function drawFlow() {
-  const NAMES = 150, GAP = 26, HEIGHT = 190, DECADES = 16;
+  const NAMES = data.model.bidirectional ? 190 : 150, GAP = 26, HEIGHT = 190, DECADES = 16;
   const counts = SIDES.map((side) => data[side].tokens.length);
   const room = part("unrolled").clientWidth - NAMES - GAP - 2;
-  const width = Math.min(56, Math.max(26, Math.floor(room / (counts[0] + counts[1]))));
+  const width = Math.min(56, Math.max(28, Math.floor(room / (counts[0] + counts[1]))));
   const widths = [...Array(counts[0]).fill(width), GAP, ...Array(counts[1]).fill(width)];
   const centre = (side, t) => (t + 0.5) * width + (side === "decoder" ? counts[0] * width + GAP : 0);
   const across = (cell, gap = "") => [
@@ -21,6 +21,9 @@ function drawFlow() {
   const norms = (flow, line, side) => flow[side][line.state][data[side].layers.indexOf(line.layer)];
 
   const choices = data.targets.map((_, t) => html("input", { type: "radio", name: "token", "data-token": t }));
+  part("token").replaceChildren(...data.targets.map((token, t) => html("option", {}, `step ${t}: ${visible(token)}`)),
+    html("option", {}, "all together"));
+  part("sideways").hidden = width * (counts[0] + counts[1]) <= room;
   const axis = svg("svg", { width: NAMES - 10, height: HEIGHT, "aria-hidden": true });
   const chart = svg("svg", {
     width: widths.reduce((a, b) => a + b), height: HEIGHT, role: "img", "aria-label": "The table above as lines",
@@ -35,12 +38,14 @@ function drawFlow() {
       const cell = html("td", { class: "value", "data-at": `${side} ${line.layer} ${line.state} ${t}` });
       line.cells.push({ cell, side, t });
       return cell;
-    }, html("span", { title: "the context" }, "←"))]),
+    }, line.layer.endsWith("reverse") ? "" : html("span", { title: "the context" }, "←"))]),
     ["token fed", ...across((side, t) => html("th", { class: "below" }, tokenLabel(data[side].tokens[t], width)))],
     [axis, html("td", { colspan: widths.length }, chart)],
   ]));
 
   function show(choice) {
+    part("token").selectedIndex = choice;
+    choices.forEach((input, t) => { input.checked = t === choice; });
     const flow = data.flow[choice];
     const logs = SIDES.flatMap((side) => Object.values(flow[side]).flat(2)).filter(Boolean).map(Math.log10);
     const top = Math.ceil(logs.length ? Math.max(...logs) : 0);
@@ -96,9 +101,9 @@ function drawFlow() {
 
   part("flow-paths").textContent = "“Through h” is dh, all that reaches a step's h. " + (data.model.cell === "lstm"
     ? "“Through c” is dc_next, which comes straight from the next step's c and passes only the forget gate. "
-    : "") + "Steps after the chosen token get nothing, since they cannot have changed it.";
-  [...choices, part("all")].forEach((input, choice) => input.addEventListener("change", () => show(choice)));
-  const hardest = data.losses.indexOf(Math.max(...data.losses));
-  choices[hardest].checked = true;
-  show(hardest);
+    : "") + "Steps after the chosen token get nothing, since they cannot have changed it." +
+    (data.model.bidirectional ? " A reverse layer reads from right to left, so it meets the context at <sos>." : "");
+  choices.forEach((input, choice) => input.addEventListener("change", () => show(choice)));
+  part("token").addEventListener("change", () => show(part("token").selectedIndex));
+  show(data.losses.indexOf(Math.max(...data.losses)));
 }
