@@ -93,7 +93,7 @@ def main():
         for name, checker in CHECKERS.items():
             tally = score(checker, make, seeds)
             totals[name] += tally
-            cells.append(", ".join(f"{tally[k]} {k}" for k in kinds if tally[k]) or "✓")
+            cells.append(", ".join(f"{k}: {tally[k]}" for k in kinds if tally[k]) or "✓")
         print_row(title, *cells)
     for kind in [*kinds, "seconds"]:
         print_row(f"**{kind}**", *(f"{round(total[kind], 1):g}" for total in totals.values()))
