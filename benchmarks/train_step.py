@@ -20,9 +20,9 @@ from minis2s import InputError
 from minis2s.backend import device_module
 from minis2s.bench.timing import timed
 from minis2s.data.batching import sorted_batches
+from minis2s.data.examples import example_lengths
 from minis2s.training.prepare import prepare
 from minis2s.training.trainer import Trainer
-from minis2s.training.translator import example_lengths
 
 
 class Contestant(NamedTuple):

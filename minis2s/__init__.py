@@ -10,9 +10,10 @@ from minis2s.model.config import ModelConfig
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.study.report import inspect
 from minis2s.study.trace import trace
-from minis2s.training.checkpoints import load
+from minis2s.training.checkpoints import load, save
+from minis2s.training.from_pytorch import from_pytorch
 from minis2s.training.optimizers import SGD, Adam, clip_factor, global_norm
-from minis2s.training.prepare import train
+from minis2s.training.run import train
 from minis2s.training.translator import Translator
 
 __version__ = "0.1.0"
@@ -29,11 +30,13 @@ __all__ = [
     "check_gradients",
     "check_layer",
     "clip_factor",
+    "from_pytorch",
     "global_norm",
     "inspect",
     "layers",
     "load",
     "register_cell",
+    "save",
     "trace",
     "train",
 ]

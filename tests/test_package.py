@@ -49,6 +49,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
 def test_the_python_examples_of_a_page_run(page, trained_run, tmp_path, monkeypatch, capsys):
+    if "import torch" in page.read_text(encoding="utf-8"):
+        pytest.importorskip("torch", reason="PyTorch is not installed: no parity tests")
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs/dates").symlink_to(trained_run)  # any trained model will do
     monkeypatch.chdir(tmp_path)

@@ -47,8 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except (CheckFailedError, OSError) as error:
         return _fail(error, 1)
-    except KeyboardInterrupt:
-        say("interrupted")
+    except KeyboardInterrupt as interrupt:
+        say(f"interrupted: {interrupt}".removesuffix(": "))
         return 130
 
 

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from minis2s.backend import DEVICES, device_module, gpu_name, resolve_device
 from minis2s.data.datasets import NAMES
+from minis2s.data.reading import FORMATS, Reading
 from minis2s.errors import InputError
 from minis2s.model.config import ATTENTIONS, DTYPES
 from minis2s.training.recipe import Recipe
@@ -46,12 +47,21 @@ def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_data(parser: Parser) -> None:
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        nargs="+",
-        help=f"{', '.join(NAMES)}; a tab-separated file of pairs; or a source and a target file",
-    )
+    kinds = f"{', '.join(NAMES)}; a TSV, CSV or JSON Lines file; or a source and a target file"
+    parser.add_argument("data", metavar="DATA", nargs="+", help=kinds)
+    add_encoding(parser)
+    add = parser.add_argument_group("a file of pairs").add_argument
+    add("--format", choices=FORMATS, help="default: by the file's extension, or else tsv")
+    add("--columns", nargs=2, metavar=("SOURCE", "TARGET"), help="names, or numbers from 1")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
+
+
+def reading_options(args: argparse.Namespace) -> Reading:
+    return Reading(args.encoding, args.format, args.columns, args.header)
+
+
+def add_encoding(parser: Parser) -> None:
+    parser.add_argument("--encoding", default="UTF-8", metavar="NAME", help="default: UTF-8")
 
 
 def add_device(parser: Parser) -> None:

@@ -11,10 +11,12 @@ from minis2s.cli.common import (
     add_device,
     add_json,
     add_search_options,
+    reading_options,
     say,
     say_device,
 )
 from minis2s.data.datasets import dataset_name, load_split
+from minis2s.data.examples import encode_corpus
 from minis2s.training.checkpoints import load
 from minis2s.training.metrics import evaluate
 from minis2s.training.translator import check_search_options
@@ -45,7 +47,8 @@ def add_arguments(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     check_search_options(args.beam, args.length_penalty, args.batch_size)
     translator = load(args.run, args.device)
-    corpus = load_split(args.data, args.split or "test")
+    corpus = load_split(args.data, args.split or "test", reading_options(args))
+    corpus, _ = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
     if args.split and not dataset_name(args.data):
         say(f"files have no splits, so --split {args.split} is ignored and all pairs are scored")
     for note in corpus.notes:

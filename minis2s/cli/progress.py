@@ -10,11 +10,12 @@ from minis2s.training.trainer import Progress, Validated
 SECONDS_BETWEEN_LINES = 15
 
 
-def show_training(events: Iterable[Progress | Validated], steps: int) -> None:
+def show_training(events: Iterable[Progress | Validated], done: int, steps: int) -> None:
     from tqdm import tqdm
 
     start = shown = time.monotonic()
     with tqdm(
+        initial=done,
         total=steps,
         disable=not sys.stderr.isatty(),
         leave=False,
@@ -30,8 +31,10 @@ def show_training(events: Iterable[Progress | Validated], steps: int) -> None:
             elif not bar.disable:
                 bar.set_description_str(_status(event), refresh=False)
                 bar.update()
-            elif event.step == 1 or now - shown >= SECONDS_BETWEEN_LINES:
-                left = tqdm.format_interval((now - start) * (steps / event.step - 1))
+            elif event.step == done + 1 or now - shown >= SECONDS_BETWEEN_LINES:
+                left = tqdm.format_interval(
+                    (now - start) * (steps - event.step) / (event.step - done)
+                )
                 line = f"{_status(event)}, step {event.step:,} of {steps:,}, {left} left"
                 bar.write(line, file=sys.stderr)
                 shown = now

@@ -9,17 +9,18 @@ from minis2s.cli.common import (
     add_data,
     add_device,
     add_model_options,
+    reading_options,
     recipe_options,
     say,
     say_device,
 )
 from minis2s.cli.progress import show_training
 from minis2s.data.tokenizers import TOKENIZERS
-from minis2s.training import run_folder
 from minis2s.training.checkpoints import BEST
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 from minis2s.training.prepare import Prepared, prepare
 from minis2s.training.recipe import PRESETS
+from minis2s.training.run import writing_to
 
 
 def add_arguments(parser: Parser) -> None:
@@ -27,6 +28,7 @@ def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("--out", type=Path, metavar="RUN", help="default: runs/ and the data's name")
     add("--valid", nargs="+", metavar="FILE", help="default: hold out 5%% of a file's pairs")
+    add("--resume", action="store_true", help="continue the run in RUN, if there is one")
     add("--preset", choices=PRESETS, help="the defaults of all options below; follows the data")
     add_cell_file(parser)
     add_device(parser)
@@ -56,33 +58,35 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     folder = args.out or Path("runs", Path(args.data[0]).name.lstrip(".").split(".")[0])
-    run_folder.require_unused(folder)
-    prepared = prepare(args.data, args.valid, args.preset, args.device, recipe_options(args))
+    options, reading = recipe_options(args), reading_options(args)
+    prepared = prepare(
+        args.data, args.valid, args.preset, args.device, options, reading, folder, args.resume
+    )
     trainer = prepared.trainer
-    events = trainer.run(folder)
-
-    _introduce(prepared)
-    say_device(args.device)
-    show_training(events, trainer.total_steps)
-    if trainer.optimizer.steps < trainer.total_steps:
-        say(f"stopped early: the validation loss has not improved since epoch {trainer.best_epoch}")
-    print(f"{folder / BEST}: validation loss {trainer.best_loss:.4f}")
+    with writing_to(folder, prepared) as events:
+        if trainer.finished:
+            more = "--patience" if trainer.out_of_patience else "--epochs or --max-steps"
+            say(f"{folder} is finished, at step {trainer.progress.step:,}: raise {more} to go on")
+        else:
+            _introduce(prepared, args)
+            show_training(events, trainer.progress.step, trainer.total_steps)
+    if best := trainer.best:
+        if trainer.out_of_patience:
+            say(f"stopped early: the validation loss has not improved since epoch {best['epoch']}")
+        print(f"{folder / BEST}: validation loss {best['valid_loss']:.4f}")
     return 0
 
 
-def _introduce(prepared: Prepared) -> None:
+def _introduce(prepared: Prepared, args: argparse.Namespace) -> None:
     trainer, recipe = prepared.trainer, prepared.trainer.recipe
-    source, target = trainer.translator.source_vocab, trainer.translator.target_vocab
-    for note in prepared.notes:
-        say(note)
+    for line in prepared.summary:
+        say(line)
     say(
-        f"pairs: {len(trainer.training):,} for training, {len(trainer.validation):,} for validation"
-    )
-    say(
-        f"vocabularies: source {len(source):,} ({source.tokenizer}), "
-        f"target {len(target):,} ({target.tokenizer})"
-    )
-    say(
-        f"model: preset {prepared.preset}, {recipe.layers} x {recipe.hidden} {recipe.cell}, "
+        f"model: preset {prepared.origin.preset}, {recipe.layers} x {recipe.hidden} {recipe.cell}, "
         f"{trainer.model.params.flat.size:,} parameters, {recipe.dtype}"
     )
+    say_device(args.device)
+    if prepared.saved:
+        say(f"resuming after step {trainer.progress.step:,}")
+    elif args.resume:
+        say("nothing is saved yet, so the run starts from the beginning")

@@ -1,25 +1,34 @@
 """Translate a file or standard input: one line out for each line in."""
 
 import argparse
+import io
 import json
+import select
 import sys
-from itertools import islice
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from minis2s.cli.common import (
     RUN_HELP,
     Parser,
     add_cell_file,
     add_device,
+    add_encoding,
     add_search_options,
+    say,
     say_device,
 )
-from minis2s.data.reading import decode_lines, read_lines
+from minis2s.data.examples import MAX_TOKENS
+from minis2s.data.lines import check_encoding, decode_lines, read_lines
+from minis2s.data.reading import MAX_CHARACTERS
+from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
 from minis2s.training.checkpoints import load
 from minis2s.training.translator import check_search_options
 
 BATCHES_AT_ONCE = 8  # read together, so that each batch can hold lines of similar length
+PAUSE = 0.05  # seconds without input, after which the lines so far are answered
 
 
 def add_arguments(parser: Parser) -> None:
@@ -29,6 +38,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--n-best", type=int, metavar="N", help="make each line a JSON list of N with their scores"
     )
+    add_encoding(parser)
     add_cell_file(parser)
     add_device(parser)
 
@@ -36,23 +46,65 @@ def add_arguments(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     search = {name: getattr(args, name) for name in ("beam", "length_penalty", "batch_size")}
     check_search_options(**search)
+    check_encoding(args.encoding)
     if args.n_best is not None and not 1 <= args.n_best <= args.beam:
         raise InputError(f"--n-best must be from 1 to --beam, {args.beam}, not {args.n_best}")
     translator = load(args.run, args.device)
-    piped = args.file == "-"
-    lines = (
-        decode_lines(sys.stdin.buffer, "standard input") if piped else read_lines(Path(args.file))
-    )
-    say_device(args.device)
-    at_once = 1 if piped and sys.stdin.isatty() else BATCHES_AT_ONCE * args.batch_size
+    waiting: list[str] = []
 
-    while sentences := list(islice(lines, at_once)):
+    def answer() -> None:
         if args.n_best:
             results = [
                 json.dumps([entry._asdict() for entry in found[: args.n_best]], ensure_ascii=False)
-                for found in translator.n_best(sentences, **search)
+                for found in translator.n_best(waiting, **search)
             ]
         else:
-            results = translator.translate(sentences, **search)
-        print(*results, sep="\n", flush=True)
+            results = translator.translate(waiting, **search)
+        print("".join(f"{result}\n" for result in results), end="", flush=True)
+        waiting.clear()
+
+    if args.file == "-":
+        stream = io.BufferedReader(Watched(sys.stdin.buffer, before_waiting=answer))
+        lines = decode_lines(stream, "standard input", args.encoding, cut=True)
+    else:
+        lines = read_lines(Path(args.file), args.encoding, cut=True)
+    say_device(args.device)
+    for number, line in enumerate(lines, start=1):
+        waiting.append(_beginning(line, translator.source_vocab))
+        if waiting[-1] != line:
+            say(
+                f"warning: line {number} is over {MAX_TOKENS:,} tokens or {MAX_CHARACTERS:,} "
+                "characters long, so only its beginning is translated"
+            )
+        if len(waiting) >= BATCHES_AT_ONCE * args.batch_size:
+            answer()
+    answer()
     return 0
+
+
+def _beginning(line: str, vocabulary: Vocabulary) -> str:
+    line = line[:MAX_CHARACTERS]
+    while len(line) > MAX_TOKENS // 4 and (count := len(vocabulary.split(line))) > MAX_TOKENS:
+        line = line[: len(line) * MAX_TOKENS // count]
+    return line
+
+
+class Watched(io.RawIOBase):
+    """A stream that calls `before_waiting` whenever the person or program behind it pauses."""
+
+    def __init__(self, stream: Any, before_waiting: Callable[[], None]) -> None:
+        self.stream, self.before_waiting = stream, before_waiting
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            paused = not select.select([self.stream], [], [], PAUSE)[0]
+        except OSError:  # Windows can ask only a socket
+            paused = self.stream.isatty()
+        if paused:
+            self.before_waiting()
+        data = self.stream.read1(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

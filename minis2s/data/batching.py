@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 POOL = 50  # batches that are sorted together when batching by length
+TOKENS_EACH = 80  # a sorted batch of sentences longer than this has fewer, to bound its memory
 
 
 def shuffled_batches(
@@ -26,7 +27,10 @@ def shuffled_batches(
 
 def sorted_batches(lengths: Sequence[Any], size: int) -> list[list[int]]:
     """Batches in order of length: the quickest way through data whose order does not matter."""
-    return _cut(sorted(range(len(lengths)), key=lengths.__getitem__), size)
+    batches = _cut(sorted(range(len(lengths)), key=lengths.__getitem__), size)
+    longest = [max(1, np.max([lengths[k] for k in batch])) for batch in batches]
+    sizes = [max(1, size * TOKENS_EACH // length) for length in longest]
+    return [part for pair in zip(batches, sizes, strict=True) for part in _cut(*pair)]
 
 
 def _cut(indices: list[int], size: int) -> list[list[int]]:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from minis2s.data.corpus import Corpus
 from minis2s.data.multi30k import load_multi30k
-from minis2s.data.reading import Corpus, read_pairs
+from minis2s.data.reading import Reading, read_pairs
 from minis2s.data.tasks import TASKS, load_task
 from minis2s.errors import InputError
 
@@ -29,28 +30,28 @@ def dataset_name(data: Data) -> str | None:
     return str(parts[0]) if len(parts) == 1 and parts[0] in NAMES else None
 
 
-def load_split(data: Data, split: str) -> Corpus:
+def load_split(data: Data, split: str, reading: Reading | None = None) -> Corpus:
     """A split of a named data set. Files have no splits, and are read whole."""
     if name := dataset_name(data):
         return load_task(name, split) if name in TASKS else load_multi30k(split)
     paths = [Path(part) for part in as_list(data)]
     if len(paths) == 1 and not paths[0].exists():
         raise InputError(f"{paths[0]} is neither a file nor a data set ({', '.join(NAMES)})")
-    return read_pairs(paths)
+    return read_pairs(paths, reading or Reading())
 
 
-def load_training_data(data: Data, valid: Data | None, seed: int) -> tuple[Corpus, Corpus]:
+def load_training_data(
+    data: Data, valid: Data | None, seed: int, reading: Reading | None = None
+) -> tuple[Corpus, Corpus]:
     """The training and the validation pairs. Files without `valid` give up a share of theirs."""
-    train = load_split(data, "train")
+    train = load_split(data, "train", reading)
     if valid is not None or dataset_name(data):
-        return train, load_split(data if valid is None else valid, "valid")
+        return train, load_split(data if valid is None else valid, "valid", reading)
 
     count = len(train.pairs)
     if count < 2:
         raise InputError("one pair is too few to hold one out: add pairs, or give --valid")
     share = min(max(1, round(count * HELD_OUT_SHARE)), HELD_OUT_MOST)
     held_out = set(np.random.default_rng(seed).permutation(count)[:share].tolist())
-    return (
-        Corpus([pair for k, pair in enumerate(train.pairs) if k not in held_out], train.notes),
-        Corpus([train.pairs[k] for k in sorted(held_out)]),
-    )
+    kept = [k for k in range(count) if k not in held_out]
+    return train.select(kept), train.select(sorted(held_out))

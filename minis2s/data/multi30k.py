@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from minis2s.data.reading import Corpus, read_pairs
+from minis2s.data.corpus import Corpus
+from minis2s.data.reading import Reading, read_pairs
 from minis2s.errors import InputError
 
 URL = (
@@ -26,8 +27,9 @@ TERMS = (
 
 
 def load_multi30k(split: str) -> Corpus:
-    corpus = read_pairs([_fetch(f"{STEMS[split]}.{language}.gz") for language in ("de", "en")])
-    return Corpus(corpus.pairs, (TERMS, *corpus.notes))
+    paths = [_fetch(f"{STEMS[split]}.{language}.gz") for language in ("de", "en")]
+    corpus = read_pairs(paths, Reading())
+    return corpus._replace(notes=(TERMS, *corpus.notes))
 
 
 def _fetch(name: str) -> Path:

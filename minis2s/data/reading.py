@@ -1,112 +1,99 @@
-"""Read pairs of text from a tab-separated file, or from two aligned files."""
+"""Read pairs from one file or from two aligned ones, and account for all that is left out."""
 
-import gzip
-import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import NamedTuple
 
+from minis2s.data.corpus import Corpus, dropped_note
+from minis2s.data.json_lines import json_pairs
+from minis2s.data.lines import check_encoding, read_lines
+from minis2s.data.tables import DELIMITERS, find_format, split_rows, table_pairs
 from minis2s.data.tokenizers import normalize
-from minis2s.errors import InputError
+from minis2s.errors import InputError, require_one_of
 
-Pair = tuple[str, str]  # source, target
-
-
-class Corpus(NamedTuple):
-    pairs: list[Pair]
-    notes: tuple[str, ...] = ()  # what was left out, for the user to see
+FORMATS = (*DELIMITERS, "jsonl")
+MAX_CHARACTERS = 20_000  # of one side of a pair
 
 
-def read_pairs(paths: Sequence[Path]) -> Corpus:
+@dataclass(frozen=True)
+class Reading:
+    """How to read files. What is None follows from the file."""
+
+    encoding: str = "UTF-8"
+    format: str | None = None
+    columns: Sequence[str | int] | None = None  # the source's and the target's name, or number
+    header: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_encoding(self.encoding)
+        if self.format is not None:
+            require_one_of("format", self.format, FORMATS)
+        if self.columns is not None and (len(self.columns) != 2 or "0" in map(str, self.columns)):
+            raise InputError("--columns takes two names, or two numbers counted from 1")
+
+
+def read_pairs(paths: Sequence[Path], reading: Reading) -> Corpus:
     """Read one file of pairs, or a file of sources and a file of targets."""
     if len(paths) not in (1, 2):
         raise InputError(f"expected one file of pairs or two aligned files, not {len(paths)} files")
-    name = " and ".join(map(str, paths))
-    rows = _tab_separated(*paths) if len(paths) == 1 else _aligned(*paths)
+    name, notes = " and ".join(map(str, paths)), list[str]()
+    rows = _one_file(paths[0], reading, notes) if len(paths) == 1 else _aligned(paths, reading)
 
-    pairs, one_sided, wide = [], [], []
-    for number, (source, target, *rest) in rows:
-        if source.strip() and target.strip():
-            pairs.append((normalize(source), normalize(target)))
-        elif source.strip() or target.strip():
-            one_sided.append(number)
-        if "".join(rest).strip():
-            wide.append(number)
+    pairs, lines, dropped = [], [], defaultdict(list)
+    for number, *sides in rows:
+        source, target = map(normalize, sides)
+        if max(len(source), len(target)) > MAX_CHARACTERS:
+            dropped[f"with a side of over {MAX_CHARACTERS:,} characters"].append(number)
+        elif source and target:
+            pairs.append((source, target))
+            lines.append(number)
+        elif source or target:
+            dropped["with a blank side"].append(number)
+    notes += [dropped_note(name, *reason_and_lines) for reason_and_lines in dropped.items()]
     if not pairs:
-        raise InputError(f"found no pair with both a source and a target in {name}")
-
-    left_out = {"dropped pairs with a blank side": one_sided, "ignored a third column": wide}
-    notes = (f"{name}: {what} on {_lines(where)}" for what, where in left_out.items() if where)
-    return Corpus(pairs, tuple(notes))
+        raise InputError("; ".join([f"found no pair of a source and a target in {name}", *notes]))
+    return Corpus(pairs, name, lines, tuple(notes))
 
 
-def read_lines(path: Path) -> Iterator[str]:
-    """The lines of a text file, which may be gzipped. It is opened at once, and read as needed."""
-
-    def lines() -> Iterator[str]:
-        try:
-            with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-                yield ""
-                yield from decode_lines(stream, str(path))
-        except (OSError, EOFError, zlib.error) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise InputError(f"cannot read {path}: {cause}") from None
-
-    opened = lines()
-    next(opened)  # runs as far as the first yield, with the file open
-    return opened
+def _one_file(path: Path, reading: Reading, notes: list[str]) -> Iterator[tuple[int, str, str]]:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a spreadsheet: save it as CSV")
+    columns = [str(column).strip().lower() for column in reading.columns or ()] or None
+    lines, form = _lines(path, reading.encoding), reading.format
+    if form == "jsonl" or (form is None and suffix in (".jsonl", ".ndjson", ".json")):
+        return json_pairs(lines, str(path), columns)
+    if form is None and suffix == ".csv":
+        form, lines = find_format(lines, str(path), columns)
+    rows = split_rows(lines, form or "tsv", str(path))
+    return table_pairs(rows, form or "tsv", str(path), columns, reading.header, notes)
 
 
-def decode_lines(stream: Iterable[bytes], name: str) -> Iterator[str]:
-    """UTF-8 lines. Only a newline ends one, so no other separator can shift an alignment."""
-    for number, line in enumerate(stream, start=1):
-        try:
-            yield line.decode("utf-8-sig").rstrip("\r\n")
-        except UnicodeDecodeError:
-            raise InputError(f"{name}, line {number} is not UTF-8: save it as UTF-8") from None
-
-
-def _tab_separated(path: Path) -> Iterator[tuple[int, Sequence[str]]]:
-    lines = (item for item in enumerate(read_lines(path), start=1) if item[1].strip())
-    for position, (number, line) in enumerate(lines):
-        columns = line.split("\t")
-        if position == 0 and _is_header(columns):
-            continue
-        if len(columns) == 1:
-            raise InputError(
-                f"{path}, line {number} has no tab: each line must hold a source, a tab and a "
-                "target (or give two aligned files)"
-            )
-        if "\r" in line and len(columns) > 2:
-            raise InputError(f"{path} ends its lines with CR alone: save it with LF or CRLF")
-        if "".join(columns[3:]).strip():
-            raise InputError(
-                f"{path}, line {number} has {len(columns)} columns: expected a source, a target "
-                "and at most a comment"
-            )
-        yield number, columns
-
-
-def _is_header(columns: Sequence[str]) -> bool:
-    return [column.strip().lower() for column in columns[:2]] == ["source", "target"]
-
-
-def _aligned(source: Path, target: Path) -> Iterator[tuple[int, Sequence[str]]]:
-    sources, targets = list(read_lines(source)), list(read_lines(target))
-    for path, lines in ((source, sources), (target, targets)):
-        if not lines:
-            raise InputError(f"{path} is empty")
-    # Blank lines after the other file's end shift nothing.
-    if "".join(sources[len(targets) :] + targets[len(sources) :]).strip():
+def _aligned(paths: Sequence[Path], reading: Reading) -> Iterator[tuple[int, str, str]]:
+    if (reading.format, reading.columns, reading.header) != (None, None, None):
+        raise InputError("--format, --columns and --header are for one file of pairs, not for two")
+    counts, unmatched = [0, 0], False
+    files = (_lines(path, reading.encoding) for path in paths)
+    for number, (source, target) in enumerate(zip_longest(*files), start=1):
+        counts = [counts[0] + (source is not None), counts[1] + (target is not None)]
+        if source is not None and target is not None:
+            yield number, source, target
+        elif (source or target or "").strip():  # blank lines after the other's end shift nothing
+            unmatched = True
+    if 0 in counts:
+        raise InputError(f"{paths[counts.index(0)]} is empty")
+    if unmatched:
         raise InputError(
-            f"{source} has {len(sources):,} lines but {target} has {len(targets):,}: "
+            f"{paths[0]} has {counts[0]:,} lines but {paths[1]} has {counts[1]:,}: "
             "the two files must be aligned line by line"
         )
-    return enumerate(zip(sources, targets, strict=False), start=1)
 
 
-def _lines(numbers: Sequence[int]) -> str:
-    first = ", ".join(map(str, numbers[:5]))
-    if len(numbers) == 1:
-        return f"line {first}"
-    return f"lines {first}" + (f" and {len(numbers) - 5:,} more" if numbers[5:] else "")
+def _lines(path: Path, encoding: str) -> Iterable[str]:
+    lines = read_lines(path, encoding)
+    first = list(islice(lines, 2))
+    if len(first) == 1 and "\r" in first[0]:
+        raise InputError(f"{path} ends its lines with CR alone: save it with LF or CRLF")
+    return chain(first, lines)

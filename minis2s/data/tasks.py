@@ -9,7 +9,7 @@ import random
 import string
 from collections.abc import Callable
 
-from minis2s.data.reading import Corpus, Pair
+from minis2s.data.corpus import Corpus, Pair
 
 HELD_OUT = 1000  # pairs in the validation split, and in the test split
 
@@ -90,4 +90,5 @@ def load_task(name: str, split: str) -> Corpus:
         "valid": slice(HELD_OUT, 2 * HELD_OUT),
         "train": slice(2 * HELD_OUT, None),
     }
-    return Corpus(TASKS[name](random.Random(0))[rows[split]])
+    pairs = TASKS[name](random.Random(0))[rows[split]]
+    return Corpus(pairs, name, range(1, len(pairs) + 1))

@@ -62,3 +62,11 @@ def suitable_tokenizer(texts: Iterable[str], for_sentences: str) -> str:
     """`char` where most lines have no space: single words, codes, Chinese."""
     spaced = [" " in text for text in texts]
     return for_sentences if 2 * sum(spaced) >= len(spaced) else "char"
+
+
+def lacks_word_spaces(texts: Iterable[str]) -> bool:
+    """Whether much of the text is in long runs of a script that is written without spaces."""
+    text = " ".join(texts)
+    scripts = "Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar"
+    runs = _pattern("[" + "".join(rf"\p{{{name}}}" for name in scripts) + "]{5,}").findall(text)
+    return sum(map(len, runs)) > 0.3 * len(text)

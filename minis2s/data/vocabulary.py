@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from minis2s.data.subwords import learn_subwords, open_subwords
-from minis2s.data.tokenizers import RULES, normalize
+from minis2s.data.tokenizers import RULES, TOKENIZERS, normalize
+from minis2s.errors import InputError, require_one_of
 from minis2s.symbols import SPECIALS, UNK
 
 
@@ -14,7 +15,12 @@ class Vocabulary:
         self, tokens: Sequence[str], tokenizer: str, lowercase: bool, subwords: bytes = b""
     ) -> None:
         """`tokens` are in id order, specials first. `subwords` is a sentencepiece model."""
+        require_one_of("tokenizer", tokenizer, TOKENIZERS if subwords else RULES)
         self.tokens = list(tokens)
+        if (first := self.tokens[: len(SPECIALS)]) != list(SPECIALS):
+            raise InputError(f"a vocabulary must begin with {', '.join(SPECIALS)}, not {first}")
+        if not all(isinstance(token, str) for token in self.tokens):
+            raise InputError("a vocabulary must be a list of strings")
         self.tokenizer = tokenizer
         self.lowercase = lowercase
         self.subwords = subwords

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from minis2s.backend import Array, array_module, to_host
 from minis2s.errors import InputError
 
@@ -12,6 +14,16 @@ Shapes = dict[str, tuple[int, ...]]
 
 def count_entries(shapes: Shapes) -> int:
     return sum(math.prod(shape) for shape in shapes.values())
+
+
+def check_shapes(needed: Shapes, found: Shapes) -> None:
+    if missing := [name for name in needed if name not in found]:
+        raise InputError(f"the weights lack {', '.join(missing)}")
+    if unknown := [name for name in found if name not in needed]:
+        raise InputError(f"this model has no {', '.join(unknown)}")
+    for name, shape in needed.items():
+        if found[name] != shape:
+            raise InputError(f"{name} has shape {shape} here, not {found[name]}")
 
 
 class Parameters(Mapping[str, Array]):
@@ -32,7 +44,10 @@ class Parameters(Mapping[str, Array]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         """Copy `value` in. Rebinding the name would cut the tensor off from the flat buffer."""
-        self._views[name][...] = self._checked(name, value)
+        xp = array_module(self.flat)
+        tensor = xp.asarray(value if array_module(value) is xp else to_host(value))
+        check_shapes({name: self.shapes[name]}, {name: tensor.shape})
+        self._views[name][...] = tensor
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._views)
@@ -49,17 +64,6 @@ class Parameters(Mapping[str, Array]):
 
     def load(self, tensors: Mapping[str, Any]) -> None:
         """Copy in every tensor, from arrays or a PyTorch `state_dict`; on a mismatch, none."""
-        if missing := [name for name in self if name not in tensors]:
-            raise InputError(f"the weights lack {', '.join(missing)}")
-        if unknown := [name for name in tensors if name not in self]:
-            raise InputError(f"this model has no {', '.join(unknown)}")
-        checked = {name: self._checked(name, tensors[name]) for name in self}
-        for name, tensor in checked.items():
-            self._views[name][...] = tensor
-
-    def _checked(self, name: str, value: Any) -> Any:
-        xp = array_module(self.flat)
-        tensor = xp.asarray(value if array_module(value) is xp else to_host(value))
-        if tensor.shape != self.shapes[name]:
-            raise InputError(f"{name} has shape {self.shapes[name]} here, not {tensor.shape}")
-        return tensor
+        check_shapes(self.shapes, {name: tuple(np.shape(t)) for name, t in tensors.items()})
+        for name, tensor in tensors.items():
+            self[name] = tensor

@@ -49,9 +49,7 @@ def inspect(
     hidden = translator.model.config.hidden
     if unit is not None and not 0 <= unit < hidden:
         raise InputError(f"unit must be from 0 to {hidden - 1}, not {unit}")
-    _require_short("source", translator.source_vocab.encode(source))
-    source_ids, target_ids = encode_pair(translator, source, target)
-    _require_short("model's translation" if target is None else "target", target_ids)
+    source_ids, target_ids = encode_pair(translator, source, target, MAX_TOKENS)
 
     data = _describe(Replay(translator, source_ids, target_ids), unit)
     data["source"] = source
@@ -59,14 +57,6 @@ def inspect(
     data["ownTranslation"] = target is None
     data["curves"] = [] if isinstance(run, Translator) else read_metrics(Path(run))
     return Page(_render(data))
-
-
-def _require_short(what: str, ids: list[int]) -> None:
-    if len(ids) > MAX_TOKENS:
-        raise InputError(
-            f"the {what} has {len(ids):,} tokens, and a report takes at most {MAX_TOKENS} on each "
-            "side: choose a shorter pair"
-        )
 
 
 def _describe(replay: Replay, unit: int | None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, to_host
+from minis2s.data.examples import MAX_TOKENS
 from minis2s.errors import InputError
 from minis2s.gradcheck.taps import Visit
 from minis2s.layers.cell import Cell, split_gates
@@ -61,12 +62,19 @@ def trace(
 
 
 def encode_pair(
-    translator: Translator, source: str, target: str | None
+    translator: Translator, source: str, target: str | None, most: int = MAX_TOKENS
 ) -> tuple[list[int], list[int]]:
     ids = translator.source_vocab.encode(source)
+    given = translator.target_vocab.encode(target or "")
+    for side, tokens in (("source", ids), ("target", given)):
+        if len(tokens) > most:
+            raise InputError(
+                f"the {side} has {len(tokens):,} tokens, and at most {most:,} can be shown: "
+                "choose a shorter pair"
+            )
     if target is not None:
-        return ids, translator.target_vocab.encode(target)
-    return ids, greedy_search(translator.model, [ids], [translator.length_limit(ids)])[0]
+        return ids, given
+    return ids, greedy_search(translator.model, [ids], [min(most, translator.length_limit(ids))])[0]
 
 
 def traces(replay: Replay, dlosses: Array) -> Iterator[Trace]:

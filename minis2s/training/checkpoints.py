@@ -2,19 +2,22 @@
 
 import base64
 import json
-import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from minis2s.backend import Array, resolve_device, to_host
 from minis2s.data.datasets import PathLike
-from minis2s.data.tokenizers import TOKENIZERS
+from minis2s.data.examples import MAX_TOKENS
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.errors import InputError, require_one_of
+from minis2s.errors import InputError
 from minis2s.model.config import ModelConfig
+from minis2s.model.params import check_shapes
 from minis2s.model.seq2seq import Seq2Seq
+from minis2s.model.shapes import parameter_shapes
+from minis2s.training.atomic import replacing
 from minis2s.training.translator import Translator
 
 FORMAT_VERSION = "1"
@@ -23,13 +26,21 @@ LAST = "last.safetensors"
 OPTIMIZER_PREFIX = "optimizer."
 
 
-def save(
-    path: Path,
-    translator: Translator,
-    optimizer_tensors: Mapping[str, Array] | None = None,
-    training: Mapping[str, Any] | None = None,
+def save(translator: Translator, path: PathLike) -> None:
+    """Write one file with all that translating needs. A failed save leaves an old one whole."""
+    write_file(Path(path), translator, {}, {})
+
+
+def load(run: PathLike, device: str = "cpu") -> Translator:
+    """Load a run folder's best weights, or a `.safetensors` file."""
+    device = resolve_device(device)
+    with open_file(Path(run) / BEST if Path(run).is_dir() else Path(run)) as file:
+        return _read_translator(file, device)
+
+
+def write_file(
+    path: Path, translator: Translator, more_tensors: Mapping[str, Array], more: Mapping[str, Any]
 ) -> None:
-    """Write beside `path` and rename, so that a failed save leaves the old file whole."""
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
@@ -41,64 +52,68 @@ def save(
         "lowercase": source.lowercase,
         "length_ratio": translator.length_ratio,
     }
-    described = {"config": config, "source_vocab": source.tokens, "target_vocab": target.tokens}
-    if training is not None:
-        described["training"] = training
-    metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in described.items()}
+    values = {
+        "config": config,
+        "source_vocab": source.tokens,
+        "target_vocab": target.tokens,
+        **more,
+    }
+    metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
     for side, vocabulary in (("source", source), ("target", target)):
         if vocabulary.subwords:
             metadata[f"{side}_subwords"] = base64.b64encode(vocabulary.subwords).decode()
-    tensors = {name: to_host(tensor) for name, tensor in translator.model.params.items()}
-    for name, tensor in (optimizer_tensors or {}).items():
-        tensors[OPTIMIZER_PREFIX + name] = to_host(tensor)
-
-    partial = path.with_name(path.name + ".partial")
-    try:
-        partial.touch()
-        usual_mode = partial.stat().st_mode  # safetensors would let only the owner read the file
-        save_file(tensors, partial, {"format_version": FORMAT_VERSION, **metadata})
-        partial.chmod(usual_mode)
-        with partial.open("r+b") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
-    except SafetensorError as error:
-        raise OSError(f"cannot write {path}: {error}") from None
-    finally:
-        partial.unlink(missing_ok=True)
+    tensors = {name: to_host(t) for name, t in {**translator.model.params, **more_tensors}.items()}
+    with replacing(path) as staged:
+        try:
+            save_file(tensors, staged, {"format_version": FORMAT_VERSION, **metadata})
+        except SafetensorError as error:
+            raise OSError(error) from None
 
 
-def load(run: PathLike, device: str = "cpu") -> Translator:
-    """Load a run folder's best weights, or a `.safetensors` file."""
+@contextmanager
+def open_file(path: Path) -> Iterator[Any]:
+    """A weight file of our format. Whatever turns out to be wrong with it becomes an InputError."""
     from safetensors import SafetensorError, safe_open
 
-    device = resolve_device(device)
-    path = Path(run) / BEST if Path(run).is_dir() else Path(run)
     if not path.is_file():
         raise InputError(f"{path} does not exist: expected a run folder or a .safetensors file")
     try:
         with safe_open(path, framework="numpy") as file:
-            translator = _blank_translator(file.metadata() or {}, device)
-            names = [name for name in file.keys() if not name.startswith(OPTIMIZER_PREFIX)]  # noqa: SIM118
-            translator.model.params.load({name: file.get_tensor(name) for name in names})
+            if (version := (file.metadata() or {})["format_version"]) != FORMAT_VERSION:
+                raise InputError(
+                    f"it has format version {version}, and this minis2s reads version "
+                    f"{FORMAT_VERSION}: upgrade minis2s"
+                )
+            yield file
     except KeyError as error:
         raise InputError(f"{path} is not a minis2s model: its metadata lacks {error}") from None
-    except (SafetensorError, OSError, RuntimeError, TypeError, ValueError) as error:
+    except SafetensorError as error:
+        cause = f"it is truncated, damaged or not a safetensors file ({error})"
+        raise InputError(f"cannot load {path}: {cause}") from None
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"cannot load {path}: {error}") from None
-    return translator
 
 
-def _blank_translator(metadata: Mapping[str, str], device: str) -> Translator:
-    if (version := metadata["format_version"]) != FORMAT_VERSION:
-        raise InputError(f"it has format version {version}; this minis2s reads {FORMAT_VERSION}")
-    config = {**json.loads(metadata["config"])}
-    lowercase, length_ratio = config.pop("lowercase"), config.pop("length_ratio")
+def _read_translator(file: Any, device: str) -> Translator:
+    metadata = file.metadata()
+    settings = {**json.loads(metadata["config"])}
+    lowercase, length_ratio = settings.pop("lowercase"), settings.pop("length_ratio")
+    if not 0 <= length_ratio <= MAX_TOKENS:
+        raise InputError(f"its length_ratio is {length_ratio}")
     vocabularies = []
     for side in ("source", "target"):
-        tokens, tokenizer = json.loads(metadata[f"{side}_vocab"]), config.pop(f"{side}_tokenizer")
-        require_one_of("tokenizer", tokenizer, TOKENIZERS)
-        if len(tokens) != config[f"{side}_vocab_size"]:
+        tokens, tokenizer = json.loads(metadata[f"{side}_vocab"]), settings.pop(f"{side}_tokenizer")
+        if len(tokens) != settings[f"{side}_vocab_size"]:
             raise InputError(f"its {side} vocabulary does not have the size in its config")
         subwords = base64.b64decode(metadata[f"{side}_subwords"] if tokenizer == "subword" else "")
         vocabularies.append(Vocabulary(tokens, tokenizer, lowercase, subwords))
+
+    config = ModelConfig(**settings)
+    names = [name for name in file.keys() if not name.startswith(OPTIMIZER_PREFIX)]  # noqa: SIM118
+    shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
+    check_shapes(parameter_shapes(config), shapes)  # before a false config can use up the memory
+    model = Seq2Seq(config, device=device)
+    for name in names:
+        model.params[name] = file.get_tensor(name)
     source, target = vocabularies
-    return Translator(Seq2Seq(ModelConfig(**config), device=device), source, target, length_ratio)
+    return Translator(model, source, target, length_ratio)

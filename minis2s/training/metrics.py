@@ -6,18 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from minis2s.data.batching import sorted_batches
-from minis2s.data.reading import Pair
+from minis2s.data.corpus import Pair
+from minis2s.data.examples import Example, example_lengths
 from minis2s.data.tokenizers import normalize
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.training.translator import (
-    BATCH_SIZE,
-    LENGTH_PENALTY,
-    Example,
-    Translator,
-    batch_of,
-    encode_pairs,
-    example_lengths,
-)
+from minis2s.training.translator import BATCH_SIZE, LENGTH_PENALTY, Translator, batch_of
 
 
 def mean_loss(
@@ -61,7 +54,8 @@ def evaluate(
         normalize(hypothesis, lowercase) == normalize(reference, lowercase)
         for hypothesis, reference in zip(hypotheses, references, strict=True)
     )
-    examples = encode_pairs(pairs, translator.source_vocab, translator.target_vocab)
+    source, target = translator.source_vocab, translator.target_vocab
+    examples = [Example(source.encode(text), target.encode(other)) for text, other in pairs]
     loss = mean_loss(model, examples, batch_size)
     bleu = BLEU(lowercase=lowercase)
     return {

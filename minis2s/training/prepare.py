@@ -8,66 +8,83 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, resolve_device
-from minis2s.data.datasets import Data, PathLike, dataset_name, load_training_data
+from minis2s.data.datasets import Data, dataset_name, load_training_data
+from minis2s.data.examples import Example, encode_corpus
+from minis2s.data.reading import Reading
 from minis2s.data.subwords import suitable_size
+from minis2s.data.summary import summarize
 from minis2s.data.tokenizers import suitable_tokenizer
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SPECIALS
 from minis2s.training import run_folder
-from minis2s.training.checkpoints import load
+from minis2s.training.checkpoints import LAST, load
 from minis2s.training.recipe import Recipe, default_preset, preset_recipe
+from minis2s.training.resume import fingerprint, require_same_data, resumed_recipe
+from minis2s.training.run_folder import Origin, Saved
 from minis2s.training.trainer import Trainer
-from minis2s.training.translator import Example, Translator, encode_pairs, fit_length_ratio
+from minis2s.training.translator import Translator, fit_length_ratio
 
 
 class Prepared(NamedTuple):
     trainer: Trainer
-    preset: str
-    notes: list[str]  # about the data, for the user to see
+    origin: Origin
+    saved: Saved | None  # the state that the trainer goes on from
+    summary: list[str]  # of the data, for the user to see
 
 
 def prepare(
-    data: Data, valid: Data | None, preset: str | None, device: str, options: dict[str, Any]
+    data: Data,
+    valid: Data | None,
+    preset: str | None,
+    device: str,
+    options: dict[str, Any],
+    reading: Reading | None = None,
+    folder: Path | None = None,
+    resume: bool = False,
 ) -> Prepared:
-    seed = Recipe().with_options(options).seed  # refuses a bad option before any download
+    """Nothing is written yet. With `resume`, go on from the run in `folder` if there is one."""
+    saved = run_folder.read_saved(folder) if folder and resume else None
+    if folder and not saved:
+        run_folder.require_unused(folder)
+    # A bad option is refused before any download.
+    recipe = resumed_recipe(saved, preset, options) if saved else Recipe().with_options(options)
     device, name = resolve_device(device), dataset_name(data)
-    training, validation = load_training_data(data, valid, seed)
-    preset = preset or default_preset(name)
-    recipe = preset_recipe(preset, name, len(training.pairs)).with_options(options)
+    training, validation = load_training_data(data, valid, recipe.seed, reading)
+    fingerprints = {"training": fingerprint(training), "validation": fingerprint(validation)}
 
-    source = _vocabulary("source", [pair[0] for pair in training.pairs], recipe, preset)
-    target = _vocabulary("target", [pair[1] for pair in training.pairs], recipe, preset)
-    recipe = replace(recipe, source_tokenizer=source.tokenizer, target_tokenizer=target.tokenizer)
-    examples = encode_pairs(training.pairs, source, target)
+    if folder and saved:
+        require_same_data(saved, fingerprints)
+        preset, translator = saved.origin.preset, load(folder / LAST, device)
+        source, target = translator.source_vocab, translator.target_vocab
+        training, examples = encode_corpus(training, source, target)
+    else:
+        preset = preset or default_preset(name)
+        recipe = preset_recipe(preset, name, len(training.pairs)).with_options(options)
+        source = _vocabulary("source", [pair[0] for pair in training.pairs], recipe, preset)
+        target = _vocabulary("target", [pair[1] for pair in training.pairs], recipe, preset)
+        recipe = replace(
+            recipe, source_tokenizer=source.tokenizer, target_tokenizer=target.tokenizer
+        )
+        training, examples = encode_corpus(training, source, target)
+        translator = _fresh_translator(recipe, source, target, examples, device)
 
-    model = Seq2Seq(recipe.model_config(len(source), len(target)), seed=seed, device=device)
+    validation, held_out = encode_corpus(validation, source, target)
+    trainer = Trainer(translator, recipe, examples, held_out)
+    if folder and saved:
+        run_folder.restore(folder, trainer, saved)
+    summary = summarize((training, validation), (examples, held_out), (source, target))
+    return Prepared(trainer, Origin(preset, fingerprints), saved, list(summary))
+
+
+def _fresh_translator(
+    recipe: Recipe, source: Vocabulary, target: Vocabulary, examples: list[Example], device: str
+) -> Translator:
+    model = Seq2Seq(recipe.model_config(len(source), len(target)), seed=recipe.seed, device=device)
     if recipe.unigram_bias:
         model.params["decoder.fc_out.bias"] = _log_frequencies(examples, len(target))
-    translator = Translator(model, source, target, fit_length_ratio(examples))
-    trainer = Trainer(translator, recipe, examples, encode_pairs(validation.pairs, source, target))
-    return Prepared(trainer, preset, list(dict.fromkeys(training.notes + validation.notes)))
-
-
-def train(
-    data: Data,
-    out: PathLike,
-    *,
-    valid: Data | None = None,
-    preset: str | None = None,
-    device: str = "cpu",
-    **options: Any,
-) -> Translator:
-    """Do what `minis2s train` does, silently, and return the best model.
-
-    `options` are the command's, with underscores: `hidden=64, batch_size=32`.
-    """
-    folder = Path(out)
-    run_folder.require_unused(folder)
-    for _ in prepare(data, valid, preset, device, options).trainer.run(folder):
-        pass
-    return load(folder, device)
+    return Translator(model, source, target, fit_length_ratio(examples))
 
 
 def _log_frequencies(examples: list[Example], vocab_size: int) -> Array:

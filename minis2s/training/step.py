@@ -30,13 +30,19 @@ def train_step(
 
     total, norm = to_host(xp.stack([loss.total, global_norm(grads)])).tolist()  # one wait for both
     if not math.isfinite(total + norm):
-        culprit = _first_not_finite(grads) if math.isfinite(total) else "the loss"
-        raise DivergedError(f"{culprit} is not finite at step {optimizer.steps + 1}")
+        what = "the gradient's norm" if math.isfinite(total) else "the loss"
+        raise diverged(what, optimizer.steps + 1, model.params, grads)
 
     optimizer.step(grads, clip_factor(norm, clip) if clip else 1.0)
     return float(total)
 
 
-def _first_not_finite(grads: Parameters) -> str:
-    broken = (name for name, grad in grads.items() if not np.isfinite(to_host(grad)).all())
-    return next((f"the gradient of {name}" for name in broken), "the gradient's norm")
+def diverged(
+    what: str, step: int, params: Parameters, grads: Parameters | None = None
+) -> DivergedError:
+    """Name the first tensor that is not finite, or else the one with the largest entry."""
+    tensors = {**params, **{f"the gradient of {name}": g for name, g in (grads or {}).items()}}
+    largest = {name: float(np.abs(to_host(tensor)).max()) for name, tensor in tensors.items()}
+    broken = (name for name, entry in largest.items() if not math.isfinite(entry))
+    name = next(broken, None) or max(largest, key=largest.__getitem__)
+    return DivergedError(f"{what} is not finite at step {step}: {name} holds {largest[name]:.2g}")

@@ -1,24 +1,19 @@
-"""The training loop. It reports by yielding events, and prints nothing."""
+"""The training loop. It reports by yielding events, and neither prints nor saves."""
 
-import hashlib
-import json
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minis2s.data.batching import shuffled_batches
-from minis2s.errors import DivergedError
-from minis2s.training import checkpoints, run_folder
+from minis2s.data.examples import Example, example_lengths
 from minis2s.training.metrics import mean_loss
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 from minis2s.training.recipe import Recipe
-from minis2s.training.step import train_step
-from minis2s.training.translator import Example, Translator, batch_of, example_lengths
+from minis2s.training.step import diverged, train_step
+from minis2s.training.translator import Translator, batch_of
 
 SHUFFLE, NOISE = 1, 2  # independent random streams of one seed
 
@@ -26,16 +21,18 @@ SHUFFLE, NOISE = 1, 2  # independent random streams of one seed
 class Progress(NamedTuple):
     """After each step. The last three fields cover the epoch so far."""
 
-    epoch: int
-    step: int
-    train_loss: float | None  # per token; None before the first step
-    tokens: int
-    train_seconds: float
+    epoch: int = 0
+    step: int = 0
+    summed_loss: float = 0.0
+    tokens: int = 0
+    train_seconds: float = 0.0
+
+    @property
+    def train_loss(self) -> float | None:
+        return self.summed_loss / self.tokens if self.tokens else None
 
 
 class Validated(NamedTuple):
-    """After each validation, once the weights are saved."""
-
     progress: Progress
     valid_loss: float
     best: bool
@@ -43,7 +40,7 @@ class Validated(NamedTuple):
 
 class Trainer:
     """An epoch's order follows from (seed, epoch) and a step's noise from (seed, step), so the
-    weights, the optimizer's moments and the step count are the whole state of a run."""
+    weights, the optimizer, `progress` and `log` are the whole state of a run."""
 
     def __init__(
         self,
@@ -59,20 +56,38 @@ class Trainer:
         self.validation = validation
         self.optimizer = OPTIMIZERS[recipe.optimizer](self.model.params, recipe.lr)
         self.grads = self.model.params.zeros_like()
-        self.best_loss = math.inf
-        self.best_epoch = 0
-        self.data_hash = hashlib.sha256(json.dumps([training, validation]).encode()).hexdigest()
+        self.progress = Progress()
+        self.log: list[dict[str, Any]] = []  # a line for each validation
 
         # `max_steps` cuts a run short without changing the steps that it does take.
-        self.planned_steps = recipe.epochs * math.ceil(len(training) / recipe.batch_size)
-        self.total_steps = self.planned_steps
+        self.epoch_steps = math.ceil(len(training) / recipe.batch_size)
+        self.planned_steps = self.total_steps = recipe.epochs * self.epoch_steps
         if recipe.max_steps is not None:
             self.total_steps = min(self.total_steps, recipe.max_steps)
 
-    def run(self, folder: Path) -> Iterator[Progress | Validated]:
-        """Create the folder at once, and train as the result is iterated."""
-        run_folder.create(folder)
-        return self._events(folder)
+    @property
+    def best(self) -> dict[str, Any] | None:
+        return min(self.log, key=lambda line: line["valid_loss"], default=None)
+
+    @property
+    def out_of_patience(self) -> bool:
+        waited = self.log[-1]["epoch"] - self.best["epoch"] if self.best else 0
+        return 0 < self.recipe.patience <= waited
+
+    @property
+    def finished(self) -> bool:
+        done = self.progress.step >= self.total_steps or self.out_of_patience
+        return done and not self._validation_is_due()
+
+    def events(self) -> Iterator[Progress | Validated]:
+        """Train from where `progress` stands, as the result is iterated."""
+        if self.log and not self.finished and not self._ends_an_epoch(self.log[-1]["step"]):
+            self.log.pop()  # a line at `max_steps`, which that of its whole epoch will cover
+        while not self.finished:
+            if self._validation_is_due():
+                yield self._validate()
+            else:
+                yield from self._rest_of_epoch()
 
     def batches(self, epoch: int) -> list[list[int]]:
         recipe = self.recipe
@@ -92,46 +107,33 @@ class Trainer:
         )
         return loss, len(batch.targets)
 
-    def out_of_patience(self, epochs_done: int) -> bool:
-        return 0 < self.recipe.patience <= epochs_done - self.best_epoch
+    def _rest_of_epoch(self) -> Iterator[Progress]:
+        epochs_done, position = divmod(self.progress.step, self.epoch_steps)
+        if position == 0:
+            self.progress = Progress(epochs_done + 1, self.progress.step)
+        batches = self.batches(self.progress.epoch)[position:]
+        for indices in batches[: self.total_steps - self.progress.step]:
+            start = time.perf_counter()
+            loss, count = self.step(indices)
+            epoch, step, total, tokens, seconds = self.progress
+            seconds += time.perf_counter() - start
+            self.progress = Progress(epoch, step + 1, total + loss, tokens + count, seconds)
+            yield self.progress
 
-    def _events(self, folder: Path) -> Iterator[Progress | Validated]:
-        progress = Progress(0, 0, None, 0, 0.0)
-        if self.total_steps == 0:
-            yield self._validate_and_save(progress, folder)
-        while progress.step < self.total_steps and not self.out_of_patience(progress.epoch):
-            epoch, total, tokens, seconds = progress.epoch + 1, 0.0, 0, 0.0
-            for indices in self.batches(epoch)[: self.total_steps - progress.step]:
-                start = time.perf_counter()
-                loss, count = self.step(indices)
-                seconds += time.perf_counter() - start
-                total, tokens = total + loss, tokens + count
-                progress = Progress(epoch, self.optimizer.steps, total / tokens, tokens, seconds)
-                yield progress
-            yield self._validate_and_save(progress, folder)
+    def _ends_an_epoch(self, step: int) -> bool:
+        return step > 0 and step % self.epoch_steps == 0
 
-    def _validate_and_save(self, progress: Progress, folder: Path) -> Validated:
+    def _validation_is_due(self) -> bool:
+        step = self.progress.step
+        validated = bool(self.log) and self.log[-1]["step"] == step
+        return (self._ends_an_epoch(step) or step == self.total_steps) and not validated
+
+    def _validate(self) -> Validated:
+        progress = self.progress
         with np.errstate(over="ignore", invalid="ignore"):
-            valid_loss = mean_loss(self.model, self.validation, self.recipe.batch_size)
-        if not math.isfinite(valid_loss):
-            raise DivergedError(f"the validation loss is not finite after step {progress.step}")
-        best = valid_loss < self.best_loss
-        if best:
-            self.best_loss, self.best_epoch = valid_loss, progress.epoch
-            checkpoints.save(folder / checkpoints.BEST, self.translator)
-
-        moments = {
-            f"{kind}.{name}": tensor
-            for kind, moment in self.optimizer.moments.items()
-            for name, tensor in moment.items()
-        }
-        state = {
-            **progress._asdict(),
-            "best_valid_loss": self.best_loss,
-            "best_epoch": self.best_epoch,
-            "recipe": asdict(self.recipe),
-            "data_sha256": self.data_hash,
-        }
-        checkpoints.save(folder / checkpoints.LAST, self.translator, moments, state)
-        run_folder.append_metrics(folder, {**progress._asdict(), "valid_loss": valid_loss})
-        return Validated(progress, valid_loss, best)
+            loss = mean_loss(self.model, self.validation, self.recipe.batch_size)
+        if not math.isfinite(loss):
+            raise diverged("the validation loss", progress.step, self.model.params)
+        names = "epoch", "step", "train_loss", "tokens", "train_seconds"
+        self.log.append({name: getattr(progress, name) for name in names} | {"valid_loss": loss})
+        return Validated(progress, loss, self.best is self.log[-1])

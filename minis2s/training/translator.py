@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from minis2s.data.batching import sorted_batches
-from minis2s.data.reading import Pair
+from minis2s.data.examples import MAX_TOKENS, Example
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, require_at_least
 from minis2s.model.batch import Batch
@@ -28,11 +28,6 @@ class Translation(NamedTuple):
     text: str
     log_probability: float  # of its tokens and <eos>
     score: float  # that, over the number of those tokens to the power of the length penalty
-
-
-class Example(NamedTuple):
-    source: list[int]
-    target: list[int]
 
 
 @dataclass
@@ -85,8 +80,14 @@ class Translator:
         if isinstance(sentences, str):
             raise InputError("expected a list of sentences: put a single one in brackets")
         sources = [self.source_vocab.encode(sentence) for sentence in sentences]
+        lengths = [len(source) for source in sources]
+        if (longest := max(lengths, default=0)) > MAX_TOKENS:
+            raise InputError(
+                f"sentence {lengths.index(longest)} has {longest:,} tokens, and the limit is "
+                f"{MAX_TOKENS:,}: split it"
+            )
         results: list[list[T]] = [[] for _ in sources]
-        for indices in sorted_batches([len(source) for source in sources], batch_size):
+        for indices in sorted_batches(lengths, batch_size):
             if indices := [k for k in indices if sources[k]]:
                 batch = [sources[k] for k in indices]
                 found = search(batch, [self.length_limit(source) for source in batch])
@@ -101,15 +102,6 @@ def check_search_options(beam: int, length_penalty: float, batch_size: int) -> N
         raise InputError(f"beam must be from 1 to {MAX_BEAM:,}, not {beam}")
     if not 0 <= length_penalty <= 10:
         raise InputError(f"length_penalty must be from 0 to 10, not {length_penalty}")
-
-
-def encode_pairs(pairs: Iterable[Pair], source: Vocabulary, target: Vocabulary) -> list[Example]:
-    return [Example(source.encode(text), target.encode(answer)) for text, answer in pairs]
-
-
-def example_lengths(examples: Sequence[Example]) -> list[tuple[int, int]]:
-    """The key that batches are sorted by. The target comes first: its steps cost more."""
-    return [(len(example.target), len(example.source)) for example in examples]
 
 
 def batch_of(model: Seq2Seq, examples: Sequence[Example], indices: Sequence[int]) -> Batch:

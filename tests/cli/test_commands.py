@@ -3,6 +3,7 @@ import math
 import re
 import subprocess
 import sys
+import threading
 
 import pytest
 import sacrebleu
@@ -16,7 +17,7 @@ def test_train_writes_a_run_and_plain_progress(cli, numbers, tmp_path):
     result = cli("train", numbers, *QUICK, "--cell", "lstm", "--optimizer", "sgd")
     assert result.status == 0
     files = {path.name for path in (tmp_path / "runs/numbers").iterdir()}
-    assert files == {"model.safetensors", "last.safetensors", "metrics.jsonl"}
+    assert files - {".lock"} == {"model.safetensors", "last.safetensors", "metrics.jsonl"}
     assert re.search(r"loss [\d.]+, [\d,]+ tokens/s, step 1 of 2, [\d:]+ left\n", result.err)
     assert "\r" not in result.err
 
@@ -112,6 +113,8 @@ def test_evaluate_scores_with_sacrebleu_ignoring_case(cli, trained_run, tmp_path
         ("train two two --label-smoothing 1", "label_smoothing"),
         ("train two two --cell-file missing", "cannot read missing"),
         ("train two two --cell-file two", "two, line 1: NameError"),
+        ("train two two --encoding hex", "--encoding"),
+        ("translate RUN two --encoding klingon", "--encoding"),
         ("translate RUN --beam 2 --n-best 3", "--n-best"),
         ("translate nowhere", "nowhere does not exist"),
         ("translate two", "cannot load two"),
@@ -162,6 +165,75 @@ def test_an_interrupt_is_status_130(cli, numbers, monkeypatch):
 
     monkeypatch.setattr(Trainer, "step", interrupted)
     assert cli("train", numbers, *QUICK).status == 130
+
+
+def test_train_says_what_it_read(cli, tmp_path):
+    rows = [
+        "source,target",
+        "a b,x y",
+        ",lost",
+        "a " * 1001 + ",long",
+        "a c,x z",
+        "a" * 20_001 + ",x",
+    ]
+    (tmp_path / "pairs.csv").write_text("\n".join(rows))
+    (tmp_path / "valid.tsv").write_text("a b\tx y\na q\tx y\n")
+    result = cli("train", "pairs.csv", "--valid", "valid.tsv", "--tokenizer", "word", *QUICK)
+    assert result.err.splitlines()[:12] == [
+        "pairs.csv: skipped the header on line 1",
+        "pairs.csv: dropped 1 pair with a blank side, on line 3",
+        "pairs.csv: dropped 1 pair with a side of over 20,000 characters, on line 6",
+        "pairs.csv: dropped 1 pair with a side of over 1,000 tokens, on line 4",
+        "pairs: 2 for training, 2 for validation",
+        "validation pairs that also occur in training: 1",
+        'example source: "a" "b"',
+        'example target: "x" "y"',
+        'example source: "a" "c"',
+        'example target: "x" "z"',
+        "source vocabulary: 7 (word); unknown tokens: 0.0% in training, 25.0% in validation",
+        "target vocabulary: 8 (word); unknown tokens: 0.0% in training, 0.0% in validation",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "warned"),
+    [
+        ("今天天气很好。", ["--tokenizer", "word"], True),
+        ("今天天气很好。", [], False),
+        ("今天 天气 很好 。", ["--tokenizer", "space"], False),
+    ],
+)
+def test_words_for_chinese_get_a_warning(cli, tmp_path, text, options, warned):
+    (tmp_path / "pairs").write_text(f"{text}\tIt is fine.\n" * 3, "utf-8")
+    assert ("--source-tokenizer char" in cli("train", "pairs", *QUICK, *options).err) == warned
+
+
+def test_text_in_any_script_survives(cli, tmp_path):
+    texts = ["<eos> <pad>", "שלום עולם", "नमस्ते", "你好 👩‍👧", "=1+1"]
+    (tmp_path / "pairs").write_text(
+        "".join(f"{k}\t{t}\n" for k, t in enumerate(texts)) * 8, "utf-8"
+    )
+    cli("train", "pairs", "--preset", "tiny", "--hidden", 32, "--epochs", 60, "--lr", 0.02)
+    assert cli("translate", "runs/pairs", stdin=b"0\n1\n2\n3\n4\n").out.splitlines() == texts
+
+
+def test_an_overlong_line_gets_a_warning_and_shifts_nothing(cli, trained_run):
+    result = cli(
+        "translate", trained_run, stdin=b"one, two.\n" + b"one " * 600_000 + b"\ntwo, one."
+    )
+    assert result.out.splitlines()[::2] == ["eins, zwei!", "zwei, eins!"]
+    assert "warning: line 2 is over 1,000 tokens" in result.err
+
+
+def test_translate_answers_each_line_of_a_conversation(trained_run):
+    command = [sys.executable, "-m", "minis2s", "translate", trained_run, "--device", "cpu"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        (watchdog := threading.Timer(60, process.kill)).start()
+        for line, answer in [(b"one, two.\n", b"eins, zwei!\n"), (b"\n", b"\n")]:
+            process.stdin.write(line)
+            process.stdin.flush()
+            assert process.stdout.readline() == answer
+        watchdog.cancel()
 
 
 def test_the_module_runs_as_a_program_and_ends_quietly_on_a_closed_pipe(trained_run, tmp_path):

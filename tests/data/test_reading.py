@@ -1,12 +1,48 @@
+import csv
 import gzip
+import io
+import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from minis2s import InputError
 from minis2s.data.datasets import load_split, load_training_data
+from minis2s.data.reading import Reading
+from minis2s.data.tokenizers import normalize
 
-PAIRS = [('"Hi', "Grüß dich"), ("NA", "007")]
-CLEAN = '"Hi\tGrüß dich\nNA\t007\n'
+PAIRS = [('"Hi, you', "Grüß dich; du"), ("NA", "007"), ("<eos>", "null")]
+CLEAN = '"Hi, you\tGrüß dich; du\nNA\t007\n<eos>\tnull\n'
+TABLES = {
+    "\t": ("pairs.tsv", CLEAN),
+    ",": ("pairs.csv", '"""Hi, you",Grüß dich; du\nNA,007\n<eos>,null\n'),
+    ";": ("pairs.csv", '"""Hi, you";"Grüß dich; du"\nNA;007\n<eos>;null\n'),
+}
+JSON_LINES = "".join(
+    json.dumps({"source": s, "target": t}, ensure_ascii=False) + "\n" for s, t in PAIRS
+)
+
+ANY_TEXT = {
+    "clean": lambda text: text,
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "no final newline": str.rstrip,
+    "blank lines": lambda text: "\n" + text.replace("\n", "\n \n"),
+    "decomposed accents": lambda text: text.replace("ü", "u\u0308"),
+    "other line separators": lambda text: text.replace("ß ", "ß\u2028\x85\x0c"),
+}
+ANY_TABLE = {  # | stands for the delimiter
+    "empty rows": lambda text: "|\n" + text.replace("\n", "\n|\n"),
+    "header": lambda text: "Source|TARGET\n" + text,
+    "header of languages": lambda text: "English|German\n" + text,
+    "repeated header": lambda text: "source|target\n" + text.replace("NA", "source|target\nNA"),
+    "title": lambda text: "Phrases, part 1; draft\nExported|today\n\nsource|target\n" + text,
+    "stray spaces": lambda text: text.replace("\n", " \n ").replace("NA", " NA "),
+    "attribution": lambda text: text.replace("\n", "|CC-BY 2.0 (France) #12 & #13\n"),
+    "empty column": lambda text: text.replace("\n", "|\n"),
+    "column of ids": lambda text: "id|source|target\n1|" + text.rstrip().replace("\n", "\n2|"),
+}
 
 
 @pytest.fixture
@@ -18,54 +54,129 @@ def write(tmp_path):
     return write
 
 
+def pairs_of(data, **reading):
+    return load_split(data, "train", Reading(**reading)).pairs
+
+
+@pytest.mark.parametrize("delimiter", TABLES)
+@pytest.mark.parametrize("form", ANY_TEXT | ANY_TABLE)
+def test_a_table_as_people_save_it_gives_the_same_pairs(write, delimiter, form):
+    name, text = TABLES[delimiter]
+    assert (
+        pairs_of(write(name, (ANY_TEXT | ANY_TABLE)[form](text).replace("|", delimiter))) == PAIRS
+    )
+
+
+@pytest.mark.parametrize("form", ANY_TEXT)
+def test_other_files_as_people_save_them_give_the_same_pairs(write, form):
+    assert pairs_of(write("pairs.jsonl", ANY_TEXT[form](JSON_LINES))) == PAIRS
+    sides = ("".join(f"{text}\n" for text in side) for side in zip(*PAIRS, strict=True))
+    assert pairs_of([write(str(k), ANY_TEXT[form](side)) for k, side in enumerate(sides)]) == PAIRS
+
+
+@pytest.mark.parametrize(("name", "text"), [*TABLES.values(), ("pairs.jsonl", JSON_LINES)])
+def test_gzip_capitals_and_a_named_encoding_change_nothing(write, name, text):
+    assert pairs_of(write(name.upper(), text)) == PAIRS
+    assert pairs_of(write(name + ".GZ", gzip.compress(text.encode()))) == PAIRS
+    for encoding in ("cp1252", "utf-16"):
+        assert pairs_of(write(name, text.encode(encoding)), encoding=encoding) == PAIRS
+        with pytest.raises(InputError, match=rf"{name}, line 1 is not UTF-8.*--encoding"):
+            pairs_of(write(name, text.encode(encoding)))
+
+
 @pytest.mark.parametrize(
-    "content",
+    ("name", "text", "reading"),
     [
-        CLEAN,
-        "\ufeff" + CLEAN,
-        CLEAN.replace("\n", "\r\n"),
-        CLEAN.rstrip(),
-        "\n" + CLEAN.replace("\n", "\n\t\n"),
-        "Source\tTarget\n" + CLEAN,
-        "\nSource\tTarget\n" + CLEAN,
-        CLEAN.replace("ü", "u\u0308"),
-        CLEAN.replace("\t", " \t ").replace("ß ", "ß\u2028"),
-        CLEAN.replace("\n", "\tCC-BY\n"),
+        ("a.csv", "target,source\n007,a b\n", {}),
+        ("a.csv", 'sep=;\n"a\nb" ; "007" \n', {}),
+        ("a.csv", 'a b,007,"by x; y"\n', {}),
+        ("a.csv", "a b\t007\n", {}),
+        ("a.csv", "A title\nNo.,Left,Right\n1,007,a b\n", {"columns": ["right", "LEFT"]}),
+        ("a.csv", "Left,Right\na b,007\n", {"header": True}),
+        ("a.tsv", "1\t007\t2\ta b\n", {"columns": [4, 2]}),
+        ("a.txt", "a b;007\n", {"format": "semicolon"}),
+        ("a.txt", '["a b", "007"]\n', {"format": "jsonl"}),
+        ("a.jsonl", '{"id": 1, "Target": "007", "SOURCE": "a b"}\n{"source": null}', {}),
+        ("a.jsonl", '{"translation": {"de": "a b", "en": "007"}}', {"columns": ["de", "en"]}),
+        ("a.jsonl", '{"x": "007", "y": "a b"}', {"columns": ["2", "1"]}),
     ],
 )
-def test_a_file_as_people_save_it_gives_the_same_pairs(write, content):
-    assert load_split(write("pairs.tsv", content), "train").pairs == PAIRS
+def test_columns_are_found_or_chosen(write, name, text, reading):
+    assert pairs_of(write(name, text), **reading) == [("a b", "007")]
 
 
-def test_a_gzipped_file_gives_the_same_pairs(write):
-    assert load_split(write("pairs.tsv.GZ", gzip.compress(CLEAN.encode())), "train").pairs == PAIRS
+def test_no_header_keeps_the_first_row_and_numbers_stay_as_written(write):
+    assert pairs_of(write("a", "source\ttarget\n"), header=False) == [("source", "target")]
+    assert pairs_of(write("a.jsonl", '{"source": 1.50, "target": 7}')) == [("1.50", "7")]
+
+
+sides = st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")) | st.text(
+    'a ,;"\n\t\r'
+)
+
+
+@pytest.mark.parametrize("form", ["tsv", "csv", "semicolon", "jsonl"])
+@given(pairs=st.lists(st.tuples(sides, sides), max_size=5))
+def test_what_the_standard_library_writes_is_read_back(tmp_path_factory, form, pairs):
+    pairs, text = [("a", "b"), *pairs], io.StringIO()
+    clean = [(normalize(source), normalize(target)) for source, target in pairs]
+    if form == "jsonl":
+        text.writelines(json.dumps({"source": s, "target": t}) + "\n" for s, t in pairs)
+    elif form == "tsv":
+        text.writelines(f"{source}\t{target}\n" for source, target in clean)
+    else:
+        csv.writer(text, delimiter=",;"[form == "semicolon"]).writerows(
+            [("source", "target"), *pairs]
+        )
+    path = tmp_path_factory.getbasetemp() / f"pairs.{form.replace('semicolon', 'csv')}"
+    path.write_bytes(text.getvalue().encode())
+    assert pairs_of(path) == [pair for pair in clean if all(pair)]
 
 
 def test_aligned_files_stay_aligned(write):
-    source = write("de", "a\tb\n\nc\x0cd\x85e\nf\n\n\n")
+    source = write("de", "a\tb\n\nc\x0cd\x85e\nf\rg\n\n\n")
     corpus = load_split([source, write("en", "1\n2\n3\n4")], "train")
-    assert corpus.pairs == [("a b", "1"), ("c d e", "3"), ("f", "4")]
-    assert corpus.notes[0].endswith("dropped pairs with a blank side on line 2")
+    assert corpus.pairs == [("a b", "1"), ("c d e", "3"), ("f g", "4")]
+    assert corpus.notes[0].endswith("dropped 1 pair with a blank side, on line 2")
 
 
 @pytest.mark.parametrize(
-    ("files", "message"),
+    ("files", "reading", "message"),
     [
-        ({"a": ""}, "no pair"),
-        ({"a": "\n \n"}, "no pair"),
-        ({"a": "x\ty\nx,y\n"}, "line 2 has no tab"),
-        ({"a": "x\ty\rz\tw\r"}, "CR alone"),
-        ({"a": "1\teng\tx\ty\n"}, "line 1 has 4 columns"),
-        ({"a": b"x\ty\n\xfc\ty\n"}, "line 2 is not UTF-8"),
-        ({"a.gz": gzip.compress(CLEAN.encode())[:-9]}, "cannot read"),
-        ({"a": "x\n", "b": ""}, "b is empty"),
-        ({"a": "1\n2\n3\n", "b": "1\n2\n"}, "has 3 lines but .* has 2"),
-        ({"a": "", "b": "", "c": ""}, "not 3 files"),
+        ({"a": ""}, {}, "no pair"),
+        ({"a.csv": "\n \n"}, {}, "no pair"),
+        ({"a.csv": "source,target\n"}, {}, "no pair"),
+        ({"a": "x,y\n"}, {}, "line 1 has no tab.*--format"),
+        ({"a": "x\ty\rz\tw\r"}, {}, "CR alone"),
+        ({"a": "1\teng\tx\ty\n"}, {}, "4 columns.*--columns"),
+        ({"a": "1\tx\ty\n2\tx\ty\n"}, {}, "3 columns.*--columns"),
+        ({"a": "x\ty\n" * 2 + "x\tx\ty\n"}, {}, "line 3 has 3 columns where the table has 2"),
+        ({"a.csv": "source,target\n" + "x, x,y\n" * 3}, {}, "line 2 has 3 columns"),
+        ({"a.csv": "x,x;y\n"}, {}, "--format csv or --format semicolon"),
+        ({"a.csv": 'x,y\n"x,y\nz,w\n'}, {}, "line 2 is not valid CSV"),
+        ({"a.csv": "source,target,target\n"}, {}, "two columns named target"),
+        ({"a.csv": "x,y\n"}, {"columns": ["de", "en"]}, "no column de"),
+        ({"a.csv": "x,y\n"}, {"columns": [1, 3]}, "no column 3"),
+        ({"a.csv": "x,y\n"}, {"columns": [0, 1]}, "counted from 1"),
+        ({"a.csv": "x,y\n"}, {"encoding": "klingon"}, "no such encoding"),
+        ({"a.xlsx": "PK"}, {}, "save it as CSV"),
+        ({"a.jsonl": '{"de": "x", "en": "y"}'}, {}, "--columns. The first has de, en"),
+        ({"a.jsonl": '{"source": "x", "target": []}'}, {}, "line 1: the value of target"),
+        ({"a.jsonl": '["x", "\\ud800"]'}, {}, "not text"),
+        ({"a.json": "[\n"}, {}, "line 1 is not a whole JSON object"),
+        ({"a": b"x\ty\n\xfc\ty\n"}, {}, "line 2 is not UTF-8"),
+        ({"a": "x\ty\n".encode("utf-16-le")}, {}, "not UTF-8"),
+        ({"a": "x\ty\n" + "x" * 1_000_001}, {}, "line 2 is longer than the limit"),
+        ({"a.gz": gzip.compress(CLEAN.encode())[:-9]}, {}, "cannot read"),
+        ({"a": "x\n", "b": ""}, {}, "b is empty"),
+        ({"a": "1\n2\n3\n", "b": "1\n2\n"}, {}, "has 3 lines but .* has 2"),
+        ({"a": "x\n", "b": "y\n"}, {"header": True}, "for one file"),
+        ({"a": "", "b": "", "c": ""}, {}, "not 3 files"),
     ],
 )
-def test_bad_files_are_refused_with_the_cause(write, files, message):
+def test_bad_files_are_refused_with_the_cause(write, files, reading, message):
     with pytest.raises(InputError, match=message):
-        load_split([write(*file) for file in files.items()], "train")
+        pairs_of([write(*file) for file in files.items()], **reading)
 
 
 @pytest.mark.parametrize(("count", "held_out"), [(2, 1), (100, 5), (30_000, 1000)])

@@ -1,4 +1,8 @@
 import json
+import os
+import pickle
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +11,8 @@ from safetensors.numpy import load_file, save_file
 
 import minis2s
 from minis2s import InputError
-from minis2s.training import checkpoints
+from minis2s.symbols import SPECIALS
+from tests.helpers import opinionated_model
 
 
 @pytest.fixture
@@ -53,8 +58,37 @@ def test_an_altered_file_is_refused(saved, tmp_path, tensors, metadata, message)
 
 def test_a_truncated_file_is_refused(trained_run, tmp_path):
     (tmp_path / "cut").write_bytes((trained_run / "model.safetensors").read_bytes()[:-10])
-    with pytest.raises(InputError, match="cannot load"):
+    with pytest.raises(InputError, match="truncated"):
         minis2s.load(tmp_path / "cut")
+
+
+def test_a_pickle_is_refused_and_not_run(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (tmp_path / "model.pt").write_bytes(pickle.dumps(Payload()))
+    with pytest.raises(InputError, match="not a safetensors file"):
+        minis2s.load(tmp_path / "model.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_false_config_is_refused_before_any_memory_is_taken(saved, tmp_path):
+    config = json.dumps(json.loads(saved[1]["config"]) | {"hidden": 15_000})
+    save_file(saved[0], tmp_path / "altered", saved[1] | {"config": config})
+    with pytest.raises(InputError, match="has shape"):
+        minis2s.load(tmp_path / "altered")
+
+
+def test_a_run_of_format_version_1_translates_and_resumes(tmp_path):
+    """These files are never made anew."""
+    run = shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "run")
+    expected = json.loads((run / "translations.json").read_text("utf-8"))
+    assert minis2s.load(run).translate(expected) == list(expected.values())
+    pairs = run / "pairs.tsv"
+    resumed = minis2s.train(pairs, run, valid=pairs, resume=True)
+    assert resumed.translate(expected) == list(expected.values())
+    assert json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["epoch"] == 3
 
 
 def test_a_failed_save_leaves_the_old_file(trained_run, tmp_path, monkeypatch):
@@ -62,12 +96,24 @@ def test_a_failed_save_leaves_the_old_file(trained_run, tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     (tmp_path / "model").write_text("old")
-    monkeypatch.setattr(checkpoints.os, "fsync", full_disk)
+    monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
-        checkpoints.save(tmp_path / "model", minis2s.load(trained_run))
+        minis2s.save(minis2s.load(trained_run), tmp_path / "model")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 def test_others_can_read_the_file_as_they_can_the_log(trained_run):
     modes = {(trained_run / name).stat().st_mode for name in ("model.safetensors", "metrics.jsonl")}
     assert len(modes) == 1
+
+
+def test_a_model_from_pytorch_translates_as_it_does_there(rivals, tmp_path):
+    theirs = rivals.TorchSeq2Seq.like(opinionated_model()).float().eval()
+    tokens = [*SPECIALS, *"abcdef"]
+    minis2s.save(minis2s.from_pytorch(theirs.state_dict(), tokens[:9], tokens), tmp_path / "model")
+    expected = rivals.greedy_search(theirs, [[4, 5], [8, 7, 6]], [14, 16])
+    found = minis2s.load(tmp_path / "model").translate(["A b", "e d c"])
+    assert found == [" ".join(tokens[k] for k in ids) for ids in expected]
+    assert any(found)
+    with pytest.raises(InputError, match="must begin with <unk>, <pad>"):
+        minis2s.from_pytorch(theirs.state_dict(), tokens[::-1], tokens)

@@ -86,7 +86,7 @@ def test_the_latest_file_holds_the_optimizers_state(train, tmp_path):
     train(tmp_path)
     with safe_open(tmp_path / "last.safetensors", "numpy") as file:
         assert file.get_tensor("optimizer.v.decoder.fc_out.bias").min() > 0
-        assert json.loads(file.metadata()["training"])["step"] == 9
+        assert json.loads(file.metadata()["training"])["progress"]["step"] == 9
 
 
 def test_vocabularies_come_from_the_training_pairs_alone(train, tmp_path):
@@ -127,7 +127,7 @@ def test_a_loss_that_is_not_finite_stops_before_the_update():
     model = make_model()
     model.params["decoder.fc_out.bias"][0] = np.inf
     before, batch = model.params.flat.copy(), model.batch(SOURCES, TARGETS)
-    with pytest.raises(DivergedError, match="the loss is not finite at step 1"):
+    with pytest.raises(DivergedError, match=r"not finite at step 1: decoder.fc_out.bias holds inf"):
         train_step(model, Adam(model.params), model.params.zeros_like(), batch, None, 1)
     assert (model.params.flat == before).all()
 

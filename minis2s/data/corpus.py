@@ -1,0 +1,23 @@
+"""Pairs of text, and where each came from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+Pair = tuple[str, str]  # source, target
+
+
+class Corpus(NamedTuple):
+    pairs: list[Pair]
+    name: str
+    lines: Sequence[int]  # each pair's line number
+    notes: tuple[str, ...] = ()  # for the user to see: above all, what was left out
+
+    def select(self, indices: Sequence[int]) -> "Corpus":
+        pairs, lines = [self.pairs[k] for k in indices], [self.lines[k] for k in indices]
+        return self._replace(pairs=pairs, lines=lines)
+
+
+def dropped_note(name: str, reason: str, lines: Sequence[int]) -> str:
+    plural = "s" * (len(lines) > 1)
+    first = ", ".join(map(str, lines[:5])) + (", ..." if lines[5:] else "")
+    return f"{name}: dropped {len(lines):,} pair{plural} {reason}, on line{plural} {first}"
