@@ -20,7 +20,6 @@ from minis2s import InputError
 from minis2s.backend import device_module
 from minis2s.bench.timing import timed
 from minis2s.data.batching import sorted_batches
-from minis2s.data.examples import example_lengths
 from minis2s.training.prepare import prepare
 from minis2s.training.trainer import Trainer
 
@@ -38,7 +37,7 @@ class Contestant(NamedTuple):
 
 def choose_batches(trainer, count):
     """`count` batches of each kind. The sorted and equal ones are spread over the lengths."""
-    size, lengths = trainer.recipe.batch_size, example_lengths(trainer.training)
+    size, lengths = trainer.recipe.batch_size, trainer.training.lengths()
     groups = defaultdict(list)
     for index, key in enumerate(lengths):
         groups[key].append(index)

@@ -1,6 +1,8 @@
 """Pairs of text, and where each came from."""
 
+from array import array
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 Pair = tuple[str, str]  # source, target
@@ -12,9 +14,9 @@ class Corpus(NamedTuple):
     lines: Sequence[int]  # each pair's line number
     notes: tuple[str, ...] = ()  # for the user to see: above all, what was left out
 
-    def select(self, indices: Sequence[int]) -> "Corpus":
-        pairs, lines = [self.pairs[k] for k in indices], [self.lines[k] for k in indices]
-        return self._replace(pairs=pairs, lines=lines)
+    def select(self, chosen: Sequence[bool]) -> "Corpus":
+        lines = array("q", compress(self.lines, chosen))
+        return self._replace(pairs=list(compress(self.pairs, chosen)), lines=lines)
 
 
 def dropped_note(name: str, reason: str, lines: Sequence[int]) -> str:

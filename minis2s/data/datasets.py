@@ -52,6 +52,6 @@ def load_training_data(
     if count < 2:
         raise InputError("one pair is too few to hold one out: add pairs, or give --valid")
     share = min(max(1, round(count * HELD_OUT_SHARE)), HELD_OUT_MOST)
-    held_out = set(np.random.default_rng(seed).permutation(count)[:share].tolist())
-    kept = [k for k in range(count) if k not in held_out]
-    return train.select(kept), train.select(sorted(held_out))
+    held_out = np.zeros(count, bool)
+    held_out[np.random.default_rng(seed).permutation(count)[:share]] = True
+    return train.select((~held_out).tolist()), train.select(held_out.tolist())

@@ -1,7 +1,10 @@
 """Pairs as token ids."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from minis2s.data.corpus import Corpus, dropped_note
 from minis2s.data.vocabulary import Vocabulary
@@ -15,22 +18,48 @@ class Example(NamedTuple):
     target: list[int]
 
 
+class Examples:
+    """All ids in one array, which takes a quarter of the memory of a list for each sentence."""
+
+    def __init__(self) -> None:
+        self._ids = array("i")
+        self._ends = array("q", [0])  # of each source and each target in turn
+
+    def append(self, example: Example) -> None:
+        for ids in example:
+            self._ids.extend(ids)
+            self._ends.append(len(self._ids))
+
+    def __len__(self) -> int:
+        return len(self._ends) // 2
+
+    def __getitem__(self, index: int) -> Example:
+        start, middle, end = self._ends[2 * index : 2 * index + 3]
+        return Example(self._ids[start:middle].tolist(), self._ids[middle:end].tolist())
+
+    def __iter__(self) -> Iterator[Example]:
+        return (self[k] for k in range(len(self)))
+
+    def lengths(self) -> list[tuple[int, int]]:
+        """The key that batches are sorted by. The target comes first: its steps cost more."""
+        sources, targets = np.diff(self._ends).reshape(-1, 2).T.tolist()
+        return list(zip(targets, sources, strict=True))
+
+
 def encode_corpus(
     corpus: Corpus, source: Vocabulary, target: Vocabulary
-) -> tuple[Corpus, list[Example]]:
+) -> tuple[Corpus, Examples]:
     """The pairs that are not too long, as text and as ids."""
-    examples = [Example(source.encode(text), target.encode(other)) for text, other in corpus.pairs]
-    fits = [max(lengths) <= MAX_TOKENS for lengths in example_lengths(examples)]
-    if all(fits):
+    examples, kept = Examples(), []
+    for text, translation in corpus.pairs:
+        example = Example(source.encode(text), target.encode(translation))
+        kept.append(max(map(len, example)) <= MAX_TOKENS)
+        if kept[-1]:
+            examples.append(example)
+    if all(kept):
         return corpus, examples
-    lines = [line for line, fit in zip(corpus.lines, fits, strict=True) if not fit]
-    note = dropped_note(corpus.name, f"with a side of over {MAX_TOKENS:,} tokens", lines)
-    if not any(fits):
+    dropped = corpus.select([not keep for keep in kept]).lines
+    note = dropped_note(corpus.name, f"with a side of over {MAX_TOKENS:,} tokens", dropped)
+    if not examples:
         raise InputError(f"no pair is left: split the text into sentences. {note}")
-    kept = [k for k, fit in enumerate(fits) if fit]
-    return corpus.select(kept)._replace(notes=(*corpus.notes, note)), [examples[k] for k in kept]
-
-
-def example_lengths(examples: Sequence[Example]) -> list[tuple[int, int]]:
-    """The key that batches are sorted by. The target comes first: its steps cost more."""
-    return [(len(example.target), len(example.source)) for example in examples]
+    return corpus.select(kept)._replace(notes=(*corpus.notes, note)), examples

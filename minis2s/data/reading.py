@@ -1,5 +1,6 @@
 """Read pairs from one file or from two aligned ones, and account for all that is left out."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -41,7 +42,7 @@ def read_pairs(paths: Sequence[Path], reading: Reading) -> Corpus:
     name, notes = " and ".join(map(str, paths)), list[str]()
     rows = _one_file(paths[0], reading, notes) if len(paths) == 1 else _aligned(paths, reading)
 
-    pairs, lines, dropped = [], [], defaultdict(list)
+    pairs, lines, dropped = [], array("q"), defaultdict(list)
     for number, *sides in rows:
         source, target = map(normalize, sides)
         if max(len(source), len(target)) > MAX_CHARACTERS:

@@ -9,6 +9,7 @@ from minis2s.data.tokenizers import Tokenizer
 # Sentencepiece writes a space as ▁. Normalised text holds no other white space, so the two
 # characters below are free to stand for a ▁ in the text, and to name sentencepiece's own <unk>.
 SPACE, LITERAL_SPACE, UNKNOWN = "▁", "\u2003", "\u2004"
+MOST_TEXTS = 100_000  # to learn merges from; more add time and memory, and little else
 
 
 def suitable_size(texts: Sequence[str]) -> int:
@@ -21,6 +22,8 @@ def learn_subwords(texts: Sequence[str], size: int) -> bytes:
     from sentencepiece import SentencePieceTrainer
 
     characters = set().union(*texts)
+    if len(texts) > MOST_TEXTS:
+        texts = [*texts[:: math.ceil(len(texts) / MOST_TEXTS)], *sorted(characters - {" "})]
     model = io.BytesIO()
     SentencePieceTrainer.train(
         sentence_iterator=(text.replace(SPACE, LITERAL_SPACE) for text in texts),

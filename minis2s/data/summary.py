@@ -1,10 +1,10 @@
 """What the user should know about their data before training starts."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from minis2s.data.corpus import Corpus
-from minis2s.data.examples import Example
+from minis2s.data.examples import Examples
 from minis2s.data.tokenizers import lacks_word_spaces
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.symbols import UNK
@@ -16,7 +16,7 @@ MANY_UNKNOWN = 0.3
 
 def summarize(
     corpora: Sequence[Corpus],
-    examples: Sequence[Sequence[Example]],
+    examples: Sequence[Examples],
     vocabularies: Sequence[Vocabulary],
 ) -> Iterator[str]:
     """`corpora` and `examples` are for training and validation; `vocabularies` for each side."""
@@ -34,7 +34,7 @@ def summarize(
             yield f"example {side}: {shown}{' ...' if ids[TOKENS_SHOWN:] else ''}"
 
     for k, (side, vocabulary) in enumerate(zip(SIDES, vocabularies, strict=True)):
-        unknown = [_unknown_share([example[k] for example in split]) for split in examples]
+        unknown = [_unknown_share(example[k] for example in split) for split in examples]
         yield (
             f"{side} vocabulary: {len(vocabulary):,} ({vocabulary.tokenizer}); unknown tokens: "
             f"{unknown[0]:.1%} in training, {unknown[1]:.1%} in validation"
@@ -47,5 +47,8 @@ def summarize(
                 yield f"warning: many {side} tokens are unknown: {advice}"
 
 
-def _unknown_share(sentences: Sequence[list[int]]) -> float:
-    return sum(ids.count(UNK) for ids in sentences) / sum(map(len, sentences))
+def _unknown_share(sentences: Iterable[list[int]]) -> float:
+    unknown = total = 0
+    for ids in sentences:
+        unknown, total = unknown + ids.count(UNK), total + len(ids)
+    return unknown / total

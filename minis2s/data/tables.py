@@ -113,6 +113,13 @@ def table_pairs(
         above = " and the title above it" if at else ""
         notes.append(f"{name}: skipped the header on line {header.line}{above}")
 
+    if (
+        form == "tsv"
+        and sample
+        and all(row.cells[0][:1] == row.cells[0][-1:] == '"' for row in sample)
+    ):
+        notes.append(f"warning: {name} has tabs, so the quotation marks around its cells are text")
+
     widths = [len(row.cells) for row in sample] or [0]
     width = max(2, len(header.cells) if header else median_high(widths))
     chosen = _choose_columns(header, sample, width, name, columns)

@@ -27,8 +27,10 @@ def split_words(text: str) -> list[str]:
     The spaces tell a hyphen from a dash and an opening quote from a closing one in any language,
     so joining needs no rules. The ends of the text count as spaces.
     """
-    tokens = _pattern(r"(\w+)|(?<=( ?))(\S)(?=( ?))").findall(f" {text} ")
-    return ["".join(parts) for parts in tokens]
+    find, tokens = _pattern(r"(\w+)|(?<=( ?))(\S)(?=( ?))").findall, []
+    for chunk in text.split():
+        tokens += [chunk] if chunk.isalpha() else ["".join(parts) for parts in find(f" {chunk} ")]
+    return tokens
 
 
 def join_words(tokens: Iterable[str]) -> str:

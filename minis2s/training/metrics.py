@@ -7,21 +7,21 @@ from typing import Any
 
 from minis2s.data.batching import sorted_batches
 from minis2s.data.corpus import Pair
-from minis2s.data.examples import Example, example_lengths
+from minis2s.data.examples import Example, Examples
 from minis2s.data.tokenizers import normalize
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.translator import BATCH_SIZE, LENGTH_PENALTY, Translator, batch_of
 
 
 def mean_loss(
-    model: Seq2Seq, examples: Sequence[Example], batch_size: int, free_running: bool = False
+    model: Seq2Seq, examples: Examples, batch_size: int, free_running: bool = False
 ) -> float:
     """Cross-entropy per target token, without dropout.
 
     The decoder is fed the true tokens, or with `free_running` its own argmax.
     """
     total, tokens = 0.0, 0
-    for indices in sorted_batches(example_lengths(examples), batch_size):
+    for indices in sorted_batches(examples.lengths(), batch_size):
         batch = batch_of(model, examples, indices)
         noise = model.noise(batch, 0, teacher_forcing=0 if free_running else 1, dropout=False)
         loss = model.forward(batch, noise)[0]
@@ -54,8 +54,9 @@ def evaluate(
         normalize(hypothesis, lowercase) == normalize(reference, lowercase)
         for hypothesis, reference in zip(hypotheses, references, strict=True)
     )
-    source, target = translator.source_vocab, translator.target_vocab
-    examples = [Example(source.encode(text), target.encode(other)) for text, other in pairs]
+    examples, source, target = Examples(), translator.source_vocab, translator.target_vocab
+    for text, reference in pairs:
+        examples.append(Example(source.encode(text), target.encode(reference)))
     loss = mean_loss(model, examples, batch_size)
     bleu = BLEU(lowercase=lowercase)
     return {

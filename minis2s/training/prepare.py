@@ -9,7 +9,7 @@ import numpy as np
 
 from minis2s.backend import Array, resolve_device
 from minis2s.data.datasets import Data, dataset_name, load_training_data
-from minis2s.data.examples import Example, encode_corpus
+from minis2s.data.examples import Examples, encode_corpus
 from minis2s.data.reading import Reading
 from minis2s.data.subwords import suitable_size
 from minis2s.data.summary import summarize
@@ -79,7 +79,7 @@ def prepare(
 
 
 def _fresh_translator(
-    recipe: Recipe, source: Vocabulary, target: Vocabulary, examples: list[Example], device: str
+    recipe: Recipe, source: Vocabulary, target: Vocabulary, examples: Examples, device: str
 ) -> Translator:
     model = Seq2Seq(recipe.model_config(len(source), len(target)), seed=recipe.seed, device=device)
     if recipe.unigram_bias:
@@ -87,7 +87,7 @@ def _fresh_translator(
     return Translator(model, source, target, fit_length_ratio(examples))
 
 
-def _log_frequencies(examples: list[Example], vocab_size: int) -> Array:
+def _log_frequencies(examples: Examples, vocab_size: int) -> Array:
     """Centred logits of how often each target token occurs.
 
     With a bias of zero, a model first learns these frequencies by driving its tanh units to ±1,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s.data.batching import shuffled_batches
-from minis2s.data.examples import Example, example_lengths
+from minis2s.data.examples import Examples
 from minis2s.training.metrics import mean_loss
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 from minis2s.training.recipe import Recipe
@@ -46,8 +46,8 @@ class Trainer:
         self,
         translator: Translator,
         recipe: Recipe,
-        training: Sequence[Example],
-        validation: Sequence[Example],
+        training: Examples,
+        validation: Examples,
     ) -> None:
         self.translator = translator
         self.model = translator.model
@@ -92,7 +92,7 @@ class Trainer:
     def batches(self, epoch: int) -> list[list[int]]:
         recipe = self.recipe
         rng = np.random.default_rng([recipe.seed, SHUFFLE, epoch])
-        lengths = example_lengths(self.training)
+        lengths = self.training.lengths()
         return shuffled_batches(lengths, recipe.batch_size, rng, recipe.similar_lengths)
 
     def step(self, indices: Sequence[int]) -> tuple[float, int]:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from minis2s.data.batching import sorted_batches
-from minis2s.data.examples import MAX_TOKENS, Example
+from minis2s.data.examples import MAX_TOKENS, Examples
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, require_at_least
 from minis2s.model.batch import Batch
@@ -104,11 +104,12 @@ def check_search_options(beam: int, length_penalty: float, batch_size: int) -> N
         raise InputError(f"length_penalty must be from 0 to 10, not {length_penalty}")
 
 
-def batch_of(model: Seq2Seq, examples: Sequence[Example], indices: Sequence[int]) -> Batch:
-    return model.batch([examples[k].source for k in indices], [examples[k].target for k in indices])
+def batch_of(model: Seq2Seq, examples: Examples, indices: Sequence[int]) -> Batch:
+    sources, targets = zip(*(examples[k] for k in indices), strict=True)
+    return model.batch(sources, targets)
 
 
-def fit_length_ratio(examples: Sequence[Example]) -> float:
+def fit_length_ratio(examples: Examples) -> float:
     """A ratio of 2, or as much more as leaves room for 99.9% of these targets."""
-    needed = [(len(target) - SPARE_TOKENS) / len(source) for source, target in examples]
+    needed = [(target - SPARE_TOKENS) / source for target, source in examples.lengths()]
     return max(2.0, float(np.quantile(needed, 0.999, method="higher")))
