@@ -155,10 +155,14 @@ def packed_loss(model, sources, targets, smoothing=0.0):
     if memory is not None:
         dense, lengths = pad_packed_sequence(h)
         h = pack_padded_sequence(model.attend(dense, memory), lengths, enforce_sorted=False)
-    return cross_entropy(model.logits(h.data), answers, label_smoothing=smoothing)
+    return output_loss(model, h.data, answers, smoothing)
 
 
-def dense_loss(model, sources, targets, smoothing=0.0):
+def output_loss(model, x, answers, smoothing):
+    return cross_entropy(model.logits(x), answers, label_smoothing=smoothing)
+
+
+def dense_loss(model, sources, targets, smoothing=0.0, output_loss=output_loss):
     """Full teacher forcing on padded arrays, which suits oneDNN and cuDNN best."""
     target = padded(targets)
     real = (target[1:] != PAD).flatten().nonzero()[:, 0]  # found on the host, to spare a wait
@@ -166,7 +170,7 @@ def dense_loss(model, sources, targets, smoothing=0.0):
     state, memory = model.encode(padded(sources))
     h, _ = model.read(model.decoder, target[:-1], state)
     x = model.attend(h, memory).flatten(0, 1).index_select(0, real)
-    return cross_entropy(model.logits(x), answers, label_smoothing=smoothing)
+    return output_loss(model, x, answers, smoothing)
 
 
 @torch.inference_mode()

@@ -1,6 +1,8 @@
 """Train a model, and save it in a run folder."""
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from minis2s.cli.common import (
@@ -18,9 +20,11 @@ from minis2s.cli.progress import show_training
 from minis2s.data.tokenizers import TOKENIZERS
 from minis2s.training.checkpoints import BEST
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
+from minis2s.training.parallel import run_ranks
 from minis2s.training.prepare import Prepared, prepare
 from minis2s.training.recipe import PRESETS
 from minis2s.training.run import writing_to
+from minis2s.training.trainer import Trainer
 
 
 def add_arguments(parser: Parser) -> None:
@@ -29,6 +33,7 @@ def add_arguments(parser: Parser) -> None:
     add("--out", type=Path, metavar="RUN", help="default: runs/ and the data's name")
     add("--valid", nargs="+", metavar="FILE", help="default: hold out 5%% of a file's pairs")
     add("--resume", action="store_true", help="continue the run in RUN, if there is one")
+    add("--mpi", action="store_true", help="under mpiexec: share each batch among the ranks")
     add("--preset", choices=PRESETS, help="the defaults of all options below; follows the data")
     add_cell_file(parser)
     add_device(parser)
@@ -57,12 +62,17 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    return run_ranks(args.device, partial(_train, args)) if args.mpi else _train(args, None)
+
+
+def _train(args: argparse.Namespace, share: Callable[[Trainer], Trainer] | None) -> int:
     folder = args.out or Path("runs", Path(args.data[0]).name.lstrip(".").split(".")[0])
     options, reading = recipe_options(args), reading_options(args)
     prepared = prepare(
         args.data, args.valid, args.preset, args.device, options, reading, folder, args.resume
     )
-    trainer = prepared.trainer
+    trainer = share(prepared.trainer) if share else prepared.trainer
+    prepared = prepared._replace(trainer=trainer)
     with writing_to(folder, prepared) as events:
         if trainer.finished:
             more = "--patience" if trainer.out_of_patience else "--epochs or --max-steps"

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from minis2s.backend import array_module, to_host
+from minis2s.backend import Array, array_module, to_host
 from minis2s.errors import DivergedError
 from minis2s.model.batch import Batch
 from minis2s.model.noise import Noise
@@ -24,15 +24,17 @@ def train_step(
     label_smoothing: float = 0.0,
 ) -> float:
     """Update the model, and return the batch's summed loss. A `clip` of 0 means no clipping."""
-    xp = array_module(grads.flat)
     loss, cache = model.forward(batch, noise, label_smoothing=label_smoothing)
     model.backward(cache, out=grads)
+    return clip_and_update(optimizer, grads, loss.total, clip)
 
-    total, norm = to_host(xp.stack([loss.total, global_norm(grads)])).tolist()  # one wait for both
+
+def clip_and_update(optimizer: Optimizer, grads: Parameters, loss: Array, clip: float) -> float:
+    xp = array_module(grads.flat)
+    total, norm = to_host(xp.stack([loss, global_norm(grads)])).tolist()  # one wait for both
     if not math.isfinite(total + norm):
         what = "the gradient's norm" if math.isfinite(total) else "the loss"
-        raise diverged(what, optimizer.steps + 1, model.params, grads)
-
+        raise diverged(what, optimizer.steps + 1, optimizer.params, grads)
     optimizer.step(grads, clip_factor(norm, clip) if clip else 1.0)
     return float(total)
 

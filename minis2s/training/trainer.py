@@ -97,15 +97,19 @@ class Trainer:
 
     def step(self, indices: Sequence[int]) -> tuple[float, int]:
         """Train on these pairs. Return their summed loss and their number of target tokens."""
-        recipe, optimizer = self.recipe, self.optimizer
-        optimizer.lr = recipe.lr * SCHEDULES[recipe.schedule](optimizer.steps / self.planned_steps)
-        rng = np.random.default_rng([recipe.seed, NOISE, optimizer.steps])
+        recipe, optimizer, rng = self.recipe, self.optimizer, self.begin_step()
         batch = batch_of(self.model, self.training, indices)
         noise = self.model.noise(batch, rng, teacher_forcing=recipe.teacher_forcing)
         loss = train_step(
             self.model, optimizer, self.grads, batch, noise, recipe.clip, recipe.label_smoothing
         )
         return loss, len(batch.targets)
+
+    def begin_step(self) -> np.random.Generator:
+        """Set the next step's learning rate, and return the source of its noise."""
+        recipe, steps = self.recipe, self.optimizer.steps
+        self.optimizer.lr = recipe.lr * SCHEDULES[recipe.schedule](steps / self.planned_steps)
+        return np.random.default_rng([recipe.seed, NOISE, steps])
 
     def _rest_of_epoch(self) -> Iterator[Progress]:
         epochs_done, position = divmod(self.progress.step, self.epoch_steps)

@@ -1,0 +1,101 @@
+"""Real ranks, under mpiexec."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from safetensors.numpy import load_file
+
+from tests.helpers import assert_close
+
+OPTIONS = "--hidden 8 --embedding 8 --batch-size 12 --epochs 3 --teacher-forcing 0.5 --clip 0.1"
+
+
+@pytest.fixture
+def command(numbers):
+    options = f"{OPTIONS} --dtype float64 --device cpu".split()
+    return lambda *more: ["train", numbers, "--valid", numbers, *options, *map(str, more)]
+
+
+@pytest.fixture
+def launch(tmp_path):
+    pytest.importorskip("mpi4py", reason="mpi4py is not installed")
+    if not (
+        mpiexec := shutil.which("mpiexec", path=Path(sys.executable).parent)
+        or shutil.which("mpiexec")
+    ):
+        pytest.skip("mpiexec is not installed")
+    code = (
+        "import os, sys; from mpi4py import MPI; from minis2s.cli import main;"
+        "open(f'pid{MPI.COMM_WORLD.rank}', 'w').write(str(os.getpid())); sys.exit(main())"
+    )
+
+    def launch(ranks, arguments):
+        line = [mpiexec, "-n", str(ranks), sys.executable, "-c", code, *arguments, "--mpi"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+        return subprocess.Popen(line, cwd=tmp_path, text=True, **pipes)
+
+    return launch
+
+
+def finish(process):
+    out, err = process.communicate(timeout=120)
+    return process.returncode, out + err
+
+
+def assert_same_runs(first, second):
+    ours, theirs = (load_file(run / "last.safetensors") for run in (first, second))
+    for name, tensor in ours.items():
+        assert_close(tensor, theirs[name], 1e-8)
+    logs = [(run / "metrics.jsonl").read_text().splitlines() for run in (first, second)]
+    for lines in zip(*logs, strict=True):
+        ours, theirs = (json.loads(line) | {"train_seconds": 0} for line in lines)
+        assert ours == pytest.approx(theirs, abs=1e-8)
+
+
+@pytest.mark.parametrize(("ranks", "batch_size"), [(2, 3), (3, 8)])
+def test_ranks_give_one_processs_weights(cli, launch, command, tmp_path, ranks, batch_size):
+    """The shares are uneven, and the last batch has one pair."""
+    options = "--dropout", 0, "--batch-size", batch_size
+    cli(*command(*options, "--out", "alone"))
+    status, output = finish(launch(ranks, command(*options, "--out", "together")))
+    assert (status, output.count("pairs: 25"), output.count("model.safetensors")) == (0, 1, 1)
+    assert_same_runs(tmp_path / "alone", tmp_path / "together")
+
+
+def test_ranks_draw_different_masks(launch, tmp_path):
+    """With the same masks, two ranks that hold the same pair would have the loss of one."""
+    losses = []
+    for ranks in (1, 2):
+        (tmp_path / "pairs").write_text("a b c\tx y z\n" * ranks)
+        options = f"train pairs --valid pairs --hidden 8 --max-steps 1 --out {ranks} --device cpu"
+        finish(launch(ranks, [*options.split(), "--tokenizer", "word", "--no-unigram-bias"]))
+        losses.append(json.loads((tmp_path / f"{ranks}/metrics.jsonl").read_text())["train_loss"])
+    assert losses[0] != pytest.approx(losses[1], abs=1e-4)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_rank_that_dies_ends_the_job_and_it_resumes(launch, command, tmp_path, number):
+    process = launch(2, command("--epochs", 10_000, "--schedule", "constant", "--out", "broken"))
+    next(line for line in process.stderr if "validation loss" in line)
+    os.kill(int((tmp_path / "pid1").read_text()), number)
+    status, output = finish(process)
+    assert status != 0
+    assert ("saved at step" in output) == (number == signal.SIGTERM)
+
+    epochs = len((tmp_path / "broken/metrics.jsonl").read_text().splitlines()) + 3
+    for run in ("broken", "unbroken"):
+        options = "--epochs", epochs, "--schedule", "constant", "--out", run, "--resume"
+        assert finish(launch(2, command(*options)))[0] == 0
+    assert_same_runs(tmp_path / "broken", tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize(("option", "expected"), [(("--hidden", 0), 2), (("--lr", 1e300), 1)])
+def test_an_error_is_reported_once(launch, command, option, expected):
+    status, output = finish(launch(2, command(*option)))
+    assert (status, output.count("minis2s: error")) == (expected, 1)
