@@ -13,6 +13,7 @@ Shapes, here and in the model:
     L  layers
 """
 
+from minis2s.backend import array_module
 from minis2s.layers.attention import (
     additive_backward,
     additive_forward,
@@ -46,6 +47,7 @@ __all__ = [
     "RecurrentWeights",
     "additive_backward",
     "additive_forward",
+    "array_module",
     "attention_backward",
     "attention_forward",
     "cross_entropy_backward",
