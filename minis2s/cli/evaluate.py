@@ -48,12 +48,14 @@ def run(args: argparse.Namespace) -> int:
     check_search_options(args.beam, args.length_penalty, args.batch_size)
     translator = load(args.run, args.device)
     corpus = load_split(args.data, args.split or "test", reading_options(args))
-    corpus, _ = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
+    corpus, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
     if args.split and not dataset_name(args.data):
         say(f"files have no splits, so --split {args.split} is ignored and all pairs are scored")
     for note in corpus.notes:
         say(note)
     say_device(args.device)
-    scores = evaluate(translator, corpus.pairs, args.beam, args.batch_size, args.length_penalty)
+    scores = evaluate(
+        translator, corpus.pairs, examples, args.beam, args.batch_size, args.length_penalty
+    )
     print(json.dumps(scores) if args.json else TABLE.format(**scores))
     return 0

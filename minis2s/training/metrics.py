@@ -7,7 +7,7 @@ from typing import Any
 
 from minis2s.data.batching import sorted_batches
 from minis2s.data.corpus import Pair
-from minis2s.data.examples import Example, Examples
+from minis2s.data.examples import Examples
 from minis2s.data.tokenizers import normalize
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.translator import BATCH_SIZE, LENGTH_PENALTY, Translator, batch_of
@@ -37,11 +37,15 @@ def perplexity(loss: float) -> float:
 def evaluate(
     translator: Translator,
     pairs: Sequence[Pair],
+    examples: Examples,
     beam: int = 1,
     batch_size: int = BATCH_SIZE,
     length_penalty: float = LENGTH_PENALTY,
 ) -> dict[str, Any]:
-    """Score translations against the untokenised references, ignoring case if the model does."""
+    """Score translations against the untokenised references, ignoring case if the model does.
+
+    `examples` are the same pairs as ids.
+    """
     from sacrebleu.metrics.bleu import BLEU
     from sacrebleu.metrics.chrf import CHRF
 
@@ -54,9 +58,6 @@ def evaluate(
         normalize(hypothesis, lowercase) == normalize(reference, lowercase)
         for hypothesis, reference in zip(hypotheses, references, strict=True)
     )
-    examples, source, target = Examples(), translator.source_vocab, translator.target_vocab
-    for text, reference in pairs:
-        examples.append(Example(source.encode(text), target.encode(reference)))
     loss = mean_loss(model, examples, batch_size)
     bleu = BLEU(lowercase=lowercase)
     return {

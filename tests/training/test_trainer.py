@@ -7,6 +7,8 @@ from safetensors import safe_open
 
 import minis2s
 from minis2s import Adam, DivergedError, InputError
+from minis2s.data.corpus import Corpus
+from minis2s.data.examples import encode_corpus
 from minis2s.training.metrics import evaluate
 from minis2s.training.prepare import prepare
 from minis2s.training.step import train_step
@@ -62,7 +64,9 @@ def test_the_best_and_the_latest_weights_are_both_kept(train, tmp_path):
     losses = [line["valid_loss"] for line in metrics(tmp_path)]
     assert min(losses) < losses[-1]
     for name, loss in [("model.safetensors", min(losses)), ("last.safetensors", losses[-1])]:
-        assert evaluate(minis2s.load(tmp_path / name), contrary)["loss"] == pytest.approx(loss)
+        translator, corpus = minis2s.load(tmp_path / name), Corpus(contrary, "", ())
+        _, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
+        assert evaluate(translator, contrary, examples)["loss"] == pytest.approx(loss)
 
 
 def test_training_stops_when_the_patience_runs_out(cli, numbers, tmp_path):
