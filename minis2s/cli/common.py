@@ -6,7 +6,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
 
-from minis2s.backend import DEVICES, device_module, gpu_name, resolve_device
+import numpy as np
+
+from minis2s.backend import DEVICES, device_module, gpu_name
 from minis2s.data.datasets import NAMES
 from minis2s.data.reading import FORMATS, Reading
 from minis2s.errors import InputError
@@ -34,8 +36,8 @@ def say(message: str) -> None:
 def say_device(asked: str) -> None:
     """Say which device `auto` takes."""
     if asked == "auto":
-        on_cpu = resolve_device(asked) == "cpu"
-        say("device: cpu" if on_cpu else f"device: cuda ({gpu_name(device_module('cuda'))})")
+        xp = device_module(asked)
+        say("device: cpu" if xp is np else f"device: cuda ({gpu_name(xp)})")
 
 
 def recipe_options(args: argparse.Namespace) -> dict[str, Any]:

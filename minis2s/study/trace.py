@@ -15,6 +15,7 @@ from minis2s.errors import InputError
 from minis2s.gradcheck.taps import Visit
 from minis2s.layers.cell import Cell, split_gates
 from minis2s.model.search import greedy_search
+from minis2s.model.shapes import layer_suffixes
 from minis2s.study.replay import Recording, Replay
 from minis2s.symbols import EOS, SOS
 from minis2s.training.translator import Translator
@@ -113,12 +114,14 @@ def _side_traces(
     tap, hidden = recording.taps[side], replay.model.config.hidden
     layers = list(dict.fromkeys(where[1:3] for where in tap.visits))
     shape = (len(next(iter(tap.visits.values())).zx), len(layers), len(tokens), hidden)
+    suffixes = layer_suffixes(side, replay.model.config)
     kinds: list[dict[str, Array]] = [defaultdict(lambda: np.zeros(shape)) for _ in range(3)]
 
     for (_, layer, reverse, step), visit in tap.visits.items():
+        row = layers.index((layer, reverse))
         carried = dict(zip(tap.cell.states, visit.arriving, strict=True))
         if following := tap.visits.get((side, layer, reverse, step + 1)):
-            weight = replay.model.params[f"{side}.rnn.weight_hh_l{layer}{'_reverse' * reverse}"]
+            weight = replay.model.params[f"{side}.rnn.weight_hh_{suffixes[row]}"]
             direct = following.gradients.dprevious[0]
             carried["h"] = following.gradients.dzh @ weight + (0 if direct is None else direct)
         elif side == "encoder":
@@ -127,7 +130,7 @@ def _side_traces(
             carried["h"] = replay.xp.zeros_like(carried["h"])
 
         found = _values(tap.cell, visit), _gradients(tap.cell, visit), carried
-        place = slice(None), layers.index((layer, reverse)), -1 - step if reverse else step
+        place = slice(None), row, -1 - step if reverse else step
         for arrays, parts in zip(kinds, found, strict=True):
             for name, part in parts.items():
                 arrays[name][place] = to_host(part)

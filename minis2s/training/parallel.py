@@ -18,6 +18,7 @@ from minis2s.data.examples import Examples
 from minis2s.errors import DivergedError, InputError
 from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Seq2Seq
+from minis2s.training.run import deferred_signals
 from minis2s.training.step import clip_and_update
 from minis2s.training.trainer import Trainer
 from minis2s.training.translator import Translator, batch_of
@@ -46,7 +47,8 @@ def run_ranks(device: str, lead: Callable[[Callable[[Trainer], Trainer]], int]) 
     try:
         if world.rank == 0:
             return lead(share)
-        _follow(world, device)
+        with deferred_signals() as signals:
+            _follow(world, device, signals)
         awaited = False
         return 0
     finally:
@@ -56,10 +58,7 @@ def run_ranks(device: str, lead: Callable[[Callable[[Trainer], Trainer]], int]) 
             world.bcast(None)  # dismisses the others
 
 
-def _follow(world: Any, device: str) -> None:
-    signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: signals.append(number))
+def _follow(world: Any, device: str, signals: list[int]) -> None:
     if start := world.bcast(None):
         config, vocabularies, recipe, training, steps = start
         translator = Translator(Seq2Seq(config, device=device), *vocabularies)

@@ -51,7 +51,7 @@ def train(
 @contextmanager
 def writing_to(folder: Path, prepared: Prepared) -> Iterator[Iterator[Progress | Validated]]:
     """Take the folder, and yield the trainer's events."""
-    with run_folder.locked(folder), _deferred_signals() as signals:
+    with run_folder.locked(folder), deferred_signals() as signals:
         if run_folder.read_saved(folder) != prepared.saved:
             raise InputError(f"another process has just trained in {folder}: try again")
         if prepared.saved:
@@ -76,7 +76,7 @@ def _saving(folder: Path, prepared: Prepared, signals: list[int]) -> Iterator[Pr
 
 
 @contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
+def deferred_signals() -> Iterator[list[int]]:
     """Only note Ctrl-C and SIGTERM, so that neither can land in the middle of an update."""
     received: list[int] = []
     on_main_thread = threading.current_thread() is threading.main_thread()
