@@ -9,9 +9,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from minis2s import check_gradients
-from minis2s.gradcheck.bugs import BUGS
-from minis2s.gradcheck.diagnosis import diagnose
-from minis2s.gradcheck.trial import SMALL, make_trial, random_model
+from minis2s.diagnosis.bugs import BUGS
+from minis2s.diagnosis.frozen import SMALL, freeze_batch, random_model
+from minis2s.diagnosis.locate import diagnose
 
 # Where each bug first shows in the default trial: 2 layers, 5 encoder and 4 decoder steps.
 # A list names the tensors of a bug that lies outside the time loops.
@@ -59,7 +59,7 @@ def random_trial(seed):
         attention=str(rng.choice(["none", "dot", "additive"], p=[0.6, 0.2, 0.2])),
     )
     lengths = rng.integers(1, 4, (2, rng.integers(1, 5))).tolist()
-    return make_trial(random_model(config, seed, "cpu"), rng.choice([0, 0.5, 1]), seed, lengths)
+    return freeze_batch(random_model(config, seed, "cpu"), rng.choice([0, 0.5, 1]), seed, lengths)
 
 
 def right_model(seed):
@@ -80,7 +80,7 @@ def small_error(seed):
 
 def planted_bug(name, seed, hidden=SMALL.hidden):
     config = replace(SMALL, hidden=hidden, **BUGS[name].needs)
-    trial = make_trial(random_model(config, seed, "cpu"), 0.5, seed)
+    trial = freeze_batch(random_model(config, seed, "cpu"), 0.5, seed)
     right = trial.gradients().flat
     BUGS[name].plant(trial.model)
     if (trial.gradients().flat == right).all():

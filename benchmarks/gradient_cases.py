@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.gradcheck.bugs import BUGS
-from minis2s.gradcheck.trial import SMALL, make_trial, random_model
+from minis2s.diagnosis.bugs import BUGS
+from minis2s.diagnosis.frozen import SMALL, freeze_batch, random_model
 
 
 class Case(NamedTuple):
@@ -142,7 +142,7 @@ def one_of_many_float32(rng):
 @case("our encoder's W_hh; dc carry dropped")
 def recurrent_weight(rng):
     seed, name = int(rng.integers(1000)), "encoder.rnn.weight_hh_l0"
-    trial = make_trial(random_model(SMALL, seed, "cpu"), 0.5, seed)
+    trial = freeze_batch(random_model(SMALL, seed, "cpu"), 0.5, seed)
     right = trial.gradients()[name]
     BUGS["dropped-dc-carry"].plant(trial.model)
 

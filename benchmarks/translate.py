@@ -16,7 +16,7 @@ from minis2s.bench.timing import timed
 from minis2s.data.batching import sorted_batches
 from minis2s.data.datasets import load_split
 from minis2s.model.search import beam_search, greedy_search
-from minis2s.training.translator import BATCH_SIZE, LENGTH_PENALTY
+from minis2s.translation.translator import BATCH_SIZE, LENGTH_PENALTY
 
 
 def main():

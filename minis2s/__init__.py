@@ -10,11 +10,11 @@ from minis2s.model.config import ModelConfig
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.study.report import inspect
 from minis2s.study.trace import trace
-from minis2s.training.checkpoints import load, save
-from minis2s.training.from_pytorch import from_pytorch
 from minis2s.training.optimizers import SGD, Adam, clip_factor, global_norm
 from minis2s.training.run import train
-from minis2s.training.translator import Translator
+from minis2s.translation.from_pytorch import from_pytorch
+from minis2s.translation.translator import Translator
+from minis2s.translation.weight_files import load, save
 
 __version__ = "0.1.0"
 

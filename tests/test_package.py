@@ -11,8 +11,9 @@ LEVELS = [
     "errors symbols",
     "backend user_code",
     "layers",
-    "model data",
-    "training gradcheck",
+    "model data gradcheck",
+    "diagnosis translation",
+    "training",
     "bench study",
     "cli",
 ]

@@ -10,11 +10,11 @@ import numpy as np
 
 from minis2s.backend import DEVICES, device_module, gpu_name
 from minis2s.data.datasets import NAMES
-from minis2s.data.reading import FORMATS, Reading
+from minis2s.data.reading import FORMATS, ReadOptions
 from minis2s.errors import InputError
 from minis2s.model.config import ATTENTIONS, DTYPES
 from minis2s.training.recipe import Recipe
-from minis2s.training.translator import BATCH_SIZE, LENGTH_PENALTY
+from minis2s.translation.translator import BATCH_SIZE, LENGTH_PENALTY
 from minis2s.user_code import run_user_file
 
 RUN_HELP = "a run folder or a .safetensors file"
@@ -58,8 +58,8 @@ def add_data(parser: Parser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
 
 
-def reading_options(args: argparse.Namespace) -> Reading:
-    return Reading(args.encoding, args.format, args.columns, args.header)
+def reading_options(args: argparse.Namespace) -> ReadOptions:
+    return ReadOptions(args.encoding, args.format, args.columns, args.header)
 
 
 def add_encoding(parser: Parser) -> None:

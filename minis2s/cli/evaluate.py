@@ -17,9 +17,9 @@ from minis2s.cli.common import (
 )
 from minis2s.data.datasets import dataset_name, load_split
 from minis2s.data.examples import encode_corpus
-from minis2s.training.checkpoints import load
-from minis2s.training.metrics import evaluate
-from minis2s.training.translator import check_search_options
+from minis2s.translation.scores import evaluate
+from minis2s.translation.translator import check_search_options
+from minis2s.translation.weight_files import load
 
 TABLE = """\
 pairs                    {pairs:,}

@@ -16,15 +16,15 @@ from minis2s.cli.common import (
     say_device,
 )
 from minis2s.cli.figures import add_plot, new_figure
+from minis2s.diagnosis.bugs import BUGS
+from minis2s.diagnosis.curves import draw_curves
+from minis2s.diagnosis.frozen import SMALL, FrozenBatch, converted, freeze_batch, random_model
+from minis2s.diagnosis.locate import diagnose
 from minis2s.errors import InputError
-from minis2s.gradcheck.bugs import BUGS
-from minis2s.gradcheck.curves import draw_curves
-from minis2s.gradcheck.diagnosis import diagnose
-from minis2s.gradcheck.trial import SMALL, Trial, converted, make_trial, random_model
 from minis2s.model.config import DTYPES
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.training.checkpoints import load
 from minis2s.training.recipe import Recipe
+from minis2s.translation.weight_files import load
 
 FREE_WITH_A_RUN = {"dropout", "dtype", "teacher_forcing", "label_smoothing", "seed"}
 
@@ -80,9 +80,9 @@ def run(args: argparse.Namespace) -> int:
     return 0 if report.ok else 1
 
 
-def _trial(model: Seq2Seq, recipe: Recipe, dtype: str, args: argparse.Namespace) -> Trial:
+def _trial(model: Seq2Seq, recipe: Recipe, dtype: str, args: argparse.Namespace) -> FrozenBatch:
     model = converted(model, args.device, dtype=dtype, dropout=recipe.dropout)
-    trial = make_trial(model, recipe.teacher_forcing, recipe.seed)
+    trial = freeze_batch(model, recipe.teacher_forcing, recipe.seed)
     trial = trial._replace(label_smoothing=recipe.label_smoothing)
     if args.plant:
         right = to_host(trial.gradients().flat)

@@ -4,8 +4,8 @@ import sys
 import time
 from collections.abc import Iterable
 
-from minis2s.training.metrics import perplexity
 from minis2s.training.trainer import Progress, Validated
+from minis2s.translation.scores import perplexity
 
 SECONDS_BETWEEN_LINES = 15
 

@@ -18,13 +18,13 @@ from minis2s.cli.common import (
 )
 from minis2s.cli.progress import show_training
 from minis2s.data.tokenizers import TOKENIZERS
-from minis2s.training.checkpoints import BEST
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 from minis2s.training.parallel import run_ranks
 from minis2s.training.prepare import Prepared, prepare
-from minis2s.training.recipe import PRESETS
+from minis2s.training.presets import PRESETS
 from minis2s.training.run import writing_to
 from minis2s.training.trainer import Trainer
+from minis2s.translation.weight_files import BEST
 
 
 def add_arguments(parser: Parser) -> None:

@@ -24,8 +24,8 @@ from minis2s.data.lines import check_encoding, decode_lines, read_lines
 from minis2s.data.reading import MAX_CHARACTERS
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
-from minis2s.training.checkpoints import load
-from minis2s.training.translator import check_search_options
+from minis2s.translation.translator import check_search_options
+from minis2s.translation.weight_files import load
 
 BATCHES_AT_ONCE = 8  # read together, so that each batch can hold lines of similar length
 PAUSE = 0.05  # seconds without input, after which the lines so far are answered

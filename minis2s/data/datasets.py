@@ -8,7 +8,7 @@ import numpy as np
 
 from minis2s.data.corpus import Corpus
 from minis2s.data.multi30k import load_multi30k
-from minis2s.data.reading import Reading, read_pairs
+from minis2s.data.reading import ReadOptions, read_pairs
 from minis2s.data.tasks import TASKS, load_task
 from minis2s.errors import InputError
 
@@ -30,18 +30,18 @@ def dataset_name(data: Data) -> str | None:
     return str(parts[0]) if len(parts) == 1 and parts[0] in NAMES else None
 
 
-def load_split(data: Data, split: str, reading: Reading | None = None) -> Corpus:
+def load_split(data: Data, split: str, reading: ReadOptions | None = None) -> Corpus:
     """A split of a named data set. Files have no splits, and are read whole."""
     if name := dataset_name(data):
         return load_task(name, split) if name in TASKS else load_multi30k(split)
     paths = [Path(part) for part in as_list(data)]
     if len(paths) == 1 and not paths[0].exists():
         raise InputError(f"{paths[0]} is neither a file nor a data set ({', '.join(NAMES)})")
-    return read_pairs(paths, reading or Reading())
+    return read_pairs(paths, reading or ReadOptions())
 
 
 def load_training_data(
-    data: Data, valid: Data | None, seed: int, reading: Reading | None = None
+    data: Data, valid: Data | None, seed: int, reading: ReadOptions | None = None
 ) -> tuple[Corpus, Corpus]:
     """The training and the validation pairs. Files without `valid` give up a share of theirs."""
     train = load_split(data, "train", reading)

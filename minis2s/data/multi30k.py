@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from minis2s.data.corpus import Corpus
-from minis2s.data.reading import Reading, read_pairs
+from minis2s.data.reading import ReadOptions, read_pairs
 from minis2s.errors import InputError
 
 URL = (
@@ -28,7 +28,7 @@ TERMS = (
 
 def load_multi30k(split: str) -> Corpus:
     paths = [_fetch(f"{STEMS[split]}.{language}.gz") for language in ("de", "en")]
-    corpus = read_pairs(paths, Reading())
+    corpus = read_pairs(paths, ReadOptions())
     return corpus._replace(notes=(TERMS, *corpus.notes))
 
 

@@ -19,7 +19,7 @@ MAX_CHARACTERS = 20_000  # of one side of a pair
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to read files. What is None follows from the file."""
 
     encoding: str = "UTF-8"
@@ -35,7 +35,7 @@ class Reading:
             raise InputError("--columns takes two names, or two numbers counted from 1")
 
 
-def read_pairs(paths: Sequence[Path], reading: Reading) -> Corpus:
+def read_pairs(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
     """Read one file of pairs, or a file of sources and a file of targets."""
     if len(paths) not in (1, 2):
         raise InputError(f"expected one file of pairs or two aligned files, not {len(paths)} files")
@@ -58,7 +58,7 @@ def read_pairs(paths: Sequence[Path], reading: Reading) -> Corpus:
     return Corpus(pairs, name, lines, tuple(notes))
 
 
-def _one_file(path: Path, reading: Reading, notes: list[str]) -> Iterator[tuple[int, str, str]]:
+def _one_file(path: Path, reading: ReadOptions, notes: list[str]) -> Iterator[tuple[int, str, str]]:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a spreadsheet: save it as CSV")
@@ -72,7 +72,7 @@ def _one_file(path: Path, reading: Reading, notes: list[str]) -> Iterator[tuple[
     return table_pairs(rows, form or "tsv", str(path), columns, reading.header, notes)
 
 
-def _aligned(paths: Sequence[Path], reading: Reading) -> Iterator[tuple[int, str, str]]:
+def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Iterator[tuple[int, str, str]]:
     if (reading.format, reading.columns, reading.header) != (None, None, None):
         raise InputError("--format, --columns and --header are for one file of pairs, not for two")
     counts, unmatched = [0, 0], False

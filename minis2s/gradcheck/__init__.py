@@ -1,5 +1,4 @@
-"""Check gradients against finite differences.
+"""Check the gradients of any function against finite differences. Nothing here knows the model.
 
-The core knows no model: objective → differences → probes → coverage → verdicts → report.
-For the model there are a trial to check, taps and a diagnosis, and bugs to plant.
+Read in this order: objective → differences → probes → coverage → verdicts → report.
 """

@@ -9,7 +9,7 @@ from minis2s.errors import InputError
 from minis2s.gradcheck.layer import check_layer
 from minis2s.gradcheck.report import Report
 from minis2s.layers.cell import Cell, CellGradients, State
-from minis2s.model.cells import check_description
+from minis2s.layers.cell_contract import check_description
 
 SEQUENCES, HIDDEN = 2, 5
 

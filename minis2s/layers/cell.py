@@ -7,27 +7,39 @@ hands the cell two projections, each (n, G·H):
     zh = h_prev W_hhᵀ + b_hh   of the previous hidden state
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from minis2s.backend import Array, array_module
+from minis2s.layers.four_tuple import FourTuple
 
 State: TypeAlias = tuple[Array, ...]  # h first; for the LSTM, (h, c)
 
 
-class CellGradients(NamedTuple):
+@dataclass
+class CellGradients(FourTuple):
     dzx: Array  # (n, G·H)
     dzh: Array  # (n, G·H)
     dprevious: tuple[Array | None, ...]  # of the previous state, leaving out the path through zh
     dstate: State | None = None  # of this step's state in total, if paths inside the cell add to it
+    dweights: Mapping[str, Array] = field(default_factory=dict)  # of the cell's own weights
+
+
+def no_weights(hidden: int, rng: np.random.Generator) -> Mapping[str, Array]:
+    return {}
 
 
 class Cell(NamedTuple):
     gates: tuple[str, ...]  # names of the G blocks of zx and zh
     states: tuple[str, ...]  # names of the arrays in a State
-    forward: Callable[[Array, Array, State], tuple[State, Any]]  # zx, zh, previous → state, cache
+    forward: Callable[..., tuple[State, Any]]  # zx, zh, previous, **weights → state, cache
     backward: Callable[[State, Any], CellGradients]  # dstate, cache → gradients
     adds_projections: bool = False  # it uses only zx + zh, so dzx = dzh and one copy will do
+    # The initial values of the cell's own weights, by name. `forward` gets them by those names.
+    weights: Callable[[int, np.random.Generator], Mapping[str, Array]] = no_weights
 
 
 def split_gates(z: Array, gates: int) -> Array:

@@ -2,6 +2,7 @@
 
 from minis2s.errors import InputError
 from minis2s.layers.cell import Cell
+from minis2s.layers.cell_contract import check_description
 from minis2s.layers.gru import GRU
 from minis2s.layers.lstm import LSTM
 from minis2s.layers.rnn import RNN
@@ -16,17 +17,6 @@ def register_cell(name: str, cell: Cell) -> None:
         raise InputError(f"{name} is built in: give your cell another name")
     check_description(cell)
     CELLS[name] = cell
-
-
-def check_description(cell: Cell) -> None:
-    if not isinstance(cell, Cell):
-        raise InputError(f"expected a minis2s.layers.Cell, not {type(cell).__name__}")
-    names = [*cell.gates, *cell.states]
-    if not cell.gates or tuple(cell.states[:1]) != ("h",) or len(set(names)) < len(names):
-        raise InputError(
-            "a cell needs at least one gate, h as its first state, and no name twice; this one has "
-            f"gates {cell.gates} and states {cell.states}"
-        )
 
 
 def find_cell(name: str) -> Cell:

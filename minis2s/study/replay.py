@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from minis2s.backend import Array, array_module, to_host
+from minis2s.diagnosis.frozen import FrozenBatch, converted
+from minis2s.diagnosis.taps import Site, Tap, tapped
 from minis2s.errors import InputError
-from minis2s.gradcheck.taps import Site, Tap, tapped
-from minis2s.gradcheck.trial import Trial, converted
 from minis2s.layers.cell import State
 from minis2s.model.seq2seq import Cache
-from minis2s.training.translator import Translator
+from minis2s.translation.translator import Translator
 
 BATCH_ENTRIES = 30_000_000  # roughly the most numbers that the caches of one batch may hold
 
@@ -85,7 +85,7 @@ class Replay:
         size = max(1, BATCH_ENTRIES // (entries * copies_each))
         return (items[start : start + size] for start in range(0, len(items), size))
 
-    def _trial(self, copies: int) -> Trial:
+    def _trial(self, copies: int) -> FrozenBatch:
         batch = self.model.batch([self.source] * copies, [self.target] * copies)
         fed = self.xp.asarray(self.fed.repeat(copies))  # equal lengths pack without reordering
-        return Trial(self.model, batch, self.noise._replace(fed=fed))
+        return FrozenBatch(self.model, batch, self.noise._replace(fed=fed))

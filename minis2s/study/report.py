@@ -18,9 +18,9 @@ from minis2s.study.replay import Replay
 from minis2s.study.trace import SideTrace, Trace, encode_pair, traces
 from minis2s.study.walk import equations, walk
 from minis2s.symbols import EOS
-from minis2s.training.checkpoints import load
 from minis2s.training.run_folder import read_metrics
-from minis2s.training.translator import Translator
+from minis2s.translation.translator import Translator
+from minis2s.translation.weight_files import load
 
 MAX_TOKENS = 100  # on each side; the finite differences take time as the square of this
 UNITS_SHOWN = 512  # in a heat map

@@ -11,14 +11,14 @@ import numpy as np
 
 from minis2s.backend import Array, to_host
 from minis2s.data.examples import MAX_TOKENS
+from minis2s.diagnosis.taps import Visit
 from minis2s.errors import InputError
-from minis2s.gradcheck.taps import Visit
 from minis2s.layers.cell import Cell, split_gates
 from minis2s.model.search import greedy_search
 from minis2s.model.shapes import layer_suffixes
 from minis2s.study.replay import Recording, Replay
 from minis2s.symbols import EOS, SOS
-from minis2s.training.translator import Translator
+from minis2s.translation.translator import Translator
 
 
 class SideTrace(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.gradcheck.taps import Site
+from minis2s.diagnosis.taps import Site
 from minis2s.layers.cell import Cell
 from minis2s.study.equations import DH, EQUATIONS, Equation
 from minis2s.study.replay import Replay

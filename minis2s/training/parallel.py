@@ -21,7 +21,7 @@ from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.run import deferred_signals
 from minis2s.training.step import clip_and_update
 from minis2s.training.trainer import Trainer
-from minis2s.training.translator import Translator, batch_of
+from minis2s.translation.translator import Translator, batch_of
 
 
 def run_ranks(device: str, lead: Callable[[Callable[[Trainer], Trainer]], int]) -> int:

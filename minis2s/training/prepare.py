@@ -10,7 +10,7 @@ import numpy as np
 from minis2s.backend import Array, resolve_device
 from minis2s.data.datasets import Data, dataset_name, load_training_data
 from minis2s.data.examples import Examples, encode_corpus
-from minis2s.data.reading import Reading
+from minis2s.data.reading import ReadOptions
 from minis2s.data.subwords import suitable_size
 from minis2s.data.summary import summarize
 from minis2s.data.tokenizers import suitable_tokenizer
@@ -19,12 +19,13 @@ from minis2s.errors import InputError
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SPECIALS
 from minis2s.training import run_folder
-from minis2s.training.checkpoints import LAST, load
-from minis2s.training.recipe import Recipe, default_preset, preset_recipe
+from minis2s.training.presets import default_preset, preset_recipe
+from minis2s.training.recipe import Recipe
 from minis2s.training.resume import fingerprint, require_same_data, resumed_recipe
 from minis2s.training.run_folder import Origin, Saved
 from minis2s.training.trainer import Trainer
-from minis2s.training.translator import Translator, fit_length_ratio
+from minis2s.translation.translator import Translator, fit_length_ratio
+from minis2s.translation.weight_files import LAST, load
 
 
 class Prepared(NamedTuple):
@@ -40,7 +41,7 @@ def prepare(
     preset: str | None,
     device: str,
     options: dict[str, Any],
-    reading: Reading | None = None,
+    reading: ReadOptions | None = None,
     folder: Path | None = None,
     resume: bool = False,
 ) -> Prepared:

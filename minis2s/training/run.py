@@ -10,14 +10,14 @@ from typing import Any
 
 from minis2s.backend import array_module
 from minis2s.data.datasets import Data, PathLike
-from minis2s.data.reading import Reading
+from minis2s.data.reading import ReadOptions
 from minis2s.errors import InputError
 from minis2s.training import run_folder
-from minis2s.training.checkpoints import load
 from minis2s.training.prepare import Prepared, prepare
 from minis2s.training.step import diverged
 from minis2s.training.trainer import Progress, Validated
-from minis2s.training.translator import Translator
+from minis2s.translation.translator import Translator
+from minis2s.translation.weight_files import load
 
 SECONDS_BETWEEN_SAVES = 180
 
@@ -40,7 +40,7 @@ def train(
 
     `options` are the command's, with underscores: `hidden=64, batch_size=32`.
     """
-    folder, reading = Path(out), Reading(encoding, format, columns, header)
+    folder, reading = Path(out), ReadOptions(encoding, format, columns, header)
     prepared = prepare(data, valid, preset, device, options, reading, folder, resume)
     with writing_to(folder, prepared) as events:
         for _ in events:

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from minis2s.backend import Array, array_module
 from minis2s.errors import InputError
-from minis2s.training import checkpoints
-from minis2s.training.atomic import replacing
-from minis2s.training.checkpoints import BEST, LAST, OPTIMIZER_PREFIX
 from minis2s.training.recipe import Recipe
 from minis2s.training.trainer import Progress, Trainer
+from minis2s.translation import weight_files
+from minis2s.translation.atomic import replacing
+from minis2s.translation.weight_files import BEST, LAST, OPTIMIZER_PREFIX
 
 METRICS = "metrics.jsonl"
 LOCK = ".lock"
@@ -70,11 +70,11 @@ def save(folder: Path, trainer: Trainer, origin: Origin) -> None:
         "progress": trainer.progress._asdict(),
         "log": trainer.log,
     }
-    checkpoints.write_file(
+    weight_files.write_file(
         folder / LAST, trainer.translator, _moments(trainer), {"training": state}
     )
     if not trainer.log:  # until the first validation, the latest weights are the best we know
-        checkpoints.save(trainer.translator, folder / BEST)
+        weight_files.save(trainer.translator, folder / BEST)
     catch_up(folder, trainer)
 
 
@@ -84,7 +84,7 @@ def catch_up(folder: Path, trainer: Trainer) -> None:
     if (folder / METRICS).exists() and (folder / METRICS).read_bytes() == log.encode():
         return
     if best and best["step"] == trainer.progress.step:
-        checkpoints.save(trainer.translator, folder / BEST)
+        weight_files.save(trainer.translator, folder / BEST)
     with replacing(folder / METRICS) as staged:
         staged.write_bytes(log.encode())
 
@@ -92,7 +92,7 @@ def catch_up(folder: Path, trainer: Trainer) -> None:
 def read_saved(folder: Path) -> Saved | None:
     if not (folder / LAST).exists():
         return None
-    with checkpoints.open_file(folder / LAST) as file:
+    with weight_files.open_file(folder / LAST) as file:
         state = json.loads(file.metadata()["training"])
         origin, progress = Origin(state["preset"], state["data"]), Progress(**state["progress"])
         return Saved(origin, Recipe(**state["recipe"]), progress, state["log"])
@@ -100,7 +100,7 @@ def read_saved(folder: Path) -> Saved | None:
 
 def restore(folder: Path, trainer: Trainer, saved: Saved) -> None:
     """All but the weights."""
-    with checkpoints.open_file(folder / LAST) as file:
+    with weight_files.open_file(folder / LAST) as file:
         for name, moment in _moments(trainer).items():
             moment[...] = array_module(moment).asarray(file.get_tensor(name))
     trainer.progress, trainer.log = saved.progress, list(saved.log)

@@ -9,11 +9,11 @@ import numpy as np
 
 from minis2s.data.batching import shuffled_batches
 from minis2s.data.examples import Examples
-from minis2s.training.metrics import mean_loss
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 from minis2s.training.recipe import Recipe
 from minis2s.training.step import diverged, train_step
-from minis2s.training.translator import Translator, batch_of
+from minis2s.translation.scores import mean_loss
+from minis2s.translation.translator import Translator, batch_of
 
 SHUFFLE, NOISE = 1, 2  # independent random streams of one seed
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from minis2s import InputError
 from minis2s.data.datasets import load_split, load_training_data
-from minis2s.data.reading import Reading
+from minis2s.data.reading import ReadOptions
 from minis2s.data.tokenizers import normalize
 
 PAIRS = [('"Hi, you', "Grüß dich; du"), ("NA", "007"), ("<eos>", "null")]
@@ -55,7 +55,7 @@ def write(tmp_path):
 
 
 def pairs_of(data, **reading):
-    return load_split(data, "train", Reading(**reading)).pairs
+    return load_split(data, "train", ReadOptions(**reading)).pairs
 
 
 @pytest.mark.parametrize("delimiter", TABLES)

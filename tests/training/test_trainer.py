@@ -9,9 +9,9 @@ import minis2s
 from minis2s import Adam, DivergedError, InputError
 from minis2s.data.corpus import Corpus
 from minis2s.data.examples import encode_corpus
-from minis2s.training.metrics import evaluate
 from minis2s.training.prepare import prepare
 from minis2s.training.step import train_step
+from minis2s.translation.scores import evaluate
 from tests.helpers import SOURCES, TARGETS, make_model
 
 SMALL = {"hidden": 8, "embedding": 4, "batch_size": 10, "epochs": 3, "dropout": 0.2}

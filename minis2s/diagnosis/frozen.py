@@ -32,7 +32,7 @@ SMALL = ModelConfig(
 )
 
 
-class Trial(NamedTuple):
+class FrozenBatch(NamedTuple):
     model: Seq2Seq
     batch: Batch
     noise: Noise  # holds the tokens that were fed, so the loss is smooth
@@ -70,12 +70,12 @@ def converted(model: Seq2Seq, device: str, **changes: Any) -> Seq2Seq:
     return twin
 
 
-def make_trial(
+def freeze_batch(
     model: Seq2Seq,
     teacher_forcing: float,
     seed: int,
     lengths: tuple[Sequence[int], Sequence[int]] = (SOURCE_LENGTHS, TARGET_LENGTHS),
-) -> Trial:
+) -> FrozenBatch:
     rng = np.random.default_rng([seed, 1])
 
     def sentences(vocab_size: int, lengths: Sequence[int]) -> list[Array]:
@@ -87,4 +87,4 @@ def make_trial(
     noise = model.noise(batch, rng, teacher_forcing=teacher_forcing)
     if 0 < teacher_forcing < 1 and not noise.free_steps:
         noise = noise._replace(free_steps=(1,))  # with so few coins, argmax feeding could be missed
-    return Trial(model, batch, model.forward(batch, noise)[1].noise)
+    return FrozenBatch(model, batch, model.forward(batch, noise)[1].noise)

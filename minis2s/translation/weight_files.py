@@ -17,8 +17,8 @@ from minis2s.model.config import ModelConfig
 from minis2s.model.params import check_shapes
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.model.shapes import parameter_shapes
-from minis2s.training.atomic import replacing
-from minis2s.training.translator import Translator
+from minis2s.translation.atomic import replacing
+from minis2s.translation.translator import Translator
 
 FORMAT_VERSION = "1"
 BEST = "model.safetensors"

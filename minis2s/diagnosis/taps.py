@@ -7,9 +7,9 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from minis2s.backend import Array, array_module
+from minis2s.diagnosis.frozen import FrozenBatch
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.report import TensorCheck
-from minis2s.gradcheck.trial import Trial
 from minis2s.layers.cell import CellGradients, State, split_gates
 from minis2s.model.side import Side
 
@@ -88,7 +88,7 @@ class Tap:
 
 
 @contextmanager
-def tapped(trial: Trial, nudges: Mapping[Site, Array]) -> Iterator[list[Tap]]:
+def tapped(trial: FrozenBatch, nudges: Mapping[Site, Array]) -> Iterator[list[Tap]]:
     """For one forward pass, and the backward pass after it. The decoder's tap comes first."""
     model, batch = trial.model, trial.batch
     sides = {model.decoder: batch.packing, model.encoder: batch.source.packing}
@@ -102,14 +102,14 @@ def tapped(trial: Trial, nudges: Mapping[Site, Array]) -> Iterator[list[Tap]]:
             side.cell = tap.cell
 
 
-def inner_gradients(trial: Trial) -> dict[Site, Array]:
+def inner_gradients(trial: FrozenBatch) -> dict[Site, Array]:
     """What the backward pass claims at each site, in the order in which it gets there."""
     with tapped(trial, {}) as taps:
         trial.gradients()
     return {site: gradient for tap in taps for site, gradient in tap.gradients()}
 
 
-def check_sites(trial: Trial, gradients: Mapping[Site, Array]) -> dict[Site, TensorCheck]:
+def check_sites(trial: FrozenBatch, gradients: Mapping[Site, Array]) -> dict[Site, TensorCheck]:
     """A nudge added at a site is a parameter like any other, and has that site's gradient."""
     nudges = {site: array_module(grad).zeros_like(grad) for site, grad in gradients.items()}
 

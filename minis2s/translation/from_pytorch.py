@@ -7,7 +7,7 @@ from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
 from minis2s.model.config import ModelConfig
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.training.translator import Translator
+from minis2s.translation.translator import Translator
 
 
 def from_pytorch(

@@ -82,7 +82,7 @@ def test_a_false_config_is_refused_before_any_memory_is_taken(saved, tmp_path):
 
 def test_a_run_of_format_version_1_translates_and_resumes(tmp_path):
     """These files are never made anew."""
-    run = shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "run")
+    run = shutil.copytree(Path(__file__).parents[1] / "training/format-1", tmp_path / "run")
     expected = json.loads((run / "translations.json").read_text("utf-8"))
     assert minis2s.load(run).translate(expected) == list(expected.values())
     pairs = run / "pairs.tsv"

@@ -9,9 +9,9 @@ import textwrap
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from minis2s.diagnosis.frozen import FrozenBatch
+from minis2s.diagnosis.taps import HIDDEN_SIDE, Site, check_sites, inner_gradients
 from minis2s.gradcheck.report import Report, TensorCheck
-from minis2s.gradcheck.taps import HIDDEN_SIDE, Site, check_sites, inner_gradients
-from minis2s.gradcheck.trial import Trial
 
 
 class Place(NamedTuple):
@@ -74,7 +74,7 @@ class Diagnosis(NamedTuple):
         return " ".join(f"d{part}{marks[v]}" for part, v in verdicts.items() if v != "ok") or "ok"
 
 
-def diagnose(trial: Trial, report: Report) -> Diagnosis:
+def diagnose(trial: FrozenBatch, report: Report) -> Diagnosis:
     gradients, names = inner_gradients(trial), trial.model.decoder.cell.states
     states = check_sites(trial, {s: grad for s, grad in gradients.items() if s.part in names})
     wrong = [name for name, verdict in report.verdicts.items() if verdict == "wrong"]
@@ -116,7 +116,7 @@ def _wrong(checks: dict[Site, TensorCheck]) -> dict[str, TensorCheck]:
     return {site.part: check for site, check in checks.items() if check.verdict == "wrong"}
 
 
-def _on_the_way(place: Place, trial: Trial, wrong: list[str]) -> str:
+def _on_the_way(place: Place, trial: FrozenBatch, wrong: list[str]) -> str:
     """Name the ways by which a state's gradient gets to this place."""
     encoder = place.side == "encoder"
     sizes = (trial.batch.source.packing if encoder else trial.batch.packing).sizes

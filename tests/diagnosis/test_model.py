@@ -5,9 +5,9 @@ import json
 import pytest
 
 from benchmarks.checker_survey import planted_bug, right_model, small_error
-from minis2s.gradcheck.bugs import BUGS
-from minis2s.gradcheck.curves import LEVELS, error_curves
-from minis2s.gradcheck.trial import SMALL, make_trial, random_model
+from minis2s.diagnosis.bugs import BUGS
+from minis2s.diagnosis.curves import LEVELS, error_curves
+from minis2s.diagnosis.frozen import SMALL, freeze_batch, random_model
 
 QUICK = ["--layers", 1, "--hidden", 2, "--embedding", 2]
 
@@ -28,7 +28,7 @@ def test_a_planted_bug_is_placed(name):
 
 
 def test_the_error_curves_are_a_v():
-    for errors in error_curves(make_trial(random_model(SMALL, 0, "cpu"), 0.5, 0)).values():
+    for errors in error_curves(freeze_batch(random_model(SMALL, 0, "cpu"), 0.5, 0)).values():
         assert min(errors) < 1e-9
         assert max(errors[:3]) > 1e-5 < errors[-1]
         assert -26 < LEVELS[errors.index(min(errors))] < -10

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from minis2s.backend import to_host
+from minis2s.diagnosis.frozen import FrozenBatch
 from minis2s.gradcheck.differences import Line
 from minis2s.gradcheck.objective import Objective, entry_scales
-from minis2s.gradcheck.trial import Trial
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,7 +17,7 @@ LEVELS = range(-44, 1)
 TENSORS = ("encoder.embedding.weight", "decoder.rnn.weight_hh_l0", "decoder.fc_out.bias")
 
 
-def error_curves(trial: Trial) -> dict[str, list[float]]:
+def error_curves(trial: FrozenBatch) -> dict[str, list[float]]:
     """For each of a few tensors, the relative gap to the gradient at each step 2^level."""
     objective, grads = Objective(trial.loss, trial.model.params), trial.gradients()
     objective.value = objective.at({}, 0)
@@ -31,7 +31,7 @@ def error_curves(trial: Trial) -> dict[str, list[float]]:
     return curves
 
 
-def draw_curves(figure: "Figure", trials: Sequence[Trial]) -> None:
+def draw_curves(figure: "Figure", trials: Sequence[FrozenBatch]) -> None:
     """A panel for each trial; they differ in precision."""
     figure.set_size_inches(10, 5.2)
     panels = figure.subplots(1, len(trials), sharey=True, squeeze=False)[0]

@@ -10,7 +10,7 @@ from minis2s.data.corpus import Pair
 from minis2s.data.examples import Examples
 from minis2s.data.tokenizers import normalize
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.training.translator import BATCH_SIZE, LENGTH_PENALTY, Translator, batch_of
+from minis2s.translation.translator import BATCH_SIZE, LENGTH_PENALTY, Translator, batch_of
 
 
 def mean_loss(

@@ -1,0 +1,84 @@
+"""The named recipes, and what the data changes in them."""
+
+from typing import Any
+
+from minis2s.data.tasks import TASKS
+from minis2s.errors import require_one_of
+from minis2s.training.recipe import Recipe
+
+PRESETS = {
+    "classic": Recipe(),
+    "tiny": Recipe(
+        layers=1,
+        hidden=128,
+        source_embedding=64,
+        target_embedding=64,
+        embedding_range=1.0,  # from ±0.08, a short run is slow to notice the source at all
+        dropout=0.0,
+        source_tokenizer=None,
+        target_tokenizer=None,
+        lowercase=False,
+        min_count=1,
+        teacher_forcing=1.0,
+        lr=0.005,
+        schedule="cooldown",
+        batch_size=64,
+        epochs=20,
+    ),
+    "attention": Recipe(
+        layers=1,
+        hidden=256,
+        embedding_range=0.15,
+        embedding_scale=4.0,
+        bidirectional=True,
+        attention="dot",
+        tie_weights=True,
+        dropout=0.3,
+        source_tokenizer=None,
+        target_tokenizer=None,
+        lowercase=False,
+        min_count=1,
+        teacher_forcing=1.0,
+        unigram_bias=True,
+        label_smoothing=0.1,
+        lr=0.002,
+        schedule="trapezoid",
+        batch_size=64,
+        similar_lengths=True,
+        epochs=16,
+    ),
+}
+
+# What each named data set changes in a preset.
+DATASET_OPTIONS: dict[tuple[str | None, str], dict[str, Any]] = {
+    ("dates", "tiny"): {"epochs": 2, "batch_size": 48, "lowercase": True},
+    ("addition", "tiny"): {"epochs": 8},
+    ("reverse", "tiny"): {"epochs": 3},
+    ("multi30k", "tiny"): {"epochs": 5, "lowercase": True, "min_count": 2},
+    ("multi30k", "attention"): {"lowercase": True},
+}
+
+# What `attention` changes for fewer pairs than this.
+FEW_PAIRS = 10_000
+FEW_PAIRS_OPTIONS = {
+    "hidden": 128,
+    "embedding": 128,
+    "embedding_range": 0.25,
+    "batch_size": 32,
+    "lr": 0.004,
+}
+
+
+def default_preset(dataset: str | None) -> str:
+    return "attention" if dataset is None else "tiny" if dataset in TASKS else "classic"
+
+
+def preset_recipe(preset: str, dataset: str | None, pairs: int) -> Recipe:
+    require_one_of("preset", preset, PRESETS)
+    options = dict(DATASET_OPTIONS.get((dataset, preset), {}))
+    if dataset in TASKS:
+        options["tokenizer"] = "char"
+    if preset == "attention" and pairs < FEW_PAIRS:
+        # A small file needs more epochs to make enough steps.
+        options |= FEW_PAIRS_OPTIONS | {"epochs": min(max(30, 30_000 // pairs), 100)}
+    return PRESETS[preset].with_options(options)
