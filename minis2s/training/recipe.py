@@ -64,7 +64,8 @@ class Recipe(Architecture):
                 options = {f"source_{both}": value, f"target_{both}": value, **options}
         if unknown := options.keys() - {field.name for field in fields(self)}:
             raise InputError(f"there is no training option {', '.join(sorted(unknown))}")
-        if options.get("attention") == "none":  # a preset's tied weights rely on attention's width
+        if options.get("attention") == "none" and self.attention != "none":
+            # A preset's tied weights rely on the width of attention's output.
             options.setdefault("tie_weights", False)
         return replace(self, **options)
 
@@ -74,3 +75,13 @@ class Recipe(Architecture):
             target_vocab_size=target_vocab_size,
             **self.architecture(),
         )
+
+
+def check_each_option(options: dict[str, Any]) -> None:
+    """Refuse an option that is bad under every preset, such as a dropout of 2.
+
+    Whether the options fit together shows only when they are applied to their own preset.
+    """
+    lenient = Recipe(attention="dot")  # with attention, tied weights fit any widths
+    for name, value in options.items():
+        lenient.with_options({name: value})

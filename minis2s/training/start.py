@@ -1,0 +1,96 @@
+"""Start a run: choose its recipe, build its vocabularies, and draw its first weights."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from minis2s.backend import Array
+from minis2s.data.corpus import Corpus
+from minis2s.data.datasets import dataset_name, load_training_data
+from minis2s.data.examples import Examples, encode_corpus
+from minis2s.data.subwords import suitable_size
+from minis2s.data.summary import summarize
+from minis2s.data.tokenizers import suitable_tokenizer
+from minis2s.data.vocabulary import Vocabulary
+from minis2s.errors import InputError, require_one_of
+from minis2s.model.seq2seq import Seq2Seq
+from minis2s.symbols import EOS, SPECIALS
+from minis2s.training.job import Job, Prepared
+from minis2s.training.presets import PRESETS, default_preset, preset_recipe
+from minis2s.training.recipe import Recipe, check_each_option
+from minis2s.training.resume import fingerprints
+from minis2s.training.run_folder import Origin
+from minis2s.training.trainer import Trainer
+from minis2s.translation.translator import Translator, fit_length_ratio
+
+
+def start_run(job: Job) -> Prepared:
+    dataset = dataset_name(job.data)
+    preset = job.preset or default_preset(dataset)
+    # The recipe depends on the data, but a plainly bad option need not wait for a download.
+    require_one_of("preset", preset, PRESETS)
+    check_each_option(job.options)
+
+    seed = job.options.get("seed", PRESETS[preset].seed)
+    training, validation = load_training_data(job.data, job.valid, seed, job.reading)
+    origin = Origin(preset, fingerprints(training, validation))
+    recipe = preset_recipe(preset, dataset, len(training.pairs)).with_options(job.options)
+
+    source, target = _build_vocabularies(training, recipe, preset)
+    recipe = replace(recipe, source_tokenizer=source.tokenizer, target_tokenizer=target.tokenizer)
+    training, examples = encode_corpus(training, source, target)
+    validation, held_out = encode_corpus(validation, source, target)
+
+    translator = _fresh_translator(recipe, source, target, examples, job.device)
+    trainer = Trainer(translator, recipe, examples, held_out)
+    summary = summarize((training, validation), (examples, held_out), (source, target))
+    return Prepared(trainer, origin, None, list(summary))
+
+
+def _build_vocabularies(
+    training: Corpus, recipe: Recipe, preset: str
+) -> tuple[Vocabulary, Vocabulary]:
+    sources = [source for source, _ in training.pairs]
+    targets = [target for _, target in training.pairs]
+    for_sentences = "subword" if preset == "attention" else "word"
+    source_tokenizer = recipe.source_tokenizer or suitable_tokenizer(sources, for_sentences)
+    target_tokenizer = recipe.target_tokenizer or suitable_tokenizer(targets, for_sentences)
+    return (
+        _build_vocabulary("source", sources, source_tokenizer, recipe),
+        _build_vocabulary("target", targets, target_tokenizer, recipe),
+    )
+
+
+def _build_vocabulary(side: str, texts: list[str], tokenizer: str, recipe: Recipe) -> Vocabulary:
+    if tokenizer == "subword":
+        return Vocabulary.learn(texts, recipe.lowercase, recipe.subwords or suitable_size(texts))
+    vocabulary = Vocabulary.build(texts, tokenizer, recipe.lowercase, recipe.min_count)
+    if len(vocabulary) == len(SPECIALS):
+        raise InputError(
+            f"no {side} token occurs {recipe.min_count} times, so the vocabulary would be empty: "
+            "lower --min-count, or use --tokenizer char"
+        )
+    return vocabulary
+
+
+def _fresh_translator(
+    recipe: Recipe, source: Vocabulary, target: Vocabulary, examples: Examples, device: str
+) -> Translator:
+    model = Seq2Seq(recipe.model_config(len(source), len(target)), seed=recipe.seed, device=device)
+    if recipe.unigram_bias:
+        model.params["decoder.fc_out.bias"] = _log_frequencies(examples, len(target))
+    return Translator(model, source, target, fit_length_ratio(examples))
+
+
+def _log_frequencies(examples: Examples, vocab_size: int) -> Array:
+    """Centred logits of how often each target token occurs.
+
+    With a bias of zero, a model first learns these frequencies by driving its tanh units to ±1,
+    where they pass little gradient, and is slow to recover.
+    """
+    counts = np.zeros(vocab_size)
+    for example in examples:
+        np.add.at(counts, [*example.target, EOS], 1)
+    logits: Array = np.log1p(counts)
+    logits -= logits.mean()
+    return logits

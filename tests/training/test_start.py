@@ -1,0 +1,43 @@
+"""How a new run gets its recipe."""
+
+import pytest
+
+from minis2s import InputError
+from minis2s.training.prepare import prepare
+
+
+@pytest.mark.parametrize(
+    ("preset", "options"),
+    [
+        ("attention", {"tie_weights": True}),
+        ("tiny", {"tie_weights": True, "hidden": 64}),
+        ("tiny", {"tie_weights": True, "embedding": 128}),
+    ],
+)
+def test_options_are_judged_against_their_own_preset(numbers, preset, options):
+    assert prepare(numbers, None, preset, "cpu", options).trainer.model.config.tie_weights
+
+
+def test_options_that_do_not_fit_their_own_preset_are_refused(numbers):
+    with pytest.raises(InputError, match="as wide as the hidden state, 256, not 64"):
+        prepare(numbers, None, "tiny", "cpu", {"tie_weights": True, "hidden": 256})
+
+
+@pytest.mark.parametrize(
+    ("preset", "options", "cause"),
+    [
+        (None, {"dropout": 2}, "dropout"),
+        ("attention", {"tie_weights": True, "hiden": 3}, "no training option hiden"),
+        ("huge", {}, "preset"),
+    ],
+)
+def test_a_plainly_bad_option_is_refused_before_any_download(monkeypatch, preset, options, cause):
+    monkeypatch.setattr("pooch.retrieve", lambda *_: pytest.fail("it began to download"))
+    with pytest.raises(InputError, match=cause):
+        prepare("multi30k", None, preset, "cpu", options)
+
+
+def test_resuming_keeps_tied_weights_when_attention_none_is_repeated(cli, numbers):
+    command = "train", numbers, "--attention", "none", "--hidden", 4, "--embedding", 4
+    assert cli(*command, "--tie-weights", "--max-steps", 1).status == 0
+    assert cli(*command, "--resume", "--max-steps", 2).status == 0
