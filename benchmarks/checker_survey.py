@@ -73,7 +73,7 @@ def small_error(seed):
     grads = trial.gradients()
     name = np.random.default_rng(seed).choice([name for name in grads if grads[name].any()])
     grads[name] *= 1.001
-    verdicts = check_gradients(trial.loss, trial.model.params, grads).verdicts
+    verdicts = check_gradients(trial.loss, trial.model.params, grads, rtol=0).verdicts
     wrong = [tensor for tensor, verdict in verdicts.items() if verdict == "wrong"]
     return "placed" if wrong == [name] else f"seed {seed}: {name} is off, but found {wrong}"
 

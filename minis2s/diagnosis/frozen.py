@@ -51,7 +51,7 @@ class FrozenBatch(NamedTuple):
         return self.model.backward(self.forward()[1], out=grads)
 
     def check(self) -> Report:
-        return check_gradients(self.loss, self.model.params, self.gradients())
+        return check_gradients(self.loss, self.model.params, self.gradients(), rtol=0)
 
 
 def random_model(config: ModelConfig, seed: int, device: str) -> Seq2Seq:

@@ -121,6 +121,7 @@ def check_sites(trial: FrozenBatch, gradients: Mapping[Site, Array]) -> dict[Sit
         loss,
         {str(site): nudge for site, nudge in nudges.items()},
         {str(site): grad for site, grad in gradients.items()},
+        rtol=0,
         max_entries=12,
     )
     return dict(zip(gradients, report.tensors.values(), strict=True))

@@ -15,6 +15,7 @@ from minis2s.gradcheck.report import Report, TensorCheck
 from minis2s.gradcheck.verdicts import Judgement, judge
 
 MAX_ENTRIES = 64
+RTOL = 1e-5  # a smaller relative difference comes from a guard such as log(p + 1e-8), not a bug
 
 
 def check_gradients(
@@ -22,6 +23,7 @@ def check_gradients(
     params: Mapping[str, Array],
     grads: Mapping[str, Any],
     *,
+    rtol: float = RTOL,
     max_entries: int = MAX_ENTRIES,
     seed: int = 0,
 ) -> Report:
@@ -42,7 +44,7 @@ def check_gradients(
                 if check := _at_a_glance(objective, name, grad) or obstacle:
                     judgements[name] = Judgement(check)
                 else:
-                    judgements[name] = _judge_tensor(objective, name, grad, max_entries, rng)
+                    judgements[name] = _judge_tensor(objective, name, grad, rtol, max_entries, rng)
     finally:
         objective.restore()
 
@@ -57,10 +59,15 @@ def check_gradients(
 
 
 def _judge_tensor(
-    objective: Objective, name: str, grad: Array, max_entries: int, rng: np.random.Generator
+    objective: Objective,
+    name: str,
+    grad: Array,
+    rtol: float,
+    max_entries: int,
+    rng: np.random.Generator,
 ) -> Judgement:
     def attempt(objective: Objective) -> Judgement:
-        prober = Prober(objective, name, grad, rng)
+        prober = Prober(objective, name, grad, rtol, rng)
         return judge(prober, examine(prober, max_entries))
 
     first = attempt(objective)

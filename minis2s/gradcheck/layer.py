@@ -7,7 +7,7 @@ import numpy as np
 
 from minis2s.backend import Array, array_module, to_host
 from minis2s.errors import InputError
-from minis2s.gradcheck.check import MAX_ENTRIES, check_gradients
+from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, check_gradients
 from minis2s.gradcheck.report import Report
 
 
@@ -16,6 +16,7 @@ def check_layer(
     backward: Callable[[Any, Any], Any],
     arguments: Mapping[str, Any],
     *,
+    rtol: float = RTOL,
     max_entries: int = MAX_ENTRIES,
     seed: int = 0,
 ) -> Report:
@@ -48,7 +49,7 @@ def check_layer(
         pairs = zip(upstream, _host_parts(run()[0]), strict=True)
         return float(sum(np.vdot(dpart.astype(np.float64), part) for dpart, part in pairs))
 
-    return check_gradients(loss, tensors, grads, max_entries=max_entries, seed=seed)
+    return check_gradients(loss, tensors, grads, rtol=rtol, max_entries=max_entries, seed=seed)
 
 
 def _holds_floats(value: Any) -> bool:

@@ -67,7 +67,7 @@ class Prober:
     """Makes the probes of one tensor."""
 
     def __init__(
-        self, objective: Objective, name: str, grad: Array, rng: np.random.Generator
+        self, objective: Objective, name: str, grad: Array, rtol: float, rng: np.random.Generator
     ) -> None:
         self.objective = objective
         self.name = name
@@ -80,7 +80,9 @@ class Prober:
         eps = max(objective.eps, float(np.finfo(objective.originals[name].dtype).eps))
         self.level = -13 if eps < 1e-10 else -4  # near the best step of a well-behaved loss
         self.goal = max(1e-7, 1000 * eps)
-        self.allowance = max(1e-10, 64 * precision(grad) if grad.dtype.kind == "f" else 0)
+        self.allowance = max(
+            1e-10, rtol / MARGIN, 64 * precision(grad) if grad.dtype.kind == "f" else 0
+        )
 
     def entry(self, index: int) -> Probe:
         weights = np.zeros(len(self.scales))
