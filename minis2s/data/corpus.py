@@ -6,6 +6,7 @@ from itertools import compress
 from typing import NamedTuple
 
 Pair = tuple[str, str]  # source, target
+LINES_SHOWN = 5
 
 
 class Corpus(NamedTuple):
@@ -18,8 +19,25 @@ class Corpus(NamedTuple):
         lines = array("q", compress(self.lines, chosen))
         return self._replace(pairs=list(compress(self.pairs, chosen)), lines=lines)
 
+    def divide(self, chosen: Sequence[bool]) -> tuple["Corpus", "Corpus"]:
+        """Return (the other pairs, the chosen pairs)."""
+        return self.select([not is_chosen for is_chosen in chosen]), self.select(chosen)
+
+    def sources(self) -> list[str]:
+        return [source for source, _ in self.pairs]
+
+    def targets(self) -> list[str]:
+        return [target for _, target in self.pairs]
+
+
+def source_key(source: str) -> str:
+    """Sources with the same key count as one, since a model that lower-cases sees them so."""
+    return source.lower()
+
 
 def dropped_note(name: str, reason: str, lines: Sequence[int]) -> str:
-    plural = "s" * (len(lines) > 1)
-    first = ", ".join(map(str, lines[:5])) + (", ..." if lines[5:] else "")
-    return f"{name}: dropped {len(lines):,} pair{plural} {reason}, on line{plural} {first}"
+    plural = "s" if len(lines) > 1 else ""
+    shown = ", ".join(map(str, lines[:LINES_SHOWN]))
+    if len(lines) > LINES_SHOWN:
+        shown += ", ..."
+    return f"{name}: dropped {len(lines):,} pair{plural} {reason}, on line{plural} {shown}"

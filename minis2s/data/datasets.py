@@ -1,20 +1,17 @@
 """What the DATA argument means: a name, a file of pairs, or two aligned files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from minis2s.data.corpus import Corpus
+from minis2s.data.holding_out import hold_out_sources
 from minis2s.data.multi30k import load_multi30k
 from minis2s.data.reading import ReadOptions, read_pairs
 from minis2s.data.tasks import TASKS, load_task
 from minis2s.errors import InputError
 
 NAMES = (*TASKS, "multi30k")
-HELD_OUT_SHARE = 0.05
-HELD_OUT_MOST = 1000
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Sequence[PathLike]
@@ -41,17 +38,16 @@ def load_split(data: Data, split: str, reading: ReadOptions | None = None) -> Co
 
 
 def load_training_data(
-    data: Data, valid: Data | None, seed: int, reading: ReadOptions | None = None
+    data: Data,
+    valid: Data | None,
+    seed: int,
+    reading: ReadOptions | None = None,
+    hold_out: Callable[[Corpus, int], tuple[Corpus, Corpus]] = hold_out_sources,
 ) -> tuple[Corpus, Corpus]:
     """The training and the validation pairs. Files without `valid` give up a share of theirs."""
-    train = load_split(data, "train", reading)
-    if valid is not None or dataset_name(data):
-        return train, load_split(data if valid is None else valid, "valid", reading)
-
-    count = len(train.pairs)
-    if count < 2:
-        raise InputError("one pair is too few to hold one out: add pairs, or give --valid")
-    share = min(max(1, round(count * HELD_OUT_SHARE)), HELD_OUT_MOST)
-    held_out = np.zeros(count, bool)
-    held_out[np.random.default_rng(seed).permutation(count)[:share]] = True
-    return train.select((~held_out).tolist()), train.select(held_out.tolist())
+    training = load_split(data, "train", reading)
+    if valid is not None:
+        return training, load_split(valid, "valid", reading)
+    if dataset_name(data):
+        return training, load_split(data, "valid")
+    return hold_out(training, seed)

@@ -6,9 +6,15 @@ from collections.abc import Iterable, Sequence
 
 from minis2s.data.tokenizers import Tokenizer
 
-# Sentencepiece writes a space as ▁. Normalised text holds no other white space, so the two
-# characters below are free to stand for a ▁ in the text, and to name sentencepiece's own <unk>.
-SPACE, LITERAL_SPACE, UNKNOWN = "▁", "\u2003", "\u2004"
+# Sentencepiece keeps two characters for itself: ▁ is its space, and ▅ its unknown character.
+# Normalised text holds no white space but " ", so other kinds are free to stand in for those two,
+# and to name sentencepiece's own <unk>.
+SPACE = "▁"
+HIDE = str.maketrans("▁▅", "\u2003\u2005")
+REVEAL = str.maketrans("\u2003\u2005", "▁▅")
+UNKNOWN = "\u2004"
+
+MOST_SUBWORDS = 1_000_000  # sentencepiece overflows past 2³¹, and no text needs nearly so many
 MOST_TEXTS = 100_000  # to learn merges from; more add time and memory, and little else
 
 
@@ -21,15 +27,17 @@ def learn_subwords(texts: Sequence[str], size: int) -> bytes:
     """A sentencepiece model of normalised texts: every character, and merges up to `size`."""
     from sentencepiece import SentencePieceTrainer
 
+    size = min(size, MOST_SUBWORDS)
     characters = set().union(*texts)
     if len(texts) > MOST_TEXTS:
-        texts = [*texts[:: math.ceil(len(texts) / MOST_TEXTS)], *sorted(characters - {" "})]
+        sample = texts[:: math.ceil(len(texts) / MOST_TEXTS)]
+        texts = [*sample, *sorted(characters - {" "})]  # so that the sample lacks no character
     model = io.BytesIO()
     SentencePieceTrainer.train(
-        sentence_iterator=(text.replace(SPACE, LITERAL_SPACE) for text in texts),
+        sentence_iterator=(text.translate(HIDE) for text in texts),
         model_writer=model,
         model_type="bpe",
-        vocab_size=max(size, len(characters) + 2),
+        vocab_size=max(size, len(characters) + 2),  # with ▁ and <unk>
         hard_vocab_limit=False,
         character_coverage=1.0,
         normalization_rule_name="identity",
@@ -50,10 +58,10 @@ def open_subwords(model: bytes) -> tuple[Tokenizer, list[str]]:
     processor = SentencePieceProcessor(model_proto=model)
 
     def split(text: str) -> list[str]:
-        return list(processor.encode(text.replace(SPACE, LITERAL_SPACE), out_type=str))
+        return list(processor.encode(text.translate(HIDE), out_type=str))
 
     def join(pieces: Iterable[str]) -> str:
         words = "".join(pieces).split(SPACE)
-        return " ".join(filter(None, words)).replace(LITERAL_SPACE, SPACE)
+        return " ".join(filter(None, words)).translate(REVEAL)
 
     return Tokenizer(split, join), processor.id_to_piece(list(range(1, len(processor))))

@@ -1,17 +1,17 @@
 """What the user should know about their data before training starts."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from minis2s.data.corpus import Corpus
+from minis2s.data.corpus import Corpus, source_key
 from minis2s.data.examples import Examples
-from minis2s.data.tokenizers import lacks_word_spaces
+from minis2s.data.text_kinds import lacks_word_spaces
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.symbols import UNK
 
 SIDES = ("source", "target")
 TOKENS_SHOWN = 40
-MANY_UNKNOWN = 0.3
+MANY_UNKNOWN = 0.3  # with a third of its tokens missing, a sentence cannot be guessed
 
 
 def summarize(
@@ -21,34 +21,53 @@ def summarize(
 ) -> Iterator[str]:
     """`corpora` and `examples` are for training and validation; `vocabularies` for each side."""
     training, validation = corpora
-    yield from dict.fromkeys(training.notes + validation.notes)
+    yield from dict.fromkeys(training.notes + validation.notes)  # each note once
     yield f"pairs: {len(training.pairs):,} for training, {len(validation.pairs):,} for validation"
-    seen = set(validation.pairs).intersection(training.pairs)
-    repeated = sum(pair in seen for pair in validation.pairs)
-    yield f"validation pairs that also occur in training: {repeated:,}"
+    yield from _overlap(training, validation)
 
-    for k in sorted({0, len(training.pairs) // 2}):
+    first_and_middle = sorted({0, len(training.pairs) // 2})
+    for k in first_and_middle:
         for side, vocabulary, ids in zip(SIDES, vocabularies, examples[0][k], strict=True):
-            tokens = [vocabulary.tokens[token] for token in ids[:TOKENS_SHOWN]]
-            shown = json.dumps(tokens, ensure_ascii=False, separators=(" ", ""))[1:-1]
-            yield f"example {side}: {shown}{' ...' if ids[TOKENS_SHOWN:] else ''}"
+            yield f"example {side}: {_quoted_tokens(ids, vocabulary)}"
 
-    for k, (side, vocabulary) in enumerate(zip(SIDES, vocabularies, strict=True)):
-        unknown = [_unknown_share(example[k] for example in split) for split in examples]
+    texts = training.sources(), training.targets()
+    for k, side in enumerate(SIDES):
+        vocabulary = vocabularies[k]
+        in_training, in_validation = (_unknown_share(split, k) for split in examples)
         yield (
             f"{side} vocabulary: {len(vocabulary):,} ({vocabulary.tokenizer}); unknown tokens: "
-            f"{unknown[0]:.1%} in training, {unknown[1]:.1%} in validation"
+            f"{in_training:.1%} in training, {in_validation:.1%} in validation"
         )
         if vocabulary.tokenizer in ("word", "space"):
             advice = f"try --{side}-tokenizer char, or subword"
-            if lacks_word_spaces(pair[k] for pair in training.pairs[:1000]):
+            if lacks_word_spaces(texts[k]):
                 yield f"warning: the {side} text has no spaces between its words: {advice}"
-            elif max(unknown) > MANY_UNKNOWN:
+            elif max(in_training, in_validation) > MANY_UNKNOWN:
                 yield f"warning: many {side} tokens are unknown: {advice}"
 
 
-def _unknown_share(sentences: Iterable[list[int]]) -> float:
+def _overlap(training: Corpus, validation: Corpus) -> Iterator[str]:
+    """What validation shares with training makes its loss look better than it is."""
+    shared_pairs = set(validation.pairs).intersection(training.pairs)
+    same_pair = sum(pair in shared_pairs for pair in validation.pairs)
+    yield f"validation pairs that also occur in training: {same_pair:,}"
+
+    keys = [source_key(source) for source in validation.sources()]
+    shared_keys = set(keys).intersection(map(source_key, training.sources()))
+    same_source = sum(key in shared_keys for key in keys)
+    if same_source > same_pair:
+        yield f"validation pairs whose source also occurs in training: {same_source:,}"
+
+
+def _quoted_tokens(ids: list[int], vocabulary: Vocabulary) -> str:
+    tokens = [vocabulary.tokens[k] for k in ids[:TOKENS_SHOWN]]
+    quoted = " ".join(json.dumps(token, ensure_ascii=False) for token in tokens)
+    return f"{quoted} ..." if len(ids) > TOKENS_SHOWN else quoted
+
+
+def _unknown_share(examples: Examples, side: int) -> float:
     unknown = total = 0
-    for ids in sentences:
-        unknown, total = unknown + ids.count(UNK), total + len(ids)
+    for example in examples:
+        unknown += example[side].count(UNK)
+        total += len(example[side])
     return unknown / total

@@ -27,14 +27,18 @@ def split_words(text: str) -> list[str]:
     The spaces tell a hyphen from a dash and an opening quote from a closing one in any language,
     so joining needs no rules. The ends of the text count as spaces.
     """
-    find, tokens = _pattern(r"(\w+)|(?<=( ?))(\S)(?=( ?))").findall, []
+    word_or_mark = pattern(r"(\w+)|(?<=( ?))(\S)(?=( ?))")  # a mark with the spaces around it
+    tokens = []
     for chunk in text.split():
-        tokens += [chunk] if chunk.isalpha() else ["".join(parts) for parts in find(f" {chunk} ")]
+        if chunk.isalpha():  # the usual case, and much quicker
+            tokens.append(chunk)
+        else:
+            tokens += ["".join(parts) for parts in word_or_mark.findall(f" {chunk} ")]
     return tokens
 
 
 def join_words(tokens: Iterable[str]) -> str:
-    is_word = _pattern(r"\w").match
+    is_word = pattern(r"\w").match
     pieces: list[str] = []
     for token in tokens:
         if pieces and not is_word(token):
@@ -45,30 +49,26 @@ def join_words(tokens: Iterable[str]) -> str:
     return " ".join("".join(pieces).split())
 
 
+def split_letters(text: str) -> list[str]:
+    """Characters, taken apart as far as Unicode allows: "é" → e ´, and "한" → ㅎ ㅏ ㄴ."""
+    return list(unicodedata.normalize("NFD", text))
+
+
+def join_letters(tokens: Iterable[str]) -> str:
+    return unicodedata.normalize("NFC", "".join(tokens))
+
+
 @cache
-def _pattern(pattern: str) -> "regex.Pattern[str]":
+def pattern(expression: str) -> "regex.Pattern[str]":
     import regex  # unlike `re`, it keeps combining marks, such as Hindi's vowels, in their word
 
-    return regex.compile(pattern)
+    return regex.compile(expression)
 
 
 RULES = {
     "word": Tokenizer(split_words, join_words),
     "char": Tokenizer(list, "".join),
+    "letter": Tokenizer(split_letters, join_letters),
     "space": Tokenizer(str.split, " ".join),
 }
 TOKENIZERS = (*RULES, "subword")  # the last is learned from the text
-
-
-def suitable_tokenizer(texts: Iterable[str], for_sentences: str) -> str:
-    """`char` where most lines have no space: single words, codes, Chinese."""
-    spaced = [" " in text for text in texts]
-    return for_sentences if 2 * sum(spaced) >= len(spaced) else "char"
-
-
-def lacks_word_spaces(texts: Iterable[str]) -> bool:
-    """Whether much of the text is in long runs of a script that is written without spaces."""
-    text = " ".join(texts)
-    scripts = "Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar"
-    runs = _pattern("[" + "".join(rf"\p{{{name}}}" for name in scripts) + "]{5,}").findall(text)
-    return sum(map(len, runs)) > 0.3 * len(text)

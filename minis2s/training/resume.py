@@ -2,12 +2,14 @@
 
 import hashlib
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from minis2s.data.corpus import Corpus
 from minis2s.data.datasets import load_training_data
 from minis2s.data.examples import encode_corpus
+from minis2s.data.holding_out import hold_out_pairs
 from minis2s.data.summary import summarize
 from minis2s.errors import InputError
 from minis2s.training import run_folder
@@ -19,11 +21,12 @@ from minis2s.translation.weight_files import LAST, load
 
 MAY_CHANGE = ("epochs", "max_steps", "patience", "lr", "clip")
 
+Fingerprints = dict[str, dict[str, Any]]  # the number of pairs and their hash, for each split
+
 
 def resume_run(job: Job, folder: Path, saved: Saved) -> Prepared:
     recipe = _resumed_recipe(job, saved)
-    training, validation = load_training_data(job.data, job.valid, recipe.seed, job.reading)
-    _require_same_data(saved, fingerprints(training, validation))
+    training, validation = _same_data(job, saved)
 
     translator = load(folder / LAST, job.device)
     source, target = translator.source_vocab, translator.target_vocab
@@ -36,7 +39,7 @@ def resume_run(job: Job, folder: Path, saved: Saved) -> Prepared:
     return Prepared(trainer, saved.origin, saved, list(summary))
 
 
-def fingerprints(training: Corpus, validation: Corpus) -> dict[str, dict[str, Any]]:
+def fingerprints(training: Corpus, validation: Corpus) -> Fingerprints:
     """What a run saves of its data, to recognise it later."""
     return {"training": _fingerprint(training), "validation": _fingerprint(validation)}
 
@@ -64,12 +67,22 @@ def _resumed_recipe(job: Job, saved: Saved) -> Recipe:
     return recipe
 
 
-def _require_same_data(saved: Saved, data: dict[str, dict[str, Any]]) -> None:
-    for split, now in data.items():
-        before = saved.origin.data[split]
-        if before == now:
-            continue
-        how = f"there were {before['pairs']:,} pairs, and there are now {now['pairs']:,}"
-        if before["pairs"] == now["pairs"]:
-            how = "there are as many pairs as before, but their text or order differs"
-        raise InputError(f"cannot resume: the {split} data has changed: {how}")
+def _same_data(job: Job, saved: Saved) -> tuple[Corpus, Corpus]:
+    """The run's training and validation pairs, read again."""
+    load_data = partial(load_training_data, job.data, job.valid, saved.recipe.seed, job.reading)
+    splits = load_data()
+    if fingerprints(*splits) == saved.origin.data:
+        return splits
+    by_pairs = load_data(hold_out_pairs)  # as the first release held them out
+    if fingerprints(*by_pairs) == saved.origin.data:
+        return by_pairs
+    raise InputError(f"cannot resume: {_difference(saved.origin.data, fingerprints(*splits))}")
+
+
+def _difference(before: Fingerprints, now: Fingerprints) -> str:
+    split = "training" if before["training"] != now["training"] else "validation"
+    old_count, new_count = before[split]["pairs"], now[split]["pairs"]
+    how = f"there were {old_count:,} pairs, and there are now {new_count:,}"
+    if old_count == new_count:
+        how = "there are as many pairs as before, but their text or order differs"
+    return f"the {split} data has changed: {how}"

@@ -10,7 +10,7 @@ from minis2s.data.datasets import dataset_name, load_training_data
 from minis2s.data.examples import Examples, encode_corpus
 from minis2s.data.subwords import suitable_size
 from minis2s.data.summary import summarize
-from minis2s.data.tokenizers import suitable_tokenizer
+from minis2s.data.text_kinds import suitable_tokenizer
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, require_one_of
 from minis2s.model.seq2seq import Seq2Seq
@@ -50,11 +50,14 @@ def start_run(job: Job) -> Prepared:
 def _build_vocabularies(
     training: Corpus, recipe: Recipe, preset: str
 ) -> tuple[Vocabulary, Vocabulary]:
-    sources = [source for source, _ in training.pairs]
-    targets = [target for _, target in training.pairs]
+    sources, targets = training.sources(), training.targets()
     for_sentences = "subword" if preset == "attention" else "word"
-    source_tokenizer = recipe.source_tokenizer or suitable_tokenizer(sources, for_sentences)
-    target_tokenizer = recipe.target_tokenizer or suitable_tokenizer(targets, for_sentences)
+    source_tokenizer = recipe.source_tokenizer or suitable_tokenizer(
+        sources, targets, for_sentences
+    )
+    target_tokenizer = recipe.target_tokenizer or suitable_tokenizer(
+        targets, sources, for_sentences
+    )
     return (
         _build_vocabulary("source", sources, source_tokenizer, recipe),
         _build_vocabulary("target", targets, target_tokenizer, recipe),

@@ -59,7 +59,7 @@ def test_n_best_gives_a_list_for_each_line(cli, trained_run):
 def test_a_subword_model_is_one_file(cli, numbers, number_pairs, tmp_path):
     (tmp_path / "pairs").write_bytes(numbers.read_bytes() * 30)
     options = ["--hidden", 32, "--embedding", 32, "--dropout", 0, "--epochs", 6, "--lr", 0.01]
-    assert "(subword)" in cli("train", "pairs", "--preset", "attention", *options).err
+    assert "(subword)" in cli("train", "pairs", "--valid", numbers, *options).err
     (tmp_path / "runs/pairs/model.safetensors").rename("alone.safetensors")
     sources, targets = zip(*number_pairs, strict=True)
     result = cli("translate", "alone.safetensors", "--beam", 3, stdin="\n".join(sources).encode())
@@ -213,7 +213,8 @@ def test_text_in_any_script_survives(cli, tmp_path):
     (tmp_path / "pairs").write_text(
         "".join(f"{k}\t{t}\n" for k, t in enumerate(texts)) * 8, "utf-8"
     )
-    cli("train", "pairs", "--preset", "tiny", "--hidden", 32, "--epochs", 60, "--lr", 0.02)
+    options = "--preset", "tiny", "--hidden", 32, "--epochs", 60, "--lr", 0.02
+    cli("train", "pairs", "--valid", "pairs", *options)
     assert cli("translate", "runs/pairs", stdin=b"0\n1\n2\n3\n4\n").out.splitlines() == texts
 
 

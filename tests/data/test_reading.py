@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minis2s import InputError
-from minis2s.data.datasets import load_split, load_training_data
+from minis2s.data.datasets import load_split
 from minis2s.data.reading import ReadOptions
 from minis2s.data.tokenizers import normalize
 
@@ -177,22 +177,3 @@ def test_aligned_files_stay_aligned(write):
 def test_bad_files_are_refused_with_the_cause(write, files, reading, message):
     with pytest.raises(InputError, match=message):
         pairs_of([write(*file) for file in files.items()], **reading)
-
-
-@pytest.mark.parametrize(("count", "held_out"), [(2, 1), (100, 5), (30_000, 1000)])
-def test_a_share_of_the_pairs_is_held_out(write, count, held_out):
-    path = write("pairs", "".join(f"{k}\t{k}\n" for k in range(count)))
-    train, valid = load_training_data(path, None, seed=0)
-    assert len(valid.pairs) == held_out
-    assert sorted(train.pairs + valid.pairs) == sorted(load_split(path, "train").pairs)
-
-
-def test_the_held_out_share_follows_the_seed(write):
-    path = write("pairs", "".join(f"{k}\t{k}\n" for k in range(100)))
-    first, again, other = (load_training_data(path, None, seed)[1] for seed in (0, 0, 1))
-    assert first == again != other
-
-
-def test_repeated_pairs_are_kept_even_if_they_validate_too(write):
-    train, valid = load_training_data(write("t", CLEAN * 2), write("v", CLEAN), seed=0)
-    assert (train.pairs, valid.pairs) == (PAIRS * 2, PAIRS)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from minis2s.data.tokenizers import RULES, normalize, suitable_tokenizer
+from minis2s.data.tokenizers import RULES, normalize
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.symbols import SPECIALS, UNK
 
@@ -39,11 +39,6 @@ def test_normalizing_composes_accents_and_folds_white_space():
     assert normalize(" Cafe\u0301\u00a0 au\u2028Lait\t", lowercase=True) == "café au lait"
 
 
-def test_text_without_spaces_is_split_into_characters():
-    assert suitable_tokenizer(["我爱你。", "你好", "a b"], "word") == "char"
-    assert suitable_tokenizer(["Go.", "I see.", "We won."], "word") == "word"
-
-
 def test_a_vocabulary_is_ordered_by_count_and_drops_rare_tokens():
     vocabulary = Vocabulary.build(["B a c", "b A b"], "space", lowercase=True, min_count=2)
     assert vocabulary.tokens == [*SPECIALS, "b", "a"]
@@ -58,7 +53,7 @@ def test_a_special_typed_in_a_sentence_is_ordinary_text():
 
 @settings(max_examples=40)
 @given(texts=st.lists(st.text(st.characters(codec="utf-8", min_codepoint=1)), max_size=4))
-@example(texts=["a ▁b▁ <unk> <eos> <s> ﬁ ² ⁇", "我爱你。"])
+@example(texts=["a ▁b▁ <unk> <eos> <s> ﬁ ² ⁇", "我爱你。", "a▅b"])
 def test_subwords_give_back_the_text_that_they_were_learned_from(texts):
     vocabulary = Vocabulary.learn(["some text", *texts], lowercase=False, size=30)
     for text in texts:
@@ -78,3 +73,9 @@ def test_subwords_learned_from_a_sample_still_have_every_character(monkeypatch):
     monkeypatch.setattr("minis2s.data.subwords.MOST_TEXTS", 2)
     vocabulary = Vocabulary.learn(["a b", "猫", "a b", "a"], lowercase=False, size=30)
     assert vocabulary.decode(vocabulary.encode("a 猫")) == "a 猫"
+
+
+def test_subwords_are_learned_from_lines_with_a_character_that_sentencepiece_reserves():
+    vocabulary = Vocabulary.learn(["▅ Hund"] * 5, lowercase=False, size=3_000_000_000)
+    assert vocabulary.split("Hund") == ["▁Hund"]
+    assert vocabulary.decode(vocabulary.encode("Hund ▅")) == "Hund ▅"
