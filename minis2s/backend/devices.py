@@ -8,7 +8,14 @@ import numpy as np
 from minis2s.errors import InputError, require_one_of
 
 DEVICES = ("auto", "cpu", "cuda")
-INSTALL = 'in the clone, run pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12'
+NEEDS_CUDA_12 = "nvidia-smi shows CUDA 12, or the card is a P100, a V100, a GTX 10xx or older"
+INSTALL = f'in the clone, run pip install ".[cuda13]", or ".[cuda12]" if {NEEDS_CUDA_12}'
+# Once a CuPy is there, plain INSTALL could add a second one, and two overwrite each other's files.
+REPAIR = (
+    f'If {NEEDS_CUDA_12}, run pip uninstall cupy-cuda13x, and then pip install ".[cuda12]" in the '
+    "clone. If a library is missing, install the extra for the CuPy that `pip list` shows. "
+    "Never keep two CuPys"
+)
 INSUFFICIENT_DRIVER, NO_DEVICE = 35, 100  # CUDA's error codes
 
 
@@ -32,8 +39,9 @@ def cuda_obstacle() -> str | None:
     try:
         import cupy
     except ImportError as error:
-        problem = "is not installed" if error.name == "cupy" else "fails to load"
-        return f"CuPy {problem}: {INSTALL}"
+        if error.name == "cupy":
+            return f"CuPy is not installed: {INSTALL}"
+        return f"CuPy fails to load. {REPAIR}"
 
     runtime = cupy.cuda.runtime
     no_card = "the driver finds no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES"
@@ -44,7 +52,7 @@ def cuda_obstacle() -> str | None:
             return no_card
     except runtime.CUDARuntimeError as error:
         if error.status == INSUFFICIENT_DRIVER:
-            return f"the NVIDIA driver is too old for this CuPy: update it, or, {INSTALL}"
+            return f"the NVIDIA driver is too old for this CuPy: update it. {REPAIR}"
         return no_card if error.status == NO_DEVICE else f"CUDA does not start ({error})"
 
     try:
@@ -52,7 +60,7 @@ def cuda_obstacle() -> str | None:
         cupy.matmul(one + one, one)  # loads NVRTC and cuBLAS
     except Exception as error:  # each library fails in a way of its own
         cause = str(error).strip().partition("\n")[0]
-        return f"CuPy cannot compute on the GPU ({cause}). If a library is missing, {INSTALL}"
+        return f"CuPy cannot compute on the GPU ({cause}). {REPAIR}"
     return None
 
 

@@ -96,6 +96,15 @@ def test_a_missing_library_is_named(stand_in):
     assert "libcublas.so.13" in cuda_obstacle()
 
 
+def test_an_old_card_is_told_to_exchange_its_cupy(stand_in):
+    def matmul(*_):
+        raise RuntimeError("nvrtc: error: invalid value for --gpu-architecture (-arch)")
+
+    stand_in.matmul = matmul
+    assert 'uninstall cupy-cuda13x, and then pip install ".[cuda12]"' in cuda_obstacle()
+    assert "[cuda13]" not in cuda_obstacle()
+
+
 def test_models_on_both_devices_live_side_by_side(cupy):
     cpu, gpu = make_model("cpu"), make_model("cuda", seed=1)
     gpu.params.load(cpu.params)

@@ -79,8 +79,10 @@ def test_ranks_draw_different_masks(launch, tmp_path):
     assert losses[0] != pytest.approx(losses[1], abs=1e-4)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_rank_that_dies_ends_the_job_and_it_resumes(launch, command, tmp_path, number):
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
+def test_a_rank_that_dies_ends_the_job_and_it_resumes(launch, command, tmp_path, name):
+    number = getattr(signal, name)
     process = launch(2, command("--epochs", 10_000, "--schedule", "constant", "--out", "broken"))
     next(line for line in process.stderr if "validation loss" in line)
     os.kill(int((tmp_path / "pid1").read_text()), number)
