@@ -1,7 +1,7 @@
 """Where arrays live (NumPy or CuPy), and the tuning that the layers should not have to show."""
 
 from minis2s.backend.arrays import Array, array_module, to_device, to_host
-from minis2s.backend.cpu import in_blocks, keep_freed_memory, project
+from minis2s.backend.cpu import in_blocks, keep_freed_memory
 from minis2s.backend.cuda import Kernel, by_device
 from minis2s.backend.devices import (
     DEVICES,
@@ -11,7 +11,9 @@ from minis2s.backend.devices import (
     resolve_device,
     synchronize,
 )
+from minis2s.backend.products import matmul
 from minis2s.backend.scatter import scatter_add
+from minis2s.backend.trees import leaves, map_leaves
 
 __all__ = [
     "DEVICES",
@@ -24,7 +26,9 @@ __all__ = [
     "gpu_name",
     "in_blocks",
     "keep_freed_memory",
-    "project",
+    "leaves",
+    "map_leaves",
+    "matmul",
     "resolve_device",
     "scatter_add",
     "synchronize",

@@ -1,12 +1,13 @@
 """Arrays on either device. There is no global switch: code reads the device off its arrays."""
 
 import sys
-from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from minis2s.backend.trees import Tree, leaves, map_leaves
 
 Array: TypeAlias = NDArray[Any]  # or a cupy.ndarray, which has the same interface
 
@@ -23,8 +24,26 @@ def to_host(array: object) -> Array:
     return np.asarray(array if xp is np else xp.asnumpy(array))
 
 
-def to_device(xp: ModuleType, indices: Sequence[Array]) -> list[Array]:
-    """Move several one-dimensional index arrays to a device in a single transfer."""
-    joined = xp.asarray(np.concatenate(indices, dtype=np.int64))
-    ends = np.cumsum([len(part) for part in indices]).tolist()
-    return [joined[end - len(part) : end] for part, end in zip(indices, ends, strict=True)]
+def to_device(xp: ModuleType, tree: Tree) -> Tree:
+    """Move a tree's one-dimensional index arrays from the host to a device, in one transfer."""
+    return tree if xp is np else as_views(tree, xp.asarray(joined(tree)))
+
+
+def joined(tree: object) -> Array:
+    """A tree's index arrays, end to end."""
+    arrays = [leaf for leaf in leaves(tree) if isinstance(leaf, np.ndarray)]
+    return np.concatenate(arrays, dtype=np.int64)
+
+
+def as_views(tree: Tree, buffer: Array) -> Tree:
+    """The tree with each index array replaced by its part of `buffer`, as `joined` lays it out."""
+    start = 0
+
+    def view(leaf: object) -> object:
+        nonlocal start
+        if not isinstance(leaf, np.ndarray):
+            return leaf
+        start += len(leaf)
+        return buffer[start - len(leaf) : start]
+
+    return map_leaves(view, tree)

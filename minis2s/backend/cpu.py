@@ -10,26 +10,27 @@ import numpy as np
 from minis2s.backend.arrays import Array, array_module
 
 CACHE_BYTES = 1 << 20  # about a core's L2 cache
+FEW_ROWS, VERY_FEW_ROWS = 64, 3  # up to these, the two other forms of a product were faster
 
 
-def project(x: Array, weight: Array, out: Array | None = None) -> Array:
-    """x @ weight.T
+def cpu_matmul(a: Array, b: Array, out: Array | None = None) -> Array:
+    """a @ b
 
-    BLAS copies both operands into its own layout on every call. With few rows in `x`, copying a
-    large `weight` is most of the work: it goes faster as the left operand, and a matrix-vector
-    product does not copy it at all.
+    BLAS copies both operands into its own layout on every call. With few rows in `a`, copying a
+    large `b` is most of the work: it goes faster as the left operand, and a matrix-vector product
+    does not copy it at all.
     """
-    xp = array_module(x)
+    if b.nbytes < CACHE_BYTES or len(a) > FEW_ROWS or not a.ndim == b.ndim == 2:
+        product: Array = np.matmul(a, b, out=out)
+        return product
     if out is None:
-        out = xp.empty((len(x), len(weight)), x.dtype)
-    if xp is not np or weight.nbytes < CACHE_BYTES or len(x) > 64:
-        xp.matmul(x, weight.T, out=out)
-    elif len(x) <= 3:
-        np.matmul(x[:, None], weight.T, out=out[:, None])
-    elif weight.flags.c_contiguous:
-        out[...] = (weight @ x.T).T
+        out = np.empty((len(a), b.shape[1]), np.result_type(a, b))
+    if len(a) <= VERY_FEW_ROWS:
+        np.matmul(a[:, None], b, out=out[:, None])
+    elif b.T.flags.c_contiguous:
+        out[...] = (b.T @ a.T).T
     else:
-        np.matmul(x, weight.T, out=out)
+        np.matmul(a, b, out=out)
     return out
 
 

@@ -76,7 +76,7 @@ def lstm_bptt(case: Case, model: Seq2Seq) -> Workload:
     source, grads = model.batch(*case.pairs()).source, model.params.zeros_like()
     context, cache = model.encoder.forward(source)  # any dcontext will do, so the context serves
     return Workload(
-        lambda: model.encoder.backward(context, source, cache, grads), 2 * case.stack_flops
+        lambda: model.encoder.backward(context, cache, grads.tree.encoder), 2 * case.stack_flops
     )
 
 
@@ -101,7 +101,7 @@ def training_step(case: Case, model: Seq2Seq) -> Workload:
 
 
 def decode(case: Case, model: Seq2Seq) -> Workload:
-    model.params["decoder.fc_out.bias"][EOS] = -1e4  # so that every sentence takes all its steps
+    model.params.tree.decoder.output.bias[EOS] = -1e4  # so every sentence takes all its steps
     sources, limits = case.pairs()[0], [STEPS] * case.batch_size
     return Workload(lambda: greedy_search(model, sources, limits), case.forward_flops)
 

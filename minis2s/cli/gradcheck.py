@@ -16,7 +16,7 @@ from minis2s.cli.common import (
     say_device,
 )
 from minis2s.cli.figures import add_plot, new_figure
-from minis2s.diagnosis.bugs import BUGS
+from minis2s.diagnosis.bugs import BUGS, find_bug
 from minis2s.diagnosis.curves import draw_curves
 from minis2s.diagnosis.frozen import SMALL, FrozenBatch, converted, freeze_batch, random_model
 from minis2s.diagnosis.locate import diagnose
@@ -58,38 +58,33 @@ def run(args: argparse.Namespace) -> int:
         model = load(args.run).model
         recipe = recipe.with_options({"dropout": model.config.dropout, **options})
 
-    if "cell" in needs and model.config.cell != needs["cell"]:
-        raise InputError(f"{args.plant} is a mistake in the {needs['cell']} cell alone")
-    if missing := [name for name in needs if getattr(model.config, name) in (False, "none")]:
-        raise InputError(f"{args.plant} needs a model with --{missing[0]}")
-
-    trial = _trial(model, recipe, recipe.dtype, args)
+    frozen = _freeze(model, recipe, recipe.dtype, args)
     say_device(args.device)
     if args.plant:
         say(f"planted: {BUGS[args.plant].description}")
-    report = trial.check()
-    diagnosis = diagnose(trial, report) if "wrong" in report.verdicts.values() else None
+    report = frozen.check()
+    diagnosis = diagnose(frozen, report) if "wrong" in report.verdicts.values() else None
     if args.json:
         print(json.dumps({**report.to_dict(), "diagnosis": diagnosis and diagnosis.to_dict()}))
     else:
         print(f"{diagnosis.abridged(report)}\n\n{diagnosis}" if diagnosis else report)
 
     if figure is not None:
-        draw_curves(figure, [_trial(model, recipe, dtype, args) for dtype in DTYPES])
+        draw_curves(figure, [_freeze(model, recipe, dtype, args) for dtype in DTYPES])
         figure.savefig(args.plot)
     return 0 if report.ok else 1
 
 
-def _trial(model: Seq2Seq, recipe: Recipe, dtype: str, args: argparse.Namespace) -> FrozenBatch:
+def _freeze(model: Seq2Seq, recipe: Recipe, dtype: str, args: argparse.Namespace) -> FrozenBatch:
     model = converted(model, args.device, dtype=dtype, dropout=recipe.dropout)
-    trial = freeze_batch(model, recipe.teacher_forcing, recipe.seed)
-    trial = trial._replace(label_smoothing=recipe.label_smoothing)
+    frozen = freeze_batch(model, recipe.teacher_forcing, recipe.seed)
+    frozen = frozen._replace(label_smoothing=recipe.label_smoothing)
     if args.plant:
-        right = to_host(trial.gradients().flat)
-        BUGS[args.plant].plant(model)
-        if abs(to_host(trial.gradients().flat) - right).max() <= 1e-6 * abs(right).max():
+        right = to_host(frozen.gradients().flat)
+        find_bug(args.plant, model.config).plant(model)
+        if abs(to_host(frozen.gradients().flat) - right).max() <= 1e-6 * abs(right).max():
             raise InputError(
                 f"{args.plant} changes no gradient here: it needs more --dropout, less "
                 "--teacher-forcing or another --seed"
             )
-    return trial
+    return frozen

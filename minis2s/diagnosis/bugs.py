@@ -1,7 +1,7 @@
 """Mistakes that people make in a backward pass, to plant in a model and see how each one looks.
 
-The real layers know nothing of these. A bug wraps one model's cell or one of its backward methods,
-and spoils what goes in or what comes out. The forward pass stays right.
+The real layers know nothing of these. A bug spoils what a right backward pass is given, or what it
+returns. The forward pass stays right.
 """
 
 from collections.abc import Callable
@@ -11,39 +11,45 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, array_module, to_host
-from minis2s.layers.bptt import Step
+from minis2s.errors import InputError, require_one_of
 from minis2s.layers.cell import CellGradients, State, split_gates
-from minis2s.layers.dropout import dropout_mask
+from minis2s.layers.dropout import DropoutCache, dropout_mask
 from minis2s.layers.gru import GRUCache
 from minis2s.layers.lstm import LSTMCache
-from minis2s.layers.packing import Packing
 from minis2s.layers.rnn import RNNCache
-from minis2s.model.batch import Source
+from minis2s.model.config import Architecture
 from minis2s.model.context import Context
-from minis2s.model.params import Parameters
+from minis2s.model.decoder import DecoderCache
 from minis2s.model.seq2seq import Cache, Seq2Seq
 from minis2s.model.side import SideCache
-from minis2s.symbols import PAD
 
-Plant = Callable[[Seq2Seq], None]
 CellBackward = Callable[[State, Any], CellGradients]
 
 
 class Bug(NamedTuple):
     description: str
-    plant: Plant
+    plant: Callable[[Seq2Seq], None]
     needs: dict[str, Any]  # model options without which it cannot happen
 
 
 BUGS: dict[str, Bug] = {}
 
 
-def _bug(
-    where: Callable[[Any, Seq2Seq], None], **needs: Any
-) -> Callable[[Callable[..., Any]], Any]:
+def find_bug(name: str, architecture: Architecture) -> Bug:
+    """The bug of this name, if it can happen in such a model."""
+    require_one_of("plant", name, tuple(BUGS))
+    needs = BUGS[name].needs
+    if "cell" in needs and architecture.cell != needs["cell"]:
+        raise InputError(f"{name} is a mistake in the {needs['cell']} cell alone")
+    if missing := [option for option in needs if getattr(architecture, option) in (False, "none")]:
+        raise InputError(f"{name} needs a model with --{missing[0]}")
+    return BUGS[name]
+
+
+def _bug(where: Callable[[Any, Seq2Seq], None], **needs: Any) -> Callable[[Any], Any]:
     """Register a mistake under its function's name, with its docstring as the description."""
 
-    def register(mistake: Callable[..., Any]) -> Any:
+    def register(mistake: Any) -> Any:
         name = mistake.__name__.replace("_", "-")
         BUGS[name] = Bug(mistake.__doc__ or name, partial(where, mistake), needs)
         return mistake
@@ -52,19 +58,29 @@ def _bug(
 
 
 def _in_cell(mistake: Any, model: Seq2Seq) -> None:
-    for side in (model.encoder, model.decoder):
+    for side in (model.encoder.side, model.decoder.side):
         side.cell = side.cell._replace(backward=partial(mistake, side.cell.backward))
 
 
-def _in_method(part: str | None, mistake: Any, model: Seq2Seq) -> None:
-    owner: Any = getattr(model, part) if part else model
-    owner.backward = partial(mistake, owner.backward)
+def _in_cache(spoil: Callable[[Cache], Cache], model: Any) -> None:
+    right = model.backward
+    model.backward = lambda cache, *rest, **options: right(spoil(cache), *rest, **options)
+
+
+def _in_context(spoil: Callable[[Context], Context], model: Any) -> None:
+    right = model.encoder.backward
+    model.encoder.backward = lambda dcontext, *rest: right(spoil(dcontext), *rest)
+
+
+def _in_logits(spoil: Callable[[Array, DecoderCache], Array], model: Any) -> None:
+    right = model.decoder.backward
+    model.decoder.backward = lambda dy, cache, *rest: right(spoil(dy, cache), cache, *rest)
 
 
 in_cell = partial(_bug, _in_cell)
-in_model = partial(_bug, partial(_in_method, None))
-in_encoder = partial(_bug, partial(_in_method, "encoder"))
-in_decoder = partial(_bug, partial(_in_method, "decoder"))
+in_cache = partial(_bug, _in_cache)
+in_context = partial(_bug, _in_context)
+in_logits = partial(_bug, _in_logits)
 
 
 @in_cell(cell="lstm")
@@ -81,11 +97,20 @@ def ungated_dc_carry(right: CellBackward, dstate: State, cache: LSTMCache) -> Ce
     return gradients._replace(dprevious=(None, dc))
 
 
-@in_cell()
-def overwritten_dh(right: CellBackward, dstate: State, cache: Any) -> CellGradients:
+@in_cache()
+def overwritten_dh(cache: Cache) -> Cache:
     """dh from above replaces dh from the next step, where the two should add."""
+    # dh_next is dz W_hh, and in some cells a direct part too. Without both, only dy is left.
+    for layer in (*cache.encoder.side.recurrent, *cache.decoder.side.recurrent):
+        hh = layer.weights.hh
+        layer.weights = layer.weights._replace(hh=hh._replace(weight=0 * hh.weight))
+        layer.cell = layer.cell._replace(backward=partial(_without_direct_dh, layer.cell.backward))
+    return cache
+
+
+def _without_direct_dh(right: CellBackward, dstate: State, cache: Any) -> CellGradients:
     gradients = right(dstate, cache)
-    return gradients._replace(dzh=0 * gradients.dzh)  # the loop makes the next dh from dzh
+    return gradients._replace(dprevious=(None, *gradients.dprevious[1:]))
 
 
 @in_cell(cell="lstm")
@@ -130,7 +155,7 @@ def missing_reset_gate(right: CellBackward, dstate: State, cache: GRUCache) -> C
 @in_cell(cell="gru")
 def dropped_update_path(right: CellBackward, dstate: State, cache: GRUCache) -> CellGradients:
     """The GRU's dh_prev lacks dh * z, the way round the weights."""
-    return right(dstate, cache)._replace(dprevious=(None,))
+    return _without_direct_dh(right, dstate, cache)
 
 
 @in_cell(cell="rnn")
@@ -139,98 +164,104 @@ def tanh_taken_twice(right: CellBackward, dstate: State, cache: RNNCache) -> Cel
     return right(dstate, RNNCache(array_module(cache.g).tanh(cache.g)))
 
 
+@in_cache()
+def overwritten_weight_gradient(cache: Cache) -> Cache:
+    """Each decoder step overwrites dW_hh, where it should add, so only step 0 is left."""
+    for layer in cache.decoder.side.recurrent:
+        h = layer.states[0].copy()
+        h[layer.packing.sizes[0] :] = 0  # what is left is the h_prev of step 0
+        layer.states = (h, *layer.states[1:])
+    return cache
+
+
+@in_cache()
+def wrong_hidden_state(cache: Cache) -> Cache:
+    """The decoder's dW_hh uses this step's h, where it needs h_prev."""
+    for layer in cache.decoder.side.recurrent:
+        own_rows = layer.packing.sizes[0] + array_module(layer.x).arange(len(layer.x))
+        layer.packing = layer.packing._replace(previous=own_rows)
+    return cache
+
+
+@in_cache()
+def lost_repeated_id(cache: Cache) -> Cache:
+    """The encoder's embedding does dW[ids] += d, which counts a repeated id only once."""
+    side = cache.encoder.side
+    last_rows = {token: row for row, token in enumerate(to_host(side.embedding.ids).tolist())}
+    counted = np.zeros((len(side.embedding.ids), 1), side.table.dtype)
+    counted[list(last_rows.values())] = 1
+    # The mask on the lowest layer's input is the last thing that d passes on its way to dW.
+    mask, kept = side.layers[0].dropout.mask, array_module(side.table).asarray(counted)
+    _set_mask(side, 0, kept if mask is None else kept * mask)
+    return cache
+
+
+@in_cache()
+def scatter_to_true_tokens(cache: Cache) -> Cache:
+    """The decoder's embedding credits the true tokens, not those that were fed."""
+    embedding = cache.decoder.side.embedding._replace(ids=cache.batch.inputs)
+    return _with_decoder(cache, embedding=embedding)
+
+
+@in_cache()
+def fresh_dropout_mask(cache: Cache) -> Cache:
+    """The decoder's backward pass draws new dropout masks."""
+    side, rng = cache.decoder.side, np.random.default_rng(0)
+    for layer, ((mask,), _) in enumerate(side.layers):
+        if mask is not None:
+            rate = 1 - 1 / max(1.0, float(mask.max()))  # what is kept is scaled by 1 / (1 − rate)
+            fresh = dropout_mask(mask.shape, rate, rng, mask.dtype.name, array_module(mask))
+            _set_mask(side, layer, fresh)
+    return cache
+
+
+@in_context()
+def lost_context_gradient(dcontext: Context) -> Context:
+    """The context's gradient never reaches the encoder."""
+    return dcontext._replace(state=tuple(0 * part for part in dcontext.state))
+
+
+@in_context(cell="lstm")
+def lost_context_dc(dcontext: Context) -> Context:
+    """The encoder gets the context's dh, but not its dc."""
+    dh, dc = dcontext.state
+    return dcontext._replace(state=(dh, 0 * dc))
+
+
+@in_context(attention="dot")
+def lost_value_gradient(dcontext: Context) -> Context:
+    """Attention sends the encoder the gradient of the keys, but not of the values."""
+    dstate, dmemory = dcontext
+    return Context(dstate, dmemory and dmemory._replace(values=0 * dmemory.values))
+
+
+@in_cache(bidirectional=True)
+def unreversed_gradient(cache: Cache) -> Cache:
+    """The reverse direction's gradients are not put back in the tokens' order."""
+    for _, (_, reverse) in cache.encoder.side.layers:
+        unchanged = array_module(reverse.x).arange(len(reverse.x))
+        reverse.packing = reverse.packing._replace(reversal=unchanged)
+    return cache
+
+
+@in_cache()
+def wrong_permutation(cache: Cache) -> Cache:
+    """The context's gradient is put back with the sorting order, not with its inverse."""
+    packing = cache.decoder.side.packing
+    return _with_decoder(cache, packing=packing._replace(inverse=packing.order))
+
+
+@in_logits()
+def padding_in_the_loss(dlogits: Array, cache: DecoderCache) -> Array:
+    """The backward pass averages over all positions, padding too; the loss over real tokens."""
+    sentences, steps = cache.side.packing.grid.shape
+    return dlogits * (len(dlogits) / (sentences * steps))
+
+
 def _with_decoder(cache: Cache, **changes: Any) -> Cache:
-    side: SideCache = cache.decoder.side._replace(**changes)
+    side = cache.decoder.side._replace(**changes)
     return cache._replace(decoder=cache.decoder._replace(side=side))
 
 
-def _with_h_prev(cache: Cache, h_prev: Callable[[int, Step], Array]) -> Cache:
-    steps = [
-        [step._replace(h_prev=h_prev(t, step)) for t, step in enumerate(layer)]
-        for layer in cache.decoder.side.steps
-    ]
-    return _with_decoder(cache, steps=steps)
-
-
-@in_model()
-def overwritten_weight_gradient(right: Any, cache: Cache, out: Parameters) -> Any:
-    """Each decoder step overwrites dW_hh, where it should add, so only step 0 is left."""
-    return right(_with_h_prev(cache, lambda t, step: step.h_prev * (t == 0)), out)
-
-
-@in_model(cell="lstm")
-def wrong_hidden_state(right: Any, cache: Cache, out: Parameters) -> Any:
-    """The decoder's dW_hh uses this step's h, where it needs h_prev."""
-    return right(_with_h_prev(cache, lambda _, s: s.cell_cache.o * s.cell_cache.tanh_c), out)
-
-
-@in_model()
-def lost_repeated_id(right: Any, cache: Cache, out: Parameters) -> Any:
-    """The encoder's embedding does dW[ids] += d, which counts a repeated id only once."""
-    ids = to_host(cache.encoder.side.ids).tolist()
-    kept = [PAD if token in ids[k + 1 :] else token for k, token in enumerate(ids)]
-    side = cache.encoder.side._replace(ids=array_module(out.flat).asarray(kept))
-    encoder = cache.encoder._replace(side=side)
-    right(cache._replace(encoder=encoder), out)["encoder.embedding.weight"][PAD] = 0
-    return out
-
-
-@in_model()
-def scatter_to_true_tokens(right: Any, cache: Cache, out: Parameters) -> Any:
-    """The decoder's embedding credits the true tokens, not those that were fed."""
-    return right(_with_decoder(cache, ids=cache.batch.inputs), out)
-
-
-@in_model()
-def fresh_dropout_mask(right: Any, cache: Cache, out: Parameters) -> Any:
-    """The decoder's backward pass draws new dropout masks."""
-    rng, xp = np.random.default_rng(0), array_module(out.flat)
-    masks = [
-        None if m is None else dropout_mask(m.shape, _rate(m), rng, m.dtype.name, xp)
-        for m in cache.decoder.side.masks
-    ]
-    return right(_with_decoder(cache, masks=masks), out)
-
-
-def _rate(mask: Array) -> float:
-    return 1 - 1 / max(1.0, float(mask.max()))
-
-
-@in_encoder()
-def lost_context_gradient(right: Any, dcontext: Context, *rest: Any) -> Any:
-    """The context's gradient never reaches the encoder."""
-    return right(dcontext._replace(state=tuple(0 * part for part in dcontext.state)), *rest)
-
-
-@in_encoder(cell="lstm")
-def lost_context_dc(right: Any, dcontext: Context, *rest: Any) -> Any:
-    """The encoder gets the context's dh, but not its dc."""
-    dh, dc = dcontext.state
-    return right(dcontext._replace(state=(dh, 0 * dc)), *rest)
-
-
-@in_encoder(attention="dot")
-def lost_value_gradient(right: Any, dcontext: Context, *rest: Any) -> Any:
-    """Attention sends the encoder the gradient of the keys, but not of the values."""
-    state, memory = dcontext
-    return right(Context(state, memory and memory._replace(values=0 * memory.values)), *rest)
-
-
-@in_encoder(bidirectional=True)
-def unreversed_gradient(right: Any, dcontext: Context, source: Source, cache: Any, out: Any) -> Any:
-    """The reverse direction's gradients are not put back in the tokens' order."""
-    side = cache.side._replace(reversal=array_module(source.ids).arange(len(source.ids)))
-    return right(dcontext, source, cache._replace(side=side), out)
-
-
-@in_decoder()
-def wrong_permutation(right: Any, dlogits: Array, packing: Packing, *rest: Any) -> Any:
-    """The context's gradient is put back with the sorting order, not with its inverse."""
-    return right(dlogits, packing._replace(inverse=packing.order), *rest)
-
-
-@in_decoder()
-def padding_in_the_loss(right: Any, dlogits: Array, packing: Packing, *rest: Any) -> Any:
-    """The backward pass averages over all positions, padding too; the loss over real tokens."""
-    positions = len(packing.sizes) * packing.sizes[0]
-    return right(dlogits * (len(dlogits) / positions), packing, *rest)
+def _set_mask(side: SideCache, layer: int, mask: Array) -> None:
+    side.layers[layer] = side.layers[layer]._replace(dropout=DropoutCache(mask))

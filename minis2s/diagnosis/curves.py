@@ -17,9 +17,9 @@ LEVELS = range(-44, 1)
 TENSORS = ("encoder.embedding.weight", "decoder.rnn.weight_hh_l0", "decoder.fc_out.bias")
 
 
-def error_curves(trial: FrozenBatch) -> dict[str, list[float]]:
+def error_curves(frozen: FrozenBatch) -> dict[str, list[float]]:
     """For each of a few tensors, the relative gap to the gradient at each step 2^level."""
-    objective, grads = Objective(trial.loss, trial.model.params), trial.gradients()
+    objective, grads = Objective(frozen.loss, frozen.model.params), frozen.gradients()
     objective.value = objective.at({}, 0)
     curves = {}
     for name in TENSORS:
@@ -31,15 +31,15 @@ def error_curves(trial: FrozenBatch) -> dict[str, list[float]]:
     return curves
 
 
-def draw_curves(figure: "Figure", trials: Sequence[FrozenBatch]) -> None:
-    """A panel for each trial; they differ in precision."""
+def draw_curves(figure: "Figure", batches: Sequence[FrozenBatch]) -> None:
+    """A panel for each frozen batch; they differ in precision."""
     figure.set_size_inches(10, 5.2)
-    panels = figure.subplots(1, len(trials), sharey=True, squeeze=False)[0]
-    for panel, trial in zip(panels, trials, strict=True):
-        for (name, errors), marker in zip(error_curves(trial).items(), "os^", strict=True):
+    panels = figure.subplots(1, len(batches), sharey=True, squeeze=False)[0]
+    for panel, frozen in zip(panels, batches, strict=True):
+        for (name, errors), marker in zip(error_curves(frozen).items(), "os^", strict=True):
             shown = [error or np.nan for error in errors]  # a log scale has no place for zero
             panel.loglog(np.exp2(LEVELS), shown, marker=marker, markersize=3, label=name)
-        panel.set(title=trial.model.config.dtype, xlabel="step, relative to the weights' size")
+        panel.set(title=frozen.model.config.dtype, xlabel="step, relative to the weights' size")
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("relative gap between gradient and central difference")
     figure.suptitle(

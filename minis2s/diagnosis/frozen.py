@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array
+from minis2s.backend import Array, array_module
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.report import Report
 from minis2s.model.batch import Batch
@@ -37,6 +37,7 @@ class FrozenBatch(NamedTuple):
     batch: Batch
     noise: Noise  # holds the tokens that were fed, so the loss is smooth
     label_smoothing: float = 0.0
+    truncate: int = 0
 
     def loss(self, _: Any = None) -> Array:
         loss, _ = self.forward()
@@ -48,7 +49,7 @@ class FrozenBatch(NamedTuple):
     def gradients(self) -> Parameters:
         grads = self.model.params.zeros_like()
         grads.flat.fill(np.nan)  # a gradient that is never written must not pass as zero
-        return self.model.backward(self.forward()[1], out=grads)
+        return self.model.backward(self.forward()[1], out=grads, truncate=self.truncate)
 
     def check(self) -> Report:
         return check_gradients(self.loss, self.model.params, self.gradients(), rtol=0)
@@ -57,9 +58,17 @@ class FrozenBatch(NamedTuple):
 def random_model(config: ModelConfig, seed: int, device: str) -> Seq2Seq:
     """Weights and biases large enough to bend every gate, and small enough to saturate none."""
     model = Seq2Seq(config, seed=seed, device=device)
-    for name, tensor in model.params.items():
-        summed_over = tensor.shape[-1] if tensor.ndim == 2 and "embedding" not in name else 1
-        tensor *= min(1.0, 2 / summed_over**0.5) / INITIAL_RANGE
+    sides = model.params.tree.encoder.side, model.params.tree.decoder.side
+    tables = [id(side.embedding) for side in sides]
+    layers = [layer for side in sides for directions in side.layers for layer in directions]
+    cells_own = [id(tensor) for layer in layers for tensor in layer.cell.values()]
+    rng, xp = np.random.default_rng([seed, 2]), array_module(model.params.flat)
+    for tensor in model.params.values():
+        if id(tensor) in cells_own:  # they may all start at 0 or 1, and that would hide mistakes
+            tensor += xp.asarray(rng.uniform(-0.5, 0.5, tensor.shape), config.dtype)
+        else:
+            summed_over = tensor.shape[1] if tensor.ndim == 2 and id(tensor) not in tables else 1
+            tensor *= min(1.0, 2 / summed_over**0.5) / INITIAL_RANGE
     return model
 
 

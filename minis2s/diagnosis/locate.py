@@ -4,14 +4,15 @@ One mistake spoils every gradient that is computed after it. So the gradients in
 are checked in the order in which the backward pass makes them: the first wrong one is the cause.
 """
 
-import re
 import textwrap
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from minis2s.backend import leaves
 from minis2s.diagnosis.frozen import FrozenBatch
-from minis2s.diagnosis.taps import HIDDEN_SIDE, Site, check_sites, inner_gradients
+from minis2s.diagnosis.sites import HIDDEN_SIDE, Site, check_sites, inner_gradients
 from minis2s.gradcheck.report import Report, TensorCheck
+from minis2s.model.weights import Weights
 
 
 class Place(NamedTuple):
@@ -74,18 +75,18 @@ class Diagnosis(NamedTuple):
         return " ".join(f"d{part}{marks[v]}" for part, v in verdicts.items() if v != "ok") or "ok"
 
 
-def diagnose(trial: FrozenBatch, report: Report) -> Diagnosis:
-    gradients, names = inner_gradients(trial), trial.model.decoder.cell.states
-    states = check_sites(trial, {s: grad for s, grad in gradients.items() if s.part in names})
+def diagnose(frozen: FrozenBatch, report: Report) -> Diagnosis:
+    gradients, names = inner_gradients(frozen), frozen.model.cell.states
+    states = check_sites(frozen, {s: grad for s, grad in gradients.items() if s.part in names})
     wrong = [name for name, verdict in report.verdicts.items() if verdict == "wrong"]
 
     for where, at_step in groupby(gradients, key=lambda s: (s.side, s.layer, s.reverse, s.step)):
         sites = list(at_step)
         if arriving := _wrong({site: states[site] for site in sites if site in states}):
             place = Place(*where, tuple(arriving), ())
-            explanation = _on_the_way(place, trial, wrong)
+            explanation = _on_the_way(place, frozen, wrong)
         elif leaving := _wrong(
-            check_sites(trial, {s: gradients[s] for s in sites if s not in states})
+            check_sites(frozen, {s: gradients[s] for s in sites if s not in states})
         ):
             named_twice = {gate + HIDDEN_SIDE for gate in leaving}
             gates = [gate for gate in leaving if gate not in named_twice]
@@ -97,7 +98,8 @@ def diagnose(trial: FrozenBatch, report: Report) -> Diagnosis:
             continue
         part, check = next(iter((arriving or leaving).items()))
         explanation += f". For {part}, {check.reason}." if check.reason else "."
-        consequences = [name for name in wrong if _comes_after(name, place)]
+        spoiled = _computed_from(place, frozen.model.params.layout.names)
+        consequences = [name for name in wrong if name in spoiled]
         causes = [name for name in wrong if name not in consequences]
         return Diagnosis(place, explanation, causes, consequences, states)
 
@@ -116,15 +118,16 @@ def _wrong(checks: dict[Site, TensorCheck]) -> dict[str, TensorCheck]:
     return {site.part: check for site, check in checks.items() if check.verdict == "wrong"}
 
 
-def _on_the_way(place: Place, trial: FrozenBatch, wrong: list[str]) -> str:
+def _on_the_way(place: Place, frozen: FrozenBatch, wrong: list[str]) -> str:
     """Name the ways by which a state's gradient gets to this place."""
     encoder = place.side == "encoder"
-    sizes = (trial.batch.source.packing if encoder else trial.batch.packing).sizes
+    sizes = (frozen.batch.source.packing if encoder else frozen.batch.packing).sizes
     alive_next = (*sizes, 0)[place.step + 1]
-    config = trial.model.config
+    config = frozen.model.config
     top, attends = place.layer == config.layers - 1, config.attention != "none"
+    output_bias = frozen.model.params.layout.names.decoder.output.bias
     only_h = place.states == ("h",)
-    if top and not encoder and only_h and "decoder.fc_out.bias" in wrong:
+    if top and not encoder and only_h and output_bias in wrong:
         return "The output layer's bias is wrong too, so the mistake is in the loss's gradient"
 
     ways = []
@@ -146,12 +149,11 @@ def _on_the_way(place: Place, trial: FrozenBatch, wrong: list[str]) -> str:
     return f"It comes {', and '.join(ways)}. All is right up to there, so the mistake is {blame}"
 
 
-def _comes_after(tensor: str, place: Place) -> bool:
-    """Whether the backward pass computes this tensor's gradient from the one at the place."""
-    side, module, _ = tensor.split(".")
-    if side != place.side:  # attention's gradient reaches the keys without passing a cell
-        return side == "encoder" and module != "keys"
-    if not (layer := re.search(r"_l(\d+)", tensor)):
-        return module == "embedding"
-    same_direction = tensor.endswith("_reverse") == place.reverse
-    return int(layer[1]) < place.layer or (int(layer[1]) == place.layer and same_direction)
+def _computed_from(place: Place, names: Weights) -> set[str]:
+    """The names of the tensors whose gradients are computed from the one at this place."""
+    side = names.encoder.side if place.side == "encoder" else names.decoder.side
+    own_layer, beneath = side.layers[place.layer][place.reverse], side.layers[: place.layer]
+    later = [own_layer, beneath, side.embedding]
+    if place.side == "decoder":  # not the keys: attention reaches them without passing a cell
+        later += [names.encoder.side, names.encoder.bridges]
+    return set(leaves(later))

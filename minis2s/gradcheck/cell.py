@@ -41,6 +41,7 @@ def check_cell(cell: Cell, *, seed: int = 0) -> Report:
             )
         dzh = found.dzx if cell.adds_projections else found.dzh  # as the time loop takes it
         zero = np.zeros((SEQUENCES, HIDDEN))
+        dzh = np.zeros_like(found.dzx) if dzh is None else dzh
         return [found.dzx, dzh, *(zero if d is None else d for d in found.dprevious)]
 
     return check_layer(forward, backward, arguments, seed=seed)

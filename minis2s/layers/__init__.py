@@ -2,14 +2,17 @@
 
 `forward` returns its result and a cache. `backward` takes the gradient of that result and the
 cache, returns the gradient of the input, and writes those of any weights into `grads`.
-`dx` is always ∂loss/∂x, and has the shape of x.
+`dx` is always ∂loss/∂x, and has the shape of x. `matmul(a, b)` is a @ b.
+
+A layer that runs a few time steps at a time also has a `begin`. That makes one cache for all the
+steps, and each call of `forward` fills some rows of it.
 
 Shapes, here and in the model:
 
     B  sequences in a batch        E  width of a layer's input
     T  time steps                  H  width of the hidden state
-    N  real tokens in a batch      G  gates of a cell (4 for the LSTM)
-    n  sequences alive at a step   V  size of a vocabulary
+    N  packed rows of a batch      G  gates of a cell (4 for the LSTM)
+    n  rows of one time step       V  size of a vocabulary
     L  layers
 """
 
@@ -22,13 +25,13 @@ from minis2s.layers.attention import (
     dot_backward,
     dot_forward,
 )
-from minis2s.layers.bptt import RecurrentWeights, recurrent_backward, recurrent_forward
 from minis2s.layers.cell import Cell, CellGradients, sigmoid, split_gates
 from minis2s.layers.dropout import dropout_backward, dropout_forward, dropout_mask
 from minis2s.layers.embedding import embedding_backward, embedding_forward
 from minis2s.layers.gru import GRU, gru_backward, gru_forward
 from minis2s.layers.linear import LinearWeights, linear_backward, linear_forward
 from minis2s.layers.lstm import LSTM, lstm_backward, lstm_forward
+from minis2s.layers.recurrent import RecurrentWeights, recurrent_backward, recurrent_forward
 from minis2s.layers.rnn import RNN, rnn_backward, rnn_forward
 from minis2s.layers.softmax import (
     cross_entropy_backward,

@@ -6,7 +6,7 @@ M features of a value. Sentences come first here, since each has matrix products
 
 from typing import NamedTuple
 
-from minis2s.backend import Array, array_module
+from minis2s.backend import Array, array_module, matmul
 from minis2s.layers.softmax import SoftmaxCache, softmax_backward, softmax_forward
 
 
@@ -20,13 +20,16 @@ def dot_forward(queries: Array, keys: Array) -> tuple[Array, DotCache]:
 
     Without the √H, the softmax saturates early in training, and then passes little gradient.
     """
-    return queries @ keys.swapaxes(1, 2) * keys.shape[2] ** -0.5, DotCache(queries, keys)
+    products = matmul(queries, keys.swapaxes(1, 2))
+    return products * keys.shape[2] ** -0.5, DotCache(queries, keys)
 
 
 def dot_backward(dscores: Array, cache: DotCache) -> tuple[Array, Array]:
     """Return (dqueries, dkeys)."""
     dproducts = dscores * cache.keys.shape[2] ** -0.5
-    return dproducts @ cache.keys, dproducts.swapaxes(1, 2) @ cache.queries
+    dqueries = matmul(dproducts, cache.keys)
+    dkeys = matmul(dproducts.swapaxes(1, 2), cache.queries)
+    return dqueries, dkeys
 
 
 class AdditiveCache(NamedTuple):
@@ -38,17 +41,23 @@ def additive_forward(queries: Array, keys: Array, v: Array) -> tuple[Array, Addi
     """scores[t, s] = v · tanh(queries[t] + keys[s]) (Bahdanau et al., 2015)"""
     u = queries[:, :, None] + keys[:, None]
     array_module(u).tanh(u, out=u)
-    scores = (u.reshape(-1, len(v)) @ v).reshape(u.shape[:3])
+    scores = matmul(u.reshape(-1, len(v)), v).reshape(u.shape[:3])
     return scores, AdditiveCache(u, v)
 
 
 def additive_backward(dscores: Array, cache: AdditiveCache) -> tuple[Array, Array, Array]:
     """Return (dqueries, dkeys, dv)."""
     u, v = cache
-    dv = dscores.reshape(-1) @ u.reshape(-1, len(v))
-    dsum = 1 - u**2  # dsum = dscores · v ⊙ (1 − u²), with v left until the sums have shrunk it
+    dv = matmul(dscores.reshape(-1), u.reshape(-1, len(v)))
+
+    # dsum = dscores · v ⊙ (1 − u²). It is as large as u, so it is made in place, and the factor v
+    # is left until the sums have made it small.
+    dsum = u * u
+    array_module(u).subtract(1, dsum, out=dsum)
     dsum *= dscores[..., None]
-    return dsum.sum(axis=2) * v, dsum.sum(axis=1) * v, dv  # each query met every key
+    dqueries = dsum.sum(axis=2) * v  # each query was added to every key
+    dkeys = dsum.sum(axis=1) * v  # and each key to every query
+    return dqueries, dkeys, dv
 
 
 class AttentionCache(NamedTuple):
@@ -60,11 +69,11 @@ def attention_forward(scores: Array, values: Array, real: Array) -> tuple[Array,
     """y[t] = Σₛ softmax(scores[t])[s] · values[s], over the positions s that are `real` (B, S)."""
     masked = array_module(scores).where(real[:, None], scores, -float("inf"))
     weights, _ = softmax_forward(masked)
-    return weights @ values, AttentionCache(weights, values)
+    return matmul(weights, values), AttentionCache(weights, values)
 
 
 def attention_backward(dy: Array, cache: AttentionCache) -> tuple[Array, Array]:
     """Return (dscores, dvalues). Padding has weight 0, so it gets no gradient and needs no mask."""
-    dweights = dy @ cache.values.swapaxes(1, 2)
-    dvalues = cache.weights.swapaxes(1, 2) @ dy
+    dweights = matmul(dy, cache.values.swapaxes(1, 2))
+    dvalues = matmul(cache.weights.swapaxes(1, 2), dy)
     return softmax_backward(dweights, SoftmaxCache(cache.weights)), dvalues

@@ -3,59 +3,40 @@
 Reversing every sequence only permutes the packed rows, so the time loop knows of no direction.
 The permutation is its own inverse.
 
-Shapes: N packed rows, B sequences, H hidden units. Outputs and states are 2H wide.
+Shapes: N packed rows, H hidden units. The output is 2H wide. Each list has two entries: one for the
+onward direction, and then one for the reverse direction.
 """
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from minis2s.backend import Array, array_module
-from minis2s.layers.bptt import RecurrentWeights, Step, recurrent_backward, recurrent_forward
-from minis2s.layers.cell import Cell, State
-
-T = TypeVar("T")
-Both = Sequence[T]  # for the onward direction, and then for the reverse one
+from minis2s.layers.bptt import LayerCache, LayerWeights, bptt_backward, bptt_forward
+from minis2s.layers.cell import State
+from minis2s.layers.packing import Span
 
 
-def bidirectional_forward(
-    x: Array,
-    sizes: Sequence[int],
-    reversal: Array,
-    initial: State,
-    weights: Both[RecurrentWeights],
-    cell: Cell,
-) -> tuple[Array, State, Both[list[Step]]]:
-    """Return both directions' h at each token (N, 2H), their final states and their steps."""
-    initial_a, initial_b = zip(*map(_halves, initial), strict=True)
-    y_a, final_a, steps_a = recurrent_forward(x, sizes, initial_a, weights[0], cell)
-    y_b, final_b, steps_b = recurrent_forward(x[reversal], sizes, initial_b, weights[1], cell)
-    return _joined(y_a, y_b[reversal]), tuple(map(_joined, final_a, final_b)), (steps_a, steps_b)
+def bidirectional_forward(x: Array, span: Span, caches: Sequence[LayerCache]) -> Array:
+    """Return both directions' h at each token. The span must hold all the steps."""
+    onward, reverse = caches
+    reversal = reverse.packing.reversal
+    y_onward = bptt_forward(x, span, onward)
+    y_reverse = bptt_forward(x[reversal], span, reverse)
+    y: Array = array_module(x).concatenate([y_onward, y_reverse[reversal]], axis=1)
+    return y
 
 
 def bidirectional_backward(
     dy: Array,
-    dfinal: State,
-    steps: Both[Sequence[Step]],
-    reversal: Array,
-    weights: Both[RecurrentWeights],
-    cell: Cell,
-    grads: Both[RecurrentWeights],
-) -> tuple[Array, State]:
-    """Return (dx, dinitial). Both directions read x, so their two gradients add."""
-    dy_a, dy_b = _halves(dy)
-    dfinal_a, dfinal_b = zip(*map(_halves, dfinal), strict=True)
-    dx_b, dinitial_b = recurrent_backward(
-        dy_b[reversal], dfinal_b, steps[1], weights[1], cell, grads[1]
-    )
-    dx_a, dinitial_a = recurrent_backward(dy_a, dfinal_a, steps[0], weights[0], cell, grads[0])
-    return dx_a + dx_b[reversal], tuple(map(_joined, dinitial_a, dinitial_b))
-
-
-def _halves(both: Array) -> tuple[Array, Array]:
-    hidden = both.shape[1] // 2
-    return both[:, :hidden], both[:, hidden:]
-
-
-def _joined(a: Array, b: Array) -> Array:
-    both: Array = array_module(a).concatenate([a, b], axis=1)
-    return both
+    dfinals: Sequence[State],
+    caches: Sequence[LayerCache],
+    grads: Sequence[LayerWeights],
+    truncate: int = 0,
+) -> tuple[Array, list[State]]:
+    """Return dx, and each direction's dinitial."""
+    onward, reverse = caches
+    reversal, hidden = reverse.packing.reversal, dy.shape[1] // 2
+    dy_onward, dy_reverse = dy[:, :hidden], dy[:, hidden:][reversal]
+    dx_reverse, dstart_reverse = bptt_backward(dy_reverse, dfinals[1], reverse, grads[1], truncate)
+    dx_onward, dstart_onward = bptt_backward(dy_onward, dfinals[0], onward, grads[0], truncate)
+    dx = dx_onward + dx_reverse[reversal]  # both directions read x, so their two gradients add
+    return dx, [dstart_onward, dstart_reverse]

@@ -1,101 +1,173 @@
-"""The time loop of one recurrent layer, and backpropagation through it.
+"""The time loop of one recurrent layer, and backpropagation through time.
 
 Only the recurrence has to go step by step. What does not depend on it is one matrix product over
-all tokens: the input's projection before the loop, the weights' gradients after it.
+all tokens: the input's projection before the loop, and the weights' gradients after it.
 
-Shapes: N packed rows (see packing.py), B sequences of which the first n are alive at a step,
-E input features, H hidden units, G gates.
+Shapes: N tokens, B sequences, E input features, H hidden units, G gates.
+
+An array such as x has a row for each token, one step after another. A state array such as h has
+B more rows in front, for the initial state. So a step is three slices of rows (see packing.py):
+
+    x[tokens]   its input
+    h[now]      its state
+    h[before]   the state that it starts from: h_prev
+
+In names, c stands for each array of the state other than h. The LSTM has one, and the GRU none.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from minis2s.backend import Array, array_module
-from minis2s.layers.cell import Cell, State
-from minis2s.layers.linear import (
-    LinearWeights,
-    linear_forward,
-    linear_input_gradient,
-    linear_weight_gradients,
-)
-from minis2s.layers.packing import step_rows
+from minis2s.backend import Array, array_module, matmul
+from minis2s.layers.cell import Cell, CellGradients, State
+from minis2s.layers.linear import LinearWeights, affine
+from minis2s.layers.packing import Packing, Span
 
 
-class RecurrentWeights(NamedTuple):
-    ih: LinearWeights  # input to gates: (G·H, E) and (G·H,)
-    hh: LinearWeights  # hidden state to gates: (G·H, H) and (G·H,)
+class LayerWeights(NamedTuple):
+    ih: LinearWeights  # input to gates: W_ih (G·H, E) and b_ih (G·H,)
+    hh: LinearWeights  # hidden state to gates: W_hh (G·H, H) and b_hh (G·H,)
+    cell: Mapping[str, Array]  # the cell's own weights, if it has any
 
 
-class Step(NamedTuple):
-    """One time step's cache. A span's cache is a list of these, so spans join end to end."""
+class InnerGradients(NamedTuple):
+    """The arrays that the backward pass works in. The trace and the diagnosis read them."""
 
-    x: Array  # (n, E)
-    h_prev: Array  # (n, H)
-    cell_cache: Any
-
-
-def recurrent_forward(
-    x: Array, sizes: Sequence[int], initial: State, weights: RecurrentWeights, cell: Cell
-) -> tuple[Array, State, list[Step]]:
-    """Run a span of steps, with `sizes[t]` rows of x (N, E) at step t.
-
-    Return h at every step (N, H), each sequence's state after its own last step (B, H), and the
-    cache.
-    """
-    xp = array_module(x)
-    state = initial
-    final = tuple(part.copy() for part in initial)
-    outputs, steps = [], []
-
-    zx, _ = linear_forward(x, weights.ih)
-    for n, rows in zip(sizes, step_rows(sizes), strict=True):
-        previous = tuple(part[:n] for part in state)
-        zh, _ = linear_forward(previous[0], weights.hh)
-        state, cell_cache = cell.forward(zx[rows], zh, previous)
-
-        outputs.append(state[0])
-        steps.append(Step(x[rows], previous[0], cell_cache))
-        for kept, part in zip(final, state, strict=True):
-            kept[:n] = part  # a sequence that has ended keeps what it had
-
-    return xp.concatenate(outputs), final, steps
+    dh: Array  # (N, H)
+    dnext: State  # dh_next and dc_next, each (B + N, H)
+    dzx: Array  # (N, G·H)
+    dzh: Array  # (N, G·H)
+    steps: dict[int, CellGradients]  # what the cell returned at each step
 
 
-def recurrent_backward(
-    dy: Array,
-    dfinal: State,
-    steps: Sequence[Step],
-    weights: RecurrentWeights,
-    cell: Cell,
-    grads: RecurrentWeights,
+@dataclass
+class LayerCache:
+    packing: Packing
+    weights: LayerWeights
+    cell: Cell
+    x: Array  # (N, E)
+    states: State  # h and c, each (B + N, H)
+    cell_caches: list[Any]  # one for each step
+    # Training uses none of the rest.
+    nudged: dict[int, Cell] = field(default_factory=dict)  # finite differences change these steps
+    retain_gradients: bool = False  # set this, and the backward pass fills in `gradients`
+    gradients: InnerGradients | None = None
+
+    @property
+    def y(self) -> Array:
+        """h at each token, (N, H)."""
+        return self.states[0][self.packing.sizes[0] :]
+
+    @property
+    def final(self) -> State:
+        """Each sequence's state at its own last token, (B, H)."""
+        return tuple(part[self.packing.last] for part in self.states)
+
+
+def bptt_begin(packing: Packing, initial: State, weights: LayerWeights, cell: Cell) -> LayerCache:
+    """A cache that holds the initial state. The forward pass fills in the other rows."""
+    xp, dtype = array_module(initial[0]), weights.hh.weight.dtype
+    rows, (sequences, hidden) = sum(packing.sizes), initial[0].shape
+    x = xp.empty((rows, weights.ih.weight.shape[1]), dtype)
+    states = tuple(xp.empty((sequences + rows, hidden), dtype) for _ in initial)
+    for part, value in zip(states, initial, strict=True):
+        part[:sequences] = value
+    return LayerCache(packing, weights, cell, x, states, cell_caches=[])
+
+
+def bptt_forward(x: Array, span: Span, cache: LayerCache) -> Array:
+    """Run the steps of one span, whose input is x, and return their h."""
+    weights, states, steps = cache.weights, cache.states, cache.packing.steps
+    h = states[0]
+
+    cache.x[span.rows] = x
+    zx = array_module(x).empty((len(cache.x), len(weights.ih.bias)), x.dtype)
+    affine(x, weights.ih, out=zx[span.rows])  # zx = x W_ihᵀ + b_ih
+
+    for t in span.steps:
+        tokens, now, before = steps[t]
+        cell = cache.nudged.get(t, cache.cell)
+
+        zh = affine(h[before], weights.hh)  # zh = h_prev W_hhᵀ + b_hh
+        previous = tuple(part[before] for part in states)
+        state, cell_cache = cell.forward(zx[tokens], zh, previous, **weights.cell)
+
+        for part, value in zip(states, state, strict=True):
+            part[now] = value
+        cache.cell_caches.append(cell_cache)
+
+    return cache.y[span.rows]
+
+
+def bptt_backward(
+    dy: Array, dfinal: State, cache: LayerCache, grads: LayerWeights, truncate: int = 0
 ) -> tuple[Array, State]:
-    """Backpropagation through time. Return (dx, dinitial), and write the weights' gradients."""
+    """Return (dx, dinitial), and write the weights' gradients into `grads`.
+
+    With `truncate`, the steps are cut into chunks of that many, and no gradient crosses a cut.
+    """
+    xp, packing, cell = array_module(dy), cache.packing, cache.cell
+    W_ih, W_hh = cache.weights.ih.weight, cache.weights.hh.weight
+    dh, dnext, dzx, dzh, retained = inner = _begin_backward(dy, cache, grads)
+
+    # dh_next and dc_next are what comes back to a state from the step after it. At a sequence's
+    # last token, that is the gradient of the final state.
+    dh_next, *dc_nexts = dnext
+    for part, dpart in zip(dnext, dfinal, strict=True):
+        part[packing.last] = dpart
+
+    for t, (tokens, now, before) in reversed(list(enumerate(packing.steps))):
+        # h went two ways, up to the layer above and onward to the next step, so two gradients add.
+        dh[tokens] = dy[tokens] + dh_next[now]
+
+        # Through the cell: from dh and dc_next to dz and dc_prev.
+        dstate = (dh[tokens], *(dc_next[now] for dc_next in dc_nexts))
+        step = cell.backward(dstate, cache.cell_caches[t])
+        dh_direct, *dc_prevs = step.dprevious
+        dzx[tokens] = step.dzx
+        if not cell.adds_projections and step.dzh is not None:
+            dzh[tokens] = step.dzh
+        for name, dweight in grads.cell.items():
+            dweight += step.dweights[name]
+        if cache.retain_gradients:
+            retained[t] = step
+
+        if truncate and t > 0 and t % truncate == 0:
+            continue  # a chunk begins here, so nothing goes back to the step before
+
+        # Back to the step before. This step used its h in zh = h_prev W_hhᵀ + b_hh, and its c
+        # inside the cell.
+        dh_next[before] += matmul(dzh[tokens], W_hh)
+        for dc_next, dc_prev in zip(dc_nexts, dc_prevs, strict=True):
+            if dc_prev is not None:
+                dc_next[before] += dc_prev
+        if dh_direct is not None:  # a cell such as the GRU also uses h_prev itself
+            dh_next[before] += dh_direct
+
+    # Every step used the same weights, so their gradients add. Each product sums over all tokens.
+    h_prev = cache.states[0][packing.previous]
+    ones = xp.ones(len(dy), dy.dtype)
+    matmul(dzh.T, h_prev, out=grads.hh.weight)  # dW_hh = dzᵀ h_prev
+    matmul(dzx.T, cache.x, out=grads.ih.weight)  # dW_ih = dzᵀ x
+    matmul(ones, dzh, out=grads.hh.bias)  # db_hh = Σₖ dz[k]
+    matmul(ones, dzx, out=grads.ih.bias)  # db_ih = Σₖ dz[k]
+    dx = matmul(dzx, W_ih)
+
+    if cache.retain_gradients:
+        cache.gradients = inner
+    dinitial = tuple(part[: packing.sizes[0]].copy() for part in dnext)
+    return dx, dinitial
+
+
+def _begin_backward(dy: Array, cache: LayerCache, grads: LayerWeights) -> InnerGradients:
+    """Make the arrays, and set all that the loop adds to to zero."""
     xp = array_module(dy)
-    sizes = [len(step.x) for step in steps]
-    dzx = xp.empty((len(dy), len(weights.hh.bias)), dy.dtype)
-    dzh = dzx if cell.adds_projections else xp.empty_like(dzx)
-
-    # The carry is the gradient that reaches a step's state from its future. A sequence's row
-    # waits untouched until the loop gets back to that sequence's last step.
-    carry = tuple(part.copy() for part in dfinal)
-    for step, rows in zip(reversed(steps), reversed(step_rows(sizes)), strict=True):
-        dfuture = [part[: len(step.x)] for part in carry]
-        dh = dy[rows] + dfuture[0]  # h went two ways, up and onward, so two gradients add
-        through_cell = cell.backward((dh, *dfuture[1:]), step.cell_cache)
-        dzx[rows] = through_cell.dzx
-        if dzh is not dzx:
-            dzh[rows] = through_cell.dzh
-
-        # The new carry. h_prev acted through zh = h_prev W_hhᵀ + b_hh, and any part of the previous
-        # state may have acted inside the cell, as the LSTM's c_prev did.
-        dh_direct, *others = through_cell.dprevious
-        dh_prev = linear_input_gradient(through_cell.dzh, weights.hh.weight, out=dfuture[0])
-        if dh_direct is not None:
-            dh_prev += dh_direct
-        for carried, direct in zip(dfuture[1:], others, strict=True):
-            carried[...] = 0 if direct is None else direct
-
-    # Every step used the same weights, so their gradients add over time: one product for all rows.
-    linear_weight_gradients(dzh, xp.concatenate([step.h_prev for step in steps]), grads.hh)
-    linear_weight_gradients(dzx, xp.concatenate([step.x for step in steps]), grads.ih)
-    return linear_input_gradient(dzx, weights.ih.weight), carry
+    for dweight in grads.cell.values():
+        dweight.fill(0)
+    dh = xp.empty(dy.shape, dy.dtype)
+    dnext = tuple(xp.zeros_like(part) for part in cache.states)
+    dzx = xp.empty((len(dy), len(cache.weights.hh.bias)), dy.dtype)
+    # A cell that uses only z = zx + zh gives both the same gradient, dz. One array is enough then.
+    dzh = dzx if cache.cell.adds_projections else xp.zeros_like(dzx)
+    return InnerGradients(dh, dnext, dzx, dzh, steps={})

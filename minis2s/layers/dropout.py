@@ -7,7 +7,7 @@ import numpy as np
 
 from minis2s.backend import Array, Kernel
 
-LEVELS = 1 << 16  # an entry's fate is drawn from two random bytes, far quicker than from a float
+LEVELS = 1 << 16  # two random bytes decide each entry, which is far quicker than a random float
 MASK = Kernel(__file__, "dropout_mask")
 
 
@@ -18,6 +18,11 @@ class DropoutCache(NamedTuple):
 def dropout_forward(x: Array, mask: Array | None) -> tuple[Array, DropoutCache]:
     """y = x ⊙ mask"""
     return (x if mask is None else x * mask), DropoutCache(mask)
+
+
+def drop_rows(x: Array, rows: slice, cache: DropoutCache) -> Array:
+    """The same for an x that holds only these rows of the mask."""
+    return x if cache.mask is None else x * cache.mask[rows]
 
 
 def dropout_backward(dy: Array, cache: DropoutCache) -> Array:

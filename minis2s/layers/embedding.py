@@ -13,10 +13,15 @@ class EmbeddingCache(NamedTuple):
     scale: float = 1.0
 
 
-def embedding_forward(ids: Array, table: Array, scale: float = 1.0) -> tuple[Array, EmbeddingCache]:
+def look_up(ids: Array, table: Array, scale: float) -> Array:
     """y[k] = scale · table[ids[k]]"""
-    y = table[ids]
-    return (y if scale == 1 else scale * y), EmbeddingCache(ids, scale)
+    y: Array = table[ids]
+    return y if scale == 1 else scale * y
+
+
+def embedding_forward(ids: Array, table: Array, scale: float = 1.0) -> tuple[Array, EmbeddingCache]:
+    """Return y, and what the backward pass needs."""
+    return look_up(ids, table, scale), EmbeddingCache(ids, scale)
 
 
 def embedding_backward(dy: Array, cache: EmbeddingCache, dtable: Array, add: bool = False) -> None:

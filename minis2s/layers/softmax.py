@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from minis2s.backend import Array, Kernel, array_module, by_device, in_blocks
+from minis2s.backend import Array, Kernel, array_module, by_device, in_blocks, matmul
 
 
 class SoftmaxCache(NamedTuple):
@@ -49,7 +49,7 @@ def cross_entropy_forward(
     xp, (tokens, classes) = array_module(logits), logits.shape
     extra = 0.0
     if smoothing:  # it adds ε (z_target − mean z), since the softmax's denominator cancels
-        mean = logits @ xp.full(classes, 1 / classes, logits.dtype)
+        mean = matmul(logits, xp.full(classes, 1 / classes, logits.dtype))
         extra = smoothing * (logits[xp.arange(tokens), targets] - mean)
     losses = xp.empty(tokens, logits.dtype)
     in_blocks(by_device(logits_to_probabilities, fused_probabilities), logits, targets, losses)

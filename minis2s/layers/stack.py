@@ -1,79 +1,91 @@
 """Recurrent layers on top of each other, with dropout on the input of each.
 
-Shapes: N packed rows, B sequences, L layers, H hidden units, D directions (2 if there is a
-`reversal`, otherwise 1). Each array of a state is (L, B, D·H). Weights and steps are listed as
-PyTorch lists them: layer by layer, and within a layer the reverse direction second.
+Shapes: N packed rows, B sequences, L layers, H hidden units, D directions (1 or 2).
+Each array of a stack's state is (L, B, D·H).
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from minis2s.backend import Array, array_module
 from minis2s.layers.bidirectional import bidirectional_backward, bidirectional_forward
-from minis2s.layers.bptt import RecurrentWeights, Step, recurrent_backward, recurrent_forward
+from minis2s.layers.bptt import LayerCache, LayerWeights, bptt_backward, bptt_begin, bptt_forward
 from minis2s.layers.cell import Cell, State
-from minis2s.layers.dropout import DropoutCache, dropout_backward, dropout_forward
+from minis2s.layers.dropout import DropoutCache, drop_rows, dropout_backward
+from minis2s.layers.packing import Packing, Span
 
-Masks: TypeAlias = Sequence[Array | None]  # a layer's dropout mask, for each layer
+Masks: TypeAlias = Sequence[Array | None]  # a dropout mask for each layer
+StackWeights: TypeAlias = Sequence[Sequence[LayerWeights]]  # [layer][direction]
 
 
-def stack_forward(
-    x: Array,
-    sizes: Sequence[int],
-    initial: State,
-    masks: Masks,
-    weights: Sequence[RecurrentWeights],
-    cell: Cell,
-    reversal: Array | None = None,
-) -> tuple[Array, State, list[list[Step]]]:
-    """Return the top layer's h (N, D·H), the final state, and each layer's steps."""
-    finals, steps = [], []
-    for layer, mask in enumerate(masks):
-        x, _ = dropout_forward(x, mask)
-        state = _of_layer(initial, layer)
-        if reversal is None:
-            x, final, layer_steps = recurrent_forward(x, sizes, state, weights[layer], cell)
-            steps.append(layer_steps)
+class StackLayer(NamedTuple):
+    """The cache of a stack is a list of these, from the bottom up."""
+
+    dropout: DropoutCache
+    directions: list[LayerCache]
+
+
+def stack_begin(
+    packing: Packing, initial: State, masks: Masks, weights: StackWeights, cell: Cell
+) -> list[StackLayer]:
+    """A cache that holds the initial state. The forward pass fills in the rest."""
+    layers = []
+    for layer, (mask, directions) in enumerate(zip(masks, weights, strict=True)):
+        starts = zip(_split(initial, layer, len(directions)), directions, strict=True)
+        caches = [bptt_begin(packing, start, own, cell) for start, own in starts]
+        layers.append(StackLayer(DropoutCache(mask), caches))
+    return layers
+
+
+def stack_forward(x: Array, span: Span, layers: Sequence[StackLayer]) -> Array:
+    """Run the steps of one span, and return the top layer's h. A layer's h is the next one's x."""
+    for dropout, directions in layers:
+        x = drop_rows(x, span.rows, dropout)
+        if len(directions) == 1:
+            x = bptt_forward(x, span, directions[0])
         else:
-            both = weights[2 * layer : 2 * layer + 2]
-            x, final, both_steps = bidirectional_forward(x, sizes, reversal, state, both, cell)
-            steps.extend(both_steps)
-        finals.append(final)
-    return x, _stacked(finals), steps
+            x = bidirectional_forward(x, span, directions)
+    return x
+
+
+def stack_final(layers: Sequence[StackLayer]) -> State:
+    """Each sequence's state at its own last token."""
+    return _join([[cache.final for cache in layer.directions] for layer in layers])
 
 
 def stack_backward(
-    dy: Array,
-    dfinal: State,
-    steps: Sequence[Sequence[Step]],
-    masks: Masks,
-    weights: Sequence[RecurrentWeights],
-    cell: Cell,
-    grads: Sequence[RecurrentWeights],
-    reversal: Array | None = None,
+    dy: Array, dfinal: State, layers: Sequence[StackLayer], grads: StackWeights, truncate: int = 0
 ) -> tuple[Array, State]:
     """Return (dx, dinitial). A layer's dx is the dy of the layer beneath it."""
-    dinitials = []
-    for layer in reversed(range(len(masks))):
-        dstate = _of_layer(dfinal, layer)
-        if reversal is None:
-            dy, dinitial = recurrent_backward(
-                dy, dstate, steps[layer], weights[layer], cell, grads[layer]
-            )
+    dinitials: list[list[State]] = []
+    for layer in reversed(range(len(layers))):
+        dropout, directions = layers[layer]
+        dfinals = _split(dfinal, layer, len(directions))
+        if len(directions) == 1:
+            dx, dstart = bptt_backward(dy, dfinals[0], directions[0], grads[layer][0], truncate)
+            dstarts = [dstart]
         else:
-            both = slice(2 * layer, 2 * layer + 2)
-            dy, dinitial = bidirectional_backward(
-                dy, dstate, steps[both], reversal, weights[both], cell, grads[both]
-            )
-        dy = dropout_backward(dy, DropoutCache(masks[layer]))
-        dinitials.append(dinitial)
-    return dy, _stacked(dinitials[::-1])
+            dx, dstarts = bidirectional_backward(dy, dfinals, directions, grads[layer], truncate)
+        dy = dropout_backward(dx, dropout)
+        dinitials.insert(0, dstarts)
+    return dy, _join(dinitials)
 
 
-def _of_layer(state: State, layer: int) -> State:
-    return tuple(part[layer] for part in state)
+def _split(state: State, layer: int, directions: int) -> list[State]:
+    """One layer of a stack's state, as a state (B, H) for each direction."""
+    hidden = state[0].shape[2] // directions
+    columns = [slice(k * hidden, (k + 1) * hidden) for k in range(directions)]
+    return [tuple(part[layer, :, own] for part in state) for own in columns]
 
 
-def _stacked(states: Sequence[State]) -> State:
-    xp = array_module(states[0][0])
-    return tuple(xp.stack(parts) for parts in zip(*states, strict=True))
+def _join(states: Sequence[Sequence[State]]) -> State:
+    """A state (B, H) for each layer and direction, as one state of the stack."""
+    example = states[0][0]
+    (sequences, hidden), directions = example[0].shape, len(states[0])
+    shape = len(states), sequences, directions * hidden
+    joined = tuple(array_module(part).empty(shape, part.dtype) for part in example)
+    for layer, sources in enumerate(states):
+        for views, source in zip(_split(joined, layer, directions), sources, strict=True):
+            for view, part in zip(views, source, strict=True):
+                view[...] = part
+    return joined

@@ -1,14 +1,13 @@
 """Token ids, checked and packed. Indexing would wrap a bad id silently, so all ids come in here."""
 
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, to_device, to_host
+from minis2s.backend import Array, to_host
 from minis2s.errors import InputError
-from minis2s.layers.packing import Packing, pack, reversal
+from minis2s.layers.packing import Packing, pack, plan_packing
 from minis2s.model.config import ModelConfig
 from minis2s.symbols import EOS, PAD, SOS
 
@@ -18,11 +17,10 @@ Sentences = Sequence[Sequence[int] | Array]
 class Source(NamedTuple):
     ids: Array  # (N,) packed rows of <sos> x₁ … xₙ <eos>
     packing: Packing
-    reversal: Array | None = None  # (N,) for a bidirectional encoder
 
 
 class Batch(NamedTuple):
-    """Sentence pairs on a model's device. `Seq2Seq.batch` makes one."""
+    """Sentence pairs as packed rows. `Seq2Seq.batch` makes one on the model's device."""
 
     source: Source
     inputs: Array  # (N,) packed rows of <sos> y₁ … yₘ: what a teacher feeds the decoder
@@ -30,34 +28,30 @@ class Batch(NamedTuple):
     packing: Packing  # of inputs and targets
 
 
-def pack_source(sources: Sequence[Array], config: ModelConfig, xp: ModuleType) -> Source:
-    """Pack framed sources."""
-    return _moved(sources, [], config, xp)[0]
+def pack_source(sources: Sequence[Array], config: ModelConfig, room: Array | None = None) -> Source:
+    """Pack framed sources, on the host. With `room`, they get spare rows: see `plan_packing`."""
+    packing = plan_packing(np.array([len(source) for source in sources]), room)
+    ids = pack(sources, packing, PAD)
+    check_ids(ids, config.source_vocab_size, "source")
+    return Source(ids, packing)
 
 
 def pack_batch(
-    sources: Sequence[Array], targets: Sequence[Array], config: ModelConfig, xp: ModuleType
+    sources: Sequence[Array],
+    targets: Sequence[Array],
+    config: ModelConfig,
+    source_room: Array | None = None,
+    target_room: Array | None = None,
 ) -> Batch:
-    """Pack framed pairs, and move them to the device in one transfer."""
+    """Pack framed pairs, on the host."""
     if len(sources) != len(targets):
         raise InputError(f"the batch has {len(sources)} sources but {len(targets)} targets")
-    inputs, (sizes, *orders) = pack([target[:-1] for target in targets])
-    outputs, _ = pack([target[1:] for target in targets])
+    packing = plan_packing(np.array([len(target) - 1 for target in targets]), target_room)
+    inputs = pack([target[:-1] for target in targets], packing, PAD)
+    outputs = pack([target[1:] for target in targets], packing, PAD)
     for ids in (inputs, outputs):
         check_ids(ids, config.target_vocab_size, "target")
-    source, (inputs, outputs, *orders) = _moved(sources, [inputs, outputs, *orders], config, xp)
-    return Batch(source, inputs, outputs, Packing(sizes, *orders))
-
-
-def _moved(
-    sources: Sequence[Array], others: list[Array], config: ModelConfig, xp: ModuleType
-) -> tuple[Source, list[Array]]:
-    """The packed source on the device, and other indices that go along with it."""
-    ids, (sizes, order, inverse) = pack(sources)
-    check_ids(ids, config.source_vocab_size, "source")
-    rows = reversal(sizes) if config.bidirectional else ids[:0]
-    ids, order, inverse, rows, *others = to_device(xp, [ids, order, inverse, rows, *others])
-    return Source(ids, Packing(sizes, order, inverse), rows if len(rows) else None), others
+    return Batch(pack_source(sources, config, source_room), inputs, outputs, packing)
 
 
 def framed(sentences: Sentences) -> list[Array]:

@@ -11,11 +11,11 @@ from minis2s.layers.cell import State
 
 
 class Memory(NamedTuple):
-    """What attention looks at. As a gradient, it has the same `real`."""
+    """What attention looks at. As a gradient, it has the same `mask`."""
 
     keys: Array  # (B, S, H)
     values: Array  # (B, S, M) the encoder's top layer at each token
-    real: Array  # (B, S) False on padding
+    mask: Array  # (B, S) False on padding
 
     def select(self, sentences: Array | slice) -> "Memory":
         return Memory(*(part[sentences] for part in self))

@@ -3,92 +3,121 @@
 Shapes: N packed source rows, B sentences, L layers, H hidden units, M features of an output.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from minis2s.backend import Array, array_module, project
-from minis2s.layers.cell import State
+from minis2s.backend import Array, array_module, matmul, to_device
+from minis2s.layers.cell import Cell, State
 from minis2s.layers.dense import DenseCache, dense_backward, dense_forward
-from minis2s.layers.packing import repack, unpack
-from minis2s.layers.stack import Masks
+from minis2s.layers.linear import LinearWeights
+from minis2s.layers.packing import Packing, repack, spans, unpack
+from minis2s.layers.stack import stack_final
 from minis2s.model.batch import Source, pack_source, unpadded
+from minis2s.model.config import ModelConfig
 from minis2s.model.context import Context, Memory
+from minis2s.model.noise import NO_NOISE, Noise
 from minis2s.model.params import Parameters
-from minis2s.model.shapes import linear_weights
 from minis2s.model.side import Side, SideCache
+from minis2s.model.weights import EncoderWeights
 
-KEYS = "encoder.keys.weight"
+
+class MemoryCache(NamedTuple):
+    packing: Packing
+    y: Array  # (N, M) the top layer's h
+    key_weight: Array  # (H, M)
 
 
 class EncoderCache(NamedTuple):
     side: SideCache
-    y: Array  # (N, M) the top layer's h
-    bridge: list[DenseCache]  # for each array of the state, if the encoder is bidirectional
+    bridges: list[DenseCache]  # for each array of the state; only if bidirectional
+    memory: MemoryCache | None  # only with attention
 
 
-class Encoder(Side):
-    name = "encoder"
+class Encoder:
+    def __init__(self, config: ModelConfig, params: Parameters, cell: Cell) -> None:
+        self.config = config
+        self.params = params
+        self.side = Side(config, cell, config.directions("encoder"))
 
     def __call__(self, source: Any) -> tuple[Array, ...]:
         """Padded ids [length, batch] → (hidden, cell), each [layers, batch, hidden].
 
         Other cells have other states. Attention adds keys, values and a mask, [length, batch, ...].
         """
-        xp = array_module(self.params.flat)
-        context, _ = self.forward(pack_source(unpadded(source), self.config, xp))
-        return context.flat()
+        return self.encode(unpadded(source)).flat()
 
-    def forward(self, source: Source, masks: Masks | None = None) -> tuple[Context, EncoderCache]:
+    def encode(self, sources: list[Array]) -> Context:
+        """The context of framed sentences, without dropout."""
+        xp = array_module(self.params.flat)
+        return self.forward(to_device(xp, pack_source(sources, self.config)))[0]
+
+    def forward(self, source: Source, noise: Noise = NO_NOISE) -> tuple[Context, EncoderCache]:
         """Return the context in the caller's order, with each sentence's own last state."""
-        sizes, _, inverse = source.packing
-        y, state, side_cache = self.read(
-            source.ids, sizes, self._zero_state(sizes[0]), masks, source.reversal
+        weights, (ids, packing) = self.params.tree.encoder, source
+        initial = self.side.zero_state(packing)
+        side = self.side.begin(
+            ids, packing, initial, weights.side, noise.source_masks, noise.source_nudges
         )
-        state, bridge_cache = self._bridge(state) if self.config.bidirectional else (state, [])
-        memory = None if self.config.attention == "none" else self._remember(y, sizes)
-        return Context(state, memory).select(inverse), EncoderCache(side_cache, y, bridge_cache)
+        (all_steps,) = spans(packing)
+        y = self.side.forward(all_steps, side)
+        state = stack_final(side.layers)
+
+        bridges: list[DenseCache] = []
+        memory = memory_cache = None
+        if weights.bridges:
+            state, bridges = bridge_forward(state, weights.bridges)
+        if weights.keys is not None:
+            memory, memory_cache = memory_forward(y, packing, weights.keys)
+        context = Context(state, memory).select(packing.inverse)
+        return context, EncoderCache(side, bridges, memory_cache)
 
     def backward(
-        self, dcontext: Context, source: Source, cache: EncoderCache, grads: Parameters
+        self, dcontext: Context, cache: EncoderCache, grads: EncoderWeights, truncate: int = 0
     ) -> None:
-        sizes, order, _ = source.packing
-        dstate, dmemory = dcontext.select(order)
-        if dmemory is None:
-            dy = self._zeros(len(source.ids))  # only the last state reaches the loss
+        xp, packing = array_module(self.params.flat), cache.side.packing
+        dstate, dmemory = dcontext.select(packing.order)
+
+        if dmemory is None or cache.memory is None:  # only the last state reaches the loss
+            width = self.side.directions * self.config.hidden
+            dy = xp.zeros((len(packing.real), width), self.config.dtype)
         else:
-            dy = self._remember_backward(dmemory, sizes, cache.y, grads)
-        if self.config.bidirectional:
-            dstate = self._bridge_backward(dstate, cache.bridge, grads)
-        self.read_backward(dy, dstate, cache.side, grads)
+            dy = memory_backward(dmemory, cache.memory, grads.keys)
+        if cache.bridges:
+            dstate = bridge_backward(dstate, cache.bridges, grads.bridges)
+        self.side.backward(dy, dstate, cache.side, grads.side, truncate)
 
-    def _bridge(self, final: State) -> tuple[State, list[DenseCache]]:
-        """From both directions to the decoder's width: (L, B, 2H) → tanh(· Wᵀ + b), (L, B, H)."""
-        state, caches = [], []
-        for name, part in zip(self.cell.states, final, strict=True):
-            weights = linear_weights(self.params, f"encoder.bridge_{name}")
-            y, cache = dense_forward(part.reshape(-1, part.shape[2]), weights)
-            state.append(y.reshape(*part.shape[:2], -1))
-            caches.append(cache)
-        return tuple(state), caches
 
-    def _bridge_backward(self, dstate: State, caches: list[DenseCache], grads: Parameters) -> State:
-        dfinal = []
-        for name, dpart, cache in zip(self.cell.states, dstate, caches, strict=True):
-            dweights = linear_weights(grads, f"encoder.bridge_{name}")
-            dx = dense_backward(dpart.reshape(-1, dpart.shape[2]), cache, dweights)
-            dfinal.append(dx.reshape(*dpart.shape[:2], -1))
-        return tuple(dfinal)
+def bridge_forward(final: State, weights: list[LinearWeights]) -> tuple[State, list[DenseCache]]:
+    """From both directions to the decoder's width: (L, B, 2H) → tanh(· Wᵀ + b), (L, B, H)."""
+    state, caches = [], []
+    for part, own in zip(final, weights, strict=True):
+        layers, sentences, width = part.shape
+        y, cache = dense_forward(part.reshape(-1, width), own)
+        state.append(y.reshape(layers, sentences, -1))
+        caches.append(cache)
+    return tuple(state), caches
 
-    def _remember(self, y: Array, sizes: Sequence[int]) -> Memory:
-        """keys = y W_kᵀ and values = y, sentence by sentence."""
-        keys, real = project(y, self.params[KEYS]), array_module(y).ones(len(y), bool)
-        return Memory(unpack(keys, sizes), unpack(y, sizes), unpack(real, sizes))
 
-    def _remember_backward(
-        self, dmemory: Memory, sizes: Sequence[int], y: Array, grads: Parameters
-    ) -> Array:
-        """Return dy. It was used twice, for the keys and as the values, so two gradients add."""
-        dkeys, dvalues = repack(dmemory.keys, sizes), repack(dmemory.values, sizes)
-        array_module(y).matmul(dkeys.T, y, out=grads[KEYS])
-        dy: Array = dkeys @ self.params[KEYS] + dvalues
-        return dy
+def bridge_backward(dstate: State, caches: list[DenseCache], grads: list[LinearWeights]) -> State:
+    dfinal = []
+    for dpart, cache, own in zip(dstate, caches, grads, strict=True):
+        layers, sentences, width = dpart.shape
+        dx = dense_backward(dpart.reshape(-1, width), cache, own)
+        dfinal.append(dx.reshape(layers, sentences, -1))
+    return tuple(dfinal)
+
+
+def memory_forward(y: Array, packing: Packing, key_weight: Array) -> tuple[Memory, MemoryCache]:
+    """keys = y W_kᵀ and values = y, sentence by sentence."""
+    keys = unpack(matmul(y, key_weight.T), packing.grid)
+    values = unpack(y, packing.grid)
+    mask = unpack(packing.real, packing.grid) != 0
+    return Memory(keys, values, mask), MemoryCache(packing, y, key_weight)
+
+
+def memory_backward(dmemory: Memory, cache: MemoryCache, dkey_weight: Array | None) -> Array:
+    """Return dy. It was used twice, for the keys and as the values, so two gradients add."""
+    dvalues = repack(dmemory.values, cache.packing.grid)
+    dkeys = repack(dmemory.keys, cache.packing.grid)
+    matmul(dkeys.T, cache.y, out=dkey_weight)
+    dy: Array = matmul(dkeys, cache.key_weight) + dvalues
+    return dy

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, to_host
+from minis2s.backend import Array, array_module, map_leaves, to_host
 from minis2s.errors import InputError
-
-Shapes = dict[str, tuple[int, ...]]
+from minis2s.model.weights import Layout, Shapes
 
 
 def count_entries(shapes: Shapes) -> int:
@@ -27,17 +26,22 @@ def check_shapes(needed: Shapes, found: Shapes) -> None:
 
 
 class Parameters(Mapping[str, Array]):
-    """A mapping from name to a view of `flat`. Gradients use the same class and layout."""
+    """The views of `flat`, by name for users and as a `tree` for the model.
 
-    def __init__(self, shapes: Shapes, flat: Array) -> None:
-        self.shapes = shapes
+    Gradients use the same class and the same layout.
+    """
+
+    def __init__(self, layout: Layout, flat: Array) -> None:
+        self.layout = layout
+        self.shapes = layout.shapes
         self.flat = flat
         self._views = {}
         start = 0
-        for name, shape in shapes.items():
+        for name, shape in layout.shapes.items():
             end = start + math.prod(shape)
             self._views[name] = flat[start:end].reshape(shape)
             start = end
+        self.tree = map_leaves(self._views.__getitem__, layout.names)
 
     def __getitem__(self, name: str) -> Array:
         return self._views[name]
@@ -57,10 +61,10 @@ class Parameters(Mapping[str, Array]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles make their views anew, of their own buffer."""
-        return Parameters, (self.shapes, self.flat)
+        return Parameters, (self.layout, self.flat)
 
     def zeros_like(self) -> "Parameters":
-        return Parameters(self.shapes, array_module(self.flat).zeros_like(self.flat))
+        return Parameters(self.layout, array_module(self.flat).zeros_like(self.flat))
 
     def load(self, tensors: Mapping[str, Any]) -> None:
         """Copy in every tensor, from arrays or a PyTorch `state_dict`; on a mismatch, none."""

@@ -4,82 +4,77 @@
 
 Nothing here feeds the next step, so all the steps of a span attend at once.
 
-Shapes: N packed target rows, H hidden units, F features.
+Shapes: N packed target rows, H hidden units, M features of a value, F features of the result.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from minis2s.backend import Array, array_module
-from minis2s.layers.attention import (
-    AdditiveCache,
-    AttentionCache,
-    DotCache,
-    additive_backward,
-    additive_forward,
-    attention_backward,
-    attention_forward,
-    dot_backward,
-    dot_forward,
-)
-from minis2s.layers.dense import DenseCache, dense_backward, dense_forward
-from minis2s.layers.dropout import DropoutCache, dropout_backward, dropout_forward
-from minis2s.layers.linear import LinearCache, linear_backward, linear_forward
-from minis2s.layers.packing import repack, unpack
+from minis2s.layers.dense import DenseCache, dense_backward
+from minis2s.layers.dropout import DropoutCache, drop_rows, dropout_backward
+from minis2s.layers.linear import LinearCache, affine, linear_backward
+from minis2s.layers.packing import Grid
+from minis2s.model.attend import AttendCache, attend_backward, attend_forward
 from minis2s.model.context import Memory
-from minis2s.model.params import Parameters
-from minis2s.model.shapes import linear_weights
-
-QUERY, SCORE, COMBINE = "decoder.query", "decoder.score.weight", "decoder.combine"
+from minis2s.model.weights import ReadoutWeights
 
 
 class ReadoutCache(NamedTuple):
-    sizes: Sequence[int]
+    weights: ReadoutWeights
     memory: Memory
-    scores: DotCache | tuple[LinearCache, AdditiveCache]
-    attention: AttentionCache
-    combine: DenseCache
+    query: LinearCache | None  # its x is h; only with additive attention
+    spans: list[tuple[slice, AttendCache]]  # each span's rows, and its attention
+    combine: DenseCache  # its x is [h, attended], (N, H + M)
     dropout: DropoutCache
+    features: Array  # (N, F)
 
 
-def readout_forward(
-    h: Array, sizes: Sequence[int], memory: Memory, mask: Array | None, params: Parameters
-) -> tuple[Array, ReadoutCache]:
-    """h (N, H) → features (N, F)"""
-    memory = memory.select(slice(sizes[0]))  # of the sentences that have not ended
-    scores_cache: DotCache | tuple[LinearCache, AdditiveCache]
-    if SCORE in params:
-        queries, query_cache = linear_forward(h, linear_weights(params, QUERY))
-        scores, cache = additive_forward(unpack(queries, sizes), memory.keys, params[SCORE][0])
-        scores_cache = query_cache, cache
-    else:
-        scores, scores_cache = dot_forward(unpack(h, sizes), memory.keys)
-    attended, attention_cache = attention_forward(scores, memory.values, memory.real)
+def readout_begin(
+    h: Array, memory: Memory, mask: Array | None, weights: ReadoutWeights
+) -> ReadoutCache:
+    """A cache for all the rows of h (N, H). The forward pass fills it one span at a time."""
+    xp, (width, inputs) = array_module(h), weights.combine.weight.shape
+    both = xp.empty((len(h), inputs), h.dtype)
+    combined, features = xp.empty((2, len(h), width), h.dtype)
+    query = None if weights.query is None else LinearCache(h, weights.query.weight)
+    combine = DenseCache(LinearCache(both, weights.combine.weight), combined)
+    return ReadoutCache(weights, memory, query, [], combine, DropoutCache(mask), features)
 
-    both = array_module(h).concatenate([h, repack(attended, sizes)], axis=1)
-    combined, combine_cache = dense_forward(both, linear_weights(params, COMBINE))
-    features, dropout_cache = dropout_forward(combined, mask)
-    return features, ReadoutCache(
-        sizes, memory, scores_cache, attention_cache, combine_cache, dropout_cache
-    )
+
+def readout_forward(h: Array, rows: slice, grid: Grid, cache: ReadoutCache) -> None:
+    """From these rows' h to their features. `grid` says which sentence each row belongs to."""
+    xp, weights, hidden = array_module(h), cache.weights, h.shape[1]
+    both, combined = cache.combine.linear.x[rows], cache.combine.y[rows]
+
+    queries = h if weights.query is None else affine(h, weights.query)
+    attended, attend_cache = attend_forward(queries, grid, cache.memory, weights.score)
+    cache.spans.append((rows, attend_cache))
+
+    both[:, :hidden] = h
+    both[:, hidden:] = attended
+    xp.tanh(affine(both, weights.combine), out=combined)
+    cache.features[rows] = drop_rows(combined, rows, cache.dropout)
 
 
 def readout_backward(
-    dfeatures: Array, cache: ReadoutCache, grads: Parameters
+    dfeatures: Array, cache: ReadoutCache, grads: ReadoutWeights
 ) -> tuple[Array, Memory]:
     """Return (dh, dmemory)."""
-    sizes, hidden = cache.sizes, cache.memory.keys.shape[2]
-    dcombined = dropout_backward(dfeatures, cache.dropout)
-    dboth = dense_backward(dcombined, cache.combine, linear_weights(grads, COMBINE))
-    dh_direct, dattended = dboth[:, :hidden], unpack(dboth[:, hidden:], sizes)
+    xp, (keys, values, mask) = array_module(dfeatures), cache.memory
+    hidden = keys.shape[2]
 
-    dscores, dvalues = attention_backward(dattended, cache.attention)
-    if isinstance(cache.scores, DotCache):
-        dqueries, dkeys = dot_backward(dscores, cache.scores)
-        dh_asking = repack(dqueries, sizes)
-    else:
-        query_cache, additive_cache = cache.scores
-        dqueries, dkeys, grads[SCORE][0] = additive_backward(dscores, additive_cache)
-        dquery = linear_weights(grads, QUERY)
-        dh_asking = linear_backward(repack(dqueries, sizes), query_cache, dquery)
-    return dh_direct + dh_asking, Memory(dkeys, dvalues, cache.memory.real)
+    dcombined = dropout_backward(dfeatures, cache.dropout)
+    dboth = dense_backward(dcombined, cache.combine, grads.combine)
+    dh_direct, dattended = dboth[:, :hidden], dboth[:, hidden:]
+
+    dqueries = xp.empty(dh_direct.shape, dboth.dtype)
+    dmemory = Memory(xp.zeros_like(keys), xp.zeros_like(values), mask)
+    if grads.score is not None:
+        grads.score.fill(0)
+    for rows, attend_cache in cache.spans:
+        dqueries[rows] = attend_backward(dattended[rows], attend_cache, dmemory, grads.score)
+
+    dh_query = dqueries
+    if cache.query is not None and grads.query is not None:
+        dh_query = linear_backward(dqueries, cache.query, grads.query)
+    return dh_direct + dh_query, dmemory  # h was used twice, so two gradients add

@@ -1,6 +1,8 @@
 """Decoding: turn the decoder's scores into a translation.
 
 <unk>, <pad> and <sos> are never chosen. Their ids come before that of <eos>.
+
+Shapes: n sentences that are still searched, K places in a beam, V target vocabulary.
 """
 
 from collections.abc import Sequence
@@ -9,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, array_module, in_blocks, to_host
-from minis2s.model.batch import Sentences, framed, pack_source
+from minis2s.model.batch import Sentences, framed
 from minis2s.model.context import Context, select
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SOS
+
+EMPTY = -np.inf  # the log probability of a place that holds no hypothesis
 
 
 class Hypothesis(NamedTuple):
@@ -21,29 +25,39 @@ class Hypothesis(NamedTuple):
     score: float  # log_probability / (len(ids) + 1) ** length_penalty
 
 
+class Beams(NamedTuple):
+    """The unfinished hypotheses, on the host."""
+
+    sentences: Array  # (n,) the index of each beam's sentence
+    widths: Array  # (n,) how many hypotheses each sentence still needs
+    prefixes: Array  # (n, K, steps so far) the tokens of each hypothesis, from <sos>
+    totals: Array  # (n, K) its log probability
+    rows: Array  # (n, K) its row in the decoder's state
+
+
 def greedy_search(model: Seq2Seq, sources: Sentences, limits: Sequence[int]) -> list[list[int]]:
     """Feed each step's best token to the next, until <eos> or that sentence's limit."""
     xp = array_module(model.params.flat)
-    context, _ = model.encoder.forward(pack_source(framed(sources), model.config, xp))
+    context = model.encoder.encode(framed(sources))
     outputs: list[list[int]] = [[] for _ in sources]
-    alive = np.arange(len(sources))
-    room = np.array(limits)
+    sentences = np.arange(len(sources))
+    tokens_left = np.array(limits)
     tokens = xp.full(len(sources), SOS, np.int64)
 
-    while len(alive):
-        logits, context, _ = model.decoder.advance(tokens, [len(alive)], context)
+    while len(sentences):
+        logits, context = model.decoder.step(tokens, context)
         logits[:, :EOS] = -np.inf
         tokens = logits.argmax(axis=1)
         chosen = to_host(tokens)
-        for sentence, token in zip(alive.tolist(), chosen.tolist(), strict=True):
+        for sentence, token in zip(sentences.tolist(), chosen.tolist(), strict=True):
             if token != EOS:
                 outputs[sentence].append(token)
 
-        room -= 1
-        going = np.flatnonzero((chosen != EOS) & (room > 0))
-        if len(going) < len(alive):
-            alive, room = alive[going], room[going]
-            kept = xp.asarray(going)
+        tokens_left -= 1
+        unfinished = np.flatnonzero((chosen != EOS) & (tokens_left > 0))
+        if len(unfinished) < len(sentences):
+            sentences, tokens_left = sentences[unfinished], tokens_left[unfinished]
+            kept = xp.asarray(unfinished)
             tokens, context = tokens[kept], context.select(kept)
     return outputs
 
@@ -55,74 +69,99 @@ def beam_search(
 
     A step keeps the most probable continuations. One that ends in <eos> is set aside for good, and
     narrows its sentence's beam by one. At a sentence's limit, only <eos> can follow.
-
-    Shapes: K places in a beam, of which an empty one has log probability −∞; n sentences still
-    searched. The decoder's rows are (K, n), flattened.
     """
-    xp = array_module(model.params.flat)
-    context, _ = model.encoder.forward(pack_source(framed(sources), model.config, xp))
+    xp, count = array_module(model.params.flat), len(sources)
+    context = model.encoder.encode(framed(sources))
     finished: list[list[Hypothesis]] = [[] for _ in sources]
-    alive, limit = np.arange(len(sources)), np.array(limits)
-    width = np.full(len(sources), beam)
-    prefixes = np.full((len(sources), 1), SOS)  # (K·n, steps so far)
-    totals = np.zeros((1, len(sources)))  # (K, n)
+    beams = Beams(
+        sentences=np.arange(count),
+        widths=np.full(count, beam),
+        prefixes=np.full((count, 1, 1), SOS),
+        totals=np.zeros((count, 1)),
+        rows=np.arange(count)[:, None],
+    )
 
-    while len(alive):
-        (places, n), length = totals.shape, prefixes.shape[1]
-        fed = xp.asarray(prefixes[:, -1])
-        logits, context, _ = model.decoder.advance(fed, [len(fed)], context, beam=places)
-        tokens, log_p = _continuations(logits, width.max(), np.tile(length > limit, places))
+    while len(beams.sentences):
+        _, places, length = beams.prefixes.shape
+        last_tokens = xp.asarray(beams.prefixes[:, :, -1].ravel())
+        logits, (state, memory) = model.decoder.step(last_tokens, context, places)
+        at_limit = length > np.array(limits)[beams.sentences]
 
-        # Rank each sentence's continuations, whichever of its hypotheses they continue.
-        continued = (totals.reshape(-1, 1) + log_p).reshape(places, n, -1)
-        candidates = continued.swapaxes(1, 2).reshape(-1, n)
-        best = np.argsort(-candidates, axis=0, kind="stable")[: width.max()]
-        totals = np.take_along_axis(candidates, best, axis=0)
-        totals[np.arange(len(best))[:, None] >= width] = -np.inf
-        place, choice = np.divmod(best, tokens.shape[1])
-        parents = place * n + np.arange(n)
-        tokens = tokens[parents, choice]
+        beams = _extend(beams, *_best_tokens(logits, beams.widths.max(), at_limit.repeat(places)))
+        beams = _set_aside(beams, finished, length_penalty)
 
-        ended = (tokens == EOS) & (totals > -np.inf)
-        for k, b in np.argwhere(ended):
-            ids, total = prefixes[parents[k, b], 1:].tolist(), float(totals[k, b])
-            finished[alive[b]].append(Hypothesis(ids, total, total / length**length_penalty))
-        totals[ended] = -np.inf
-        width -= ended.sum(axis=0)
-
-        # Drop the sentences that are done, and the places that are empty in all the others.
-        count = (totals > -np.inf).sum(axis=0)
-        going = np.flatnonzero(count)
-        kept = np.argsort(-totals, axis=0, kind="stable")[: count.max(), going], going
-        totals, rows = totals[kept], parents[kept].ravel()
-        prefixes = np.column_stack([prefixes[rows], tokens[kept].ravel()])
-        alive, limit, width = alive[going], limit[going], width[going]
-        state, memory = context
-        if memory is not None and len(going) < n:
-            memory = memory.select(xp.asarray(going))
-        context = Context(select(state, xp.asarray(rows)), memory)
+        unfinished = np.flatnonzero((beams.totals > EMPTY).any(axis=1))
+        if memory is not None and len(unfinished) < len(beams.sentences):
+            memory = memory.select(xp.asarray(unfinished))
+        beams = _without_empty_places(Beams(*(part[unfinished] for part in beams)))
+        context = Context(select(state, xp.asarray(beams.rows.ravel())), memory)
 
     return [sorted(found, key=lambda hypothesis: -hypothesis.score) for found in finished]
 
 
-def _continuations(logits: Array, count: int, must_end: Array) -> tuple[Array, Array]:
-    """Each row's `count` best tokens and their log probabilities, on the host."""
+def _extend(beams: Beams, tokens: Array, log_p: Array) -> Beams:
+    """Keep each sentence's best continuations, whichever of its hypotheses they continue."""
+    (count, places), choices = beams.totals.shape, tokens.shape[1]
+    candidates = (beams.totals.reshape(-1, 1) + log_p).reshape(count, places * choices)
+    best = np.argsort(-candidates, axis=1, kind="stable")[:, : beams.widths.max()]
+    totals = np.take_along_axis(candidates, best, axis=1)
+    beyond_width = np.arange(best.shape[1]) >= beams.widths[:, None]
+    totals[beyond_width] = EMPTY
+
+    sentence = np.arange(count)[:, None]
+    place, choice = np.divmod(best, choices)
+    rows = sentence * places + place
+    prefixes = np.dstack([beams.prefixes[sentence, place], tokens[rows, choice]])
+    return beams._replace(prefixes=prefixes, totals=totals, rows=rows)
+
+
+def _set_aside(beams: Beams, finished: list[list[Hypothesis]], length_penalty: float) -> Beams:
+    """Move the hypotheses that end in <eos> to `finished`."""
+    ended = (beams.prefixes[:, :, -1] == EOS) & (beams.totals > EMPTY)
+    for sentence, place in np.argwhere(ended):
+        ids = beams.prefixes[sentence, place, 1:-1].tolist()
+        total = float(beams.totals[sentence, place])
+        score = total / (len(ids) + 1) ** length_penalty
+        finished[beams.sentences[sentence]].append(Hypothesis(ids, total, score))
+    totals = np.where(ended, EMPTY, beams.totals)
+    return beams._replace(totals=totals, widths=beams.widths - ended.sum(axis=1))
+
+
+def _without_empty_places(beams: Beams) -> Beams:
+    """Move each beam's hypotheses to its front, and drop the places that no beam needs."""
+    needed = (beams.totals > EMPTY).sum(axis=1).max(initial=0)
+    place = np.argsort(-beams.totals, axis=1, kind="stable")[:, :needed]
+    kept = np.arange(len(place))[:, None], place
+    return beams._replace(
+        prefixes=beams.prefixes[kept], totals=beams.totals[kept], rows=beams.rows[kept]
+    )
+
+
+def _best_tokens(logits: Array, count: int, must_end: Array) -> tuple[Array, Array]:
+    """Each row's `count` most probable tokens and their log probabilities, on the host."""
     xp, count = array_module(logits), min(count, logits.shape[1] - EOS)
     tokens = xp.empty((len(logits), count), np.int64)
-    log_p = xp.empty((len(logits), count + 1), logits.dtype)  # the last is that of <eos>
+    log_p = xp.empty((len(logits), count), logits.dtype)
+    log_p_eos = xp.empty(len(logits), logits.dtype)
+    in_blocks(_choose, logits, tokens, log_p, log_p_eos)
 
-    def choose(z: Array, tokens: Array, log_p: Array) -> None:
-        z -= z.max(axis=1, keepdims=True)
-        log_total, rows = xp.log(xp.exp(z).sum(axis=1)), xp.arange(len(z))
-        log_p[:, -1] = z[:, EOS] - log_total
-        z[:, :EOS] = -np.inf
-        for k in range(count):  # for a beam's few, quicker than partitioning the vocabulary
-            tokens[:, k] = best = z.argmax(axis=1)
-            log_p[:, k] = z[rows, best] - log_total
-            z[rows, best] = -np.inf
-
-    in_blocks(choose, logits, tokens, log_p)
     tokens, log_p = to_host(tokens), to_host(log_p)
     tokens[must_end] = EOS
-    log_p[must_end, 0], log_p[must_end, 1:] = log_p[must_end, -1], -np.inf
-    return tokens, log_p[:, :-1]
+    log_p[must_end] = EMPTY
+    log_p[must_end, 0] = to_host(log_p_eos)[must_end]
+    return tokens, log_p
+
+
+def _choose(z: Array, tokens: Array, log_p: Array, log_p_eos: Array) -> None:
+    xp = array_module(z)
+    z -= z.max(axis=1, keepdims=True)
+    log_total = xp.log(xp.exp(z).sum(axis=1))
+    log_p_eos[...] = z[:, EOS] - log_total
+
+    z[:, :EOS] = -np.inf
+    rows = xp.arange(len(z))
+    for k in range(tokens.shape[1]):  # for a beam's few, this is quicker than sorting
+        best = z.argmax(axis=1)
+        tokens[:, k] = best
+        log_p[:, k] = z[rows, best] - log_total
+        z[rows, best] = -np.inf

@@ -4,18 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, device_module, keep_freed_memory
-from minis2s.errors import InputError
+from minis2s.backend import Array, array_module, device_module, keep_freed_memory, to_device
+from minis2s.errors import require_at_least
 from minis2s.layers.softmax import CrossEntropyCache, cross_entropy_backward, cross_entropy_forward
 from minis2s.model.batch import Batch, Sentences, framed, host_ids, pack_batch, unpadded
-from minis2s.model.config import INITIAL_RANGE, ModelConfig
+from minis2s.model.cells import find_cell
+from minis2s.model.config import ModelConfig
 from minis2s.model.decoder import Decoder, DecoderCache
 from minis2s.model.encoder import Encoder, EncoderCache
-from minis2s.model.noise import Noise, draw_noise
-from minis2s.model.params import Parameters, count_entries
-from minis2s.model.shapes import parameter_shapes
-
-MAX_PARAMETERS = 2_000_000_000
+from minis2s.model.initial import initial_parameters
+from minis2s.model.noise import NO_NOISE, Noise, draw_noise
+from minis2s.model.params import Parameters
 
 Seed = int | np.random.Generator | None
 
@@ -42,28 +41,17 @@ class Cache(NamedTuple):
 
 class Seq2Seq:
     def __init__(self, config: ModelConfig, *, seed: Seed = 0, device: str = "cpu") -> None:
-        """A model with fresh, uniform weights. A seed means the same on both devices."""
-        xp = device_module(device)
-        shapes = parameter_shapes(config)
-        if (count := count_entries(shapes)) > MAX_PARAMETERS:
-            raise InputError(
-                f"the model would have {count:,} parameters, and the limit is {MAX_PARAMETERS:,}: "
-                "lower --hidden, --embedding or --layers"
-            )
-        flat = np.random.default_rng(seed).random(count, dtype=np.float32)
-        flat -= 0.5
-        flat *= 2 * INITIAL_RANGE
+        """A model with fresh weights. A seed means the same on both devices."""
         self.config = config
-        self.params = Parameters(shapes, xp.asarray(flat, dtype=config.dtype))
-        for side in ("encoder", "decoder"):
-            self.params[f"{side}.embedding.weight"] *= config.embedding_range / INITIAL_RANGE
-        self.encoder = Encoder(config, self.params)
-        self.decoder = Decoder(config, self.params)
+        self.cell = find_cell(config.cell)
+        self.params = initial_parameters(config, np.random.default_rng(seed), device_module(device))
+        self.encoder = Encoder(config, self.params, self.cell)
+        self.decoder = Decoder(config, self.params, self.cell)
 
     def batch(self, sources: Sentences, targets: Sentences) -> Batch:
         """Check, frame and pack pairs of id sequences, given without <sos>, <eos> or <pad>."""
         xp = array_module(self.params.flat)
-        return pack_batch(framed(sources), framed(targets), self.config, xp)
+        return to_device(xp, pack_batch(framed(sources), framed(targets), self.config))
 
     def noise(
         self, batch: Batch, rng: Seed = None, *, teacher_forcing: float = 0.5, dropout: bool = True
@@ -76,32 +64,41 @@ class Seq2Seq:
         self, batch: Batch, noise: Noise | None = None, *, label_smoothing: float = 0.0
     ) -> tuple[Loss, Cache]:
         """The loss over all target tokens. Without `noise`: no dropout, full teacher forcing."""
-        noise = noise or self.noise(batch, 0, teacher_forcing=1, dropout=False)
-        context, encoder_cache = self.encoder.forward(batch.source, noise.source_masks)
+        noise = noise or NO_NOISE
+        context, encoder_cache = self.encoder.forward(batch.source, noise)
         logits, decoder_cache = self.decoder.forward(batch, context, noise)
         losses, loss_cache = cross_entropy_forward(logits, batch.targets, label_smoothing)
 
-        noise = noise._replace(fed=decoder_cache.side.ids)
-        cache = Cache(batch, noise, encoder_cache, decoder_cache, loss_cache)
-        return Loss(loss_cache.unsmoothed.sum(), len(losses), losses.sum()), cache
+        real = batch.packing.real.astype(self.config.dtype)  # 0 on spare rows, which do not count
+        total = (loss_cache.unsmoothed * real).sum()
+        loss = Loss(total, batch.packing.tokens, smoothed=(losses * real).sum())
+        noise = noise._replace(fed=decoder_cache.side.embedding.ids)
+        return loss, Cache(batch, noise, encoder_cache, decoder_cache, loss_cache)
 
     def backward(
-        self, cache: Cache, out: Parameters | None = None, dlosses: Array | None = None
+        self,
+        cache: Cache,
+        out: Parameters | None = None,
+        dlosses: Array | float | None = None,
+        *,
+        truncate: int = 0,
     ) -> Parameters:
         """The gradient of the mean loss by every parameter. `out` is overwritten, not added to.
 
         With `dlosses` (N,), it is that of Σ dlosses ⊙ losses, over the packed target tokens.
+        With `truncate`, no gradient passes between one chunk of that many steps and the next.
         """
         keep_freed_memory()
-        xp = array_module(self.params.flat)
+        require_at_least("truncate", truncate, 0)
         grads = self.params.zeros_like() if out is None else out
-        batch = cache.batch
-
+        packing = cache.batch.packing
         if dlosses is None:
-            dlosses = xp.full(len(batch.targets), 1 / len(batch.targets), self.config.dtype)
+            dlosses = 1 / packing.tokens
+
+        dlosses = packing.real.astype(self.config.dtype) * dlosses
         dlogits = cross_entropy_backward(dlosses, cache.loss)
-        dcontext = self.decoder.backward(dlogits, batch.packing, cache.decoder, grads)
-        self.encoder.backward(dcontext, batch.source, cache.encoder, grads)
+        dcontext = self.decoder.backward(dlogits, cache.decoder, grads.tree.decoder, truncate)
+        self.encoder.backward(dcontext, cache.encoder, grads.tree.encoder, truncate)
         return grads
 
     def __call__(
@@ -117,7 +114,7 @@ class Seq2Seq:
         shape = (*target.shape, self.config.target_vocab_size)
         outputs: Array = xp.zeros(shape, self.config.dtype)
         if len(target) > 1:
-            batch = pack_batch(unpadded(source), list(target.T), self.config, xp)
+            batch = to_device(xp, pack_batch(unpadded(source), list(target.T), self.config))
             noise = self.noise(batch, rng, teacher_forcing=teacher_forcing_ratio, dropout=False)
             context, _ = self.encoder.forward(batch.source)
             logits, _ = self.decoder.forward(batch, context, noise)

@@ -1,84 +1,83 @@
-"""What the encoder and the decoder have in common: an embedding under a recurrent stack."""
+"""What the encoder and the decoder have in common: an embedding under a recurrent stack.
 
-from collections.abc import Sequence
+Shapes: N packed rows, B sequences, L layers, H hidden units, D directions. Each array of a state
+is (L, B, D·H), with the sequences in packed order: the longest first.
+"""
+
 from typing import NamedTuple
 
 from minis2s.backend import Array, array_module
-from minis2s.layers.bptt import RecurrentWeights, Step
+from minis2s.layers.bptt import LayerCache
 from minis2s.layers.cell import Cell, State
-from minis2s.layers.embedding import EmbeddingCache, embedding_backward, embedding_forward
-from minis2s.layers.linear import LinearWeights
-from minis2s.layers.stack import Masks, stack_backward, stack_forward
-from minis2s.model.cells import find_cell
+from minis2s.layers.embedding import EmbeddingCache, embedding_backward, look_up
+from minis2s.layers.packing import Packing, Span
+from minis2s.layers.recurrent import Step, as_steps
+from minis2s.layers.stack import Masks, StackLayer, stack_backward, stack_begin, stack_forward
 from minis2s.model.config import ModelConfig
-from minis2s.model.params import Parameters
-from minis2s.model.shapes import layer_suffixes
+from minis2s.model.noise import NudgedCells
+from minis2s.model.weights import SideWeights
 
 
 class SideCache(NamedTuple):
-    ids: Array  # (N,) the tokens that were fed
-    masks: Masks
-    steps: list[list[Step]]  # steps[layer][t]; a bidirectional layer counts as two
-    reversal: Array | None = None  # (N,) if it is bidirectional
+    packing: Packing
+    table: Array
+    embedding: EmbeddingCache  # with the ids that are fed
+    layers: list[StackLayer]
+
+    @property
+    def recurrent(self) -> list[LayerCache]:
+        """Layer by layer, and within a layer the reverse direction second."""
+        return [cache for layer in self.layers for cache in layer.directions]
+
+    @property
+    def steps(self) -> list[list[Step]]:
+        """The same caches, cut up: `steps[k][t]` is step t of `recurrent[k]`."""
+        return [as_steps(cache) for cache in self.recurrent]
 
 
 class Side:
-    """States are (L, B, D·H) here, with the sequences in packed order: longest first."""
-
-    name: str
-
-    def __init__(self, config: ModelConfig, params: Parameters) -> None:
+    def __init__(self, config: ModelConfig, cell: Cell, directions: int) -> None:
         self.config = config
-        self.params = params
-        self.cell: Cell = find_cell(config.cell)
+        self.cell = cell
+        self.directions = directions
 
-    def read(
+    def begin(
         self,
         ids: Array,
-        sizes: Sequence[int],
+        packing: Packing,
         initial: State,
-        masks: Masks | None,
-        reversal: Array | None = None,
-    ) -> tuple[Array, State, SideCache]:
-        """Feed a span of packed ids. Return the top layer's h, the final state and the cache."""
-        masks, weights = masks or [None] * self.config.layers, self._rnn(self.params)
-        x, _ = embedding_forward(ids, self._table(self.params), self.config.embedding_scale)
-        y, final, steps = stack_forward(x, sizes, initial, masks, weights, self.cell, reversal)
-        return y, final, SideCache(ids, masks, steps, reversal)
+        weights: SideWeights,
+        masks: Masks,
+        nudges: NudgedCells | None,
+    ) -> SideCache:
+        """A cache for all the steps, which `forward` fills one span at a time."""
+        masks = masks or [None] * self.config.layers
+        layers = stack_begin(packing, initial, masks, weights.layers, self.cell)
+        for (layer, direction, step), cell in (nudges or {}).items():
+            layers[layer].directions[direction].nudged[step] = cell
+        embedding = EmbeddingCache(ids, self.config.embedding_scale)
+        return SideCache(packing, weights.embedding, embedding, layers)
 
-    def read_backward(
-        self, dy: Array, dfinal: State, cache: SideCache, grads: Parameters, tied: bool = False
+    def forward(self, span: Span, cache: SideCache) -> Array:
+        """Feed one span's ids, and return the top layer's h."""
+        x = look_up(cache.embedding.ids[span.rows], cache.table, cache.embedding.scale)
+        return stack_forward(x, span, cache.layers)
+
+    def backward(
+        self,
+        dy: Array,
+        dfinal: State,
+        cache: SideCache,
+        grads: SideWeights,
+        truncate: int,
+        tied: bool = False,
     ) -> State:
         """Write this side's gradients, and return that of its initial state."""
-        weights, dweights = self._rnn(self.params), self._rnn(grads)
-        dx, dinitial = stack_backward(
-            dy, dfinal, cache.steps, cache.masks, weights, self.cell, dweights, cache.reversal
-        )
-        embedding_cache = EmbeddingCache(cache.ids, self.config.embedding_scale)
-        embedding_backward(dx, embedding_cache, self._table(grads), add=tied)
+        dx, dinitial = stack_backward(dy, dfinal, cache.layers, grads.layers, truncate)
+        embedding_backward(dx, cache.embedding, grads.embedding, add=tied)
         return dinitial
 
-    def _zeros(self, *shape: int) -> Array:
-        """Zeros of shape (*shape, D·H)."""
-        xp = array_module(self.params.flat)
-        width = self.config.directions(self.name) * self.config.hidden
-        zeros: Array = xp.zeros((*shape, width), self.config.dtype)
-        return zeros
-
-    def _zero_state(self, sequences: int) -> State:
-        return tuple(self._zeros(self.config.layers, sequences) for _ in self.cell.states)
-
-    def _table(self, tensors: Parameters) -> Array:
-        return tensors[f"{self.name}.embedding.weight"]
-
-    def _rnn(self, tensors: Parameters) -> list[RecurrentWeights]:
-        def linear(suffix: str) -> LinearWeights:
-            prefix = f"{self.name}.rnn"
-            return LinearWeights(
-                tensors[f"{prefix}.weight_{suffix}"], tensors[f"{prefix}.bias_{suffix}"]
-            )
-
-        return [
-            RecurrentWeights(linear(f"ih_{suffix}"), linear(f"hh_{suffix}"))
-            for suffix in layer_suffixes(self.name, self.config)
-        ]
+    def zero_state(self, packing: Packing) -> State:
+        xp, config = array_module(packing.last), self.config
+        shape = config.layers, packing.sizes[0], self.directions * config.hidden
+        return tuple(xp.zeros(shape, config.dtype) for _ in self.cell.states)

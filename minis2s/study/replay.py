@@ -1,4 +1,4 @@
-"""One sentence pair, run through the ordinary model in float64 with its cells tapped.
+"""One sentence pair, run through the ordinary model in float64.
 
 A batch holds copies of the pair, so that one pass can trace many losses or try many nudges.
 
@@ -6,15 +6,14 @@ Shapes: C copies, T target steps, H hidden units.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from minis2s.backend import Array, array_module, to_host
 from minis2s.diagnosis.frozen import FrozenBatch, converted
-from minis2s.diagnosis.taps import Site, Tap, tapped
+from minis2s.diagnosis.sites import Site, retain_gradients, with_nudges
 from minis2s.errors import InputError
-from minis2s.layers.cell import State
 from minis2s.model.seq2seq import Cache
 from minis2s.translation.translator import Translator
 
@@ -24,10 +23,8 @@ T = TypeVar("T")
 
 
 class Recording(NamedTuple):
-    cache: Cache
+    cache: Cache  # its time loops have retained their gradients
     probabilities: Array  # (T, V) of the first copy
-    taps: dict[str, Tap]  # by side
-    dfinal: State  # what reached the encoder's last state from the decoder, (L, C, D·H)
 
 
 class Replay:
@@ -50,32 +47,23 @@ class Replay:
         batch = self.model.batch([source], [target])
         noise = self.model.noise(batch, seed, teacher_forcing=teacher_forcing, dropout=False)
         self.noise = noise
-        self.fed = to_host(self.model.forward(batch, noise)[1].decoder.side.ids)
+        self.fed = to_host(self.model.forward(batch, noise)[1].noise.fed)
 
     def losses(self, copies: int, nudges: Mapping[Site, Array]) -> Array:
         """Each token's loss (C, T), with nudges (C, H) added inside the time loops."""
-        trial = self._trial(copies)
-        with tapped(trial, {site: self.xp.asarray(nudge) for site, nudge in nudges.items()}):
-            _, cache = trial.forward()
+        frozen = self._copies(copies)
+        on_device = {site: self.xp.asarray(nudge) for site, nudge in nudges.items()}
+        noise = with_nudges(frozen.noise, self.model.cell, on_device)
+        _, cache = self.model.forward(frozen.batch, noise)
         return to_host(cache.loss.unsmoothed).reshape(-1, copies).T
 
     def record(self, dlosses: Array) -> Recording:
         """Forward and backward. Copy k backpropagates Σₜ dlosses[k, t] · losses[t]."""
-        trial, encoder = self._trial(len(dlosses)), self.model.encoder
-        read_backward, seen = encoder.read_backward, []
-
-        def watch(dy: Array, dfinal: State, *rest: Any) -> State:
-            seen.append(dfinal)
-            return read_backward(dy, dfinal, *rest)
-
-        vars(encoder)["read_backward"] = watch
-        with tapped(trial, {}) as (decoder_tap, encoder_tap):
-            _, cache = trial.forward()
-            probabilities = to_host(cache.loss.p)[:: len(dlosses)].copy()
-            self.model.backward(cache, self.grads, self.xp.asarray(dlosses.T.ravel()))
-        del vars(encoder)["read_backward"]
-        taps = {"encoder": encoder_tap, "decoder": decoder_tap}
-        return Recording(cache, probabilities, taps, seen[0])
+        _, cache = self._copies(len(dlosses)).forward()
+        probabilities = to_host(cache.loss.p)[:: len(dlosses)].copy()
+        retain_gradients(cache)
+        self.model.backward(cache, self.grads, self.xp.asarray(dlosses.T.ravel()))
+        return Recording(cache, probabilities)
 
     def in_batches(self, items: Sequence[T], copies_each: int = 1) -> Iterator[Sequence[T]]:
         config, source, target = self.model.config, len(self.source) + 2, len(self.fed)
@@ -85,7 +73,7 @@ class Replay:
         size = max(1, BATCH_ENTRIES // (entries * copies_each))
         return (items[start : start + size] for start in range(0, len(items), size))
 
-    def _trial(self, copies: int) -> FrozenBatch:
+    def _copies(self, copies: int) -> FrozenBatch:
         batch = self.model.batch([self.source] * copies, [self.target] * copies)
         fed = self.xp.asarray(self.fed.repeat(copies))  # equal lengths pack without reordering
         return FrozenBatch(self.model, batch, self.noise._replace(fed=fed))

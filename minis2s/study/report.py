@@ -60,7 +60,7 @@ def inspect(
 
 
 def _describe(replay: Replay, unit: int | None) -> dict[str, Any]:
-    config, cell, steps = replay.model.config, replay.model.decoder.cell, len(replay.fed)
+    config, cell, steps = replay.model.config, replay.model.cell, len(replay.fed)
     whole = next(traces(replay, np.ones((1, steps))))
     return {
         "model": config.architecture(),

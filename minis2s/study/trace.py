@@ -3,20 +3,21 @@
 Shapes: L layers, S source steps, T target steps, H hidden units, V target vocabulary.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from minis2s.backend import Array, to_host
 from minis2s.data.examples import MAX_TOKENS
-from minis2s.diagnosis.taps import Visit
+from minis2s.diagnosis.sites import recurrent_layers, retained
 from minis2s.errors import InputError
+from minis2s.layers.bptt import LayerCache
 from minis2s.layers.cell import Cell, split_gates
+from minis2s.layers.linear import affine
 from minis2s.model.search import greedy_search
-from minis2s.model.shapes import layer_suffixes
-from minis2s.study.replay import Recording, Replay
+from minis2s.model.seq2seq import Cache
+from minis2s.study.replay import Replay
 from minis2s.symbols import EOS, SOS
 from minis2s.translation.translator import Translator
 
@@ -88,13 +89,15 @@ def traces(replay: Replay, dlosses: Array) -> Iterator[Trace]:
     }
     targets = [target_tokens[k] for k in (*replay.target, EOS)]
     for rows in replay.in_batches(range(len(dlosses))):
-        recording = replay.record(dlosses[rows])
-        losses = to_host(recording.cache.loss.unsmoothed)[:: len(rows)]
-        readout = recording.cache.decoder.readout
-        attention = None if readout is None else to_host(readout.attention.weights[0])
-        sides = [_side_traces(replay, recording, side, tokens) for side, tokens in fed.items()]
-        for encoder, decoder in zip(*sides, strict=True):
-            yield Trace(encoder, decoder, targets, losses, recording.probabilities, attention)
+        cache, probabilities = replay.record(dlosses[rows])
+        losses, attention = to_host(cache.loss.unsmoothed)[:: len(rows)], None
+        if readout := cache.decoder.readout:
+            ((_, attend),) = readout.spans  # the fed tokens are given, so there is one span
+            attention = to_host(attend.attention.weights[0])
+        encoders = _side_traces(cache, "encoder", fed["encoder"], len(rows))
+        decoders = _side_traces(cache, "decoder", fed["decoder"], len(rows))
+        for encoder, decoder in zip(encoders, decoders, strict=True):
+            yield Trace(encoder, decoder, targets, losses, probabilities, attention)
 
 
 def gate_inputs(cell: Cell, zx: Array, zh: Array) -> dict[str, Array]:
@@ -107,57 +110,53 @@ def gate_inputs(cell: Cell, zx: Array, zh: Array) -> dict[str, Array]:
     }
 
 
-def _side_traces(
-    replay: Replay, recording: Recording, side: str, tokens: list[str]
-) -> list[SideTrace]:
+def _side_traces(cache: Cache, side: str, tokens: list[str], copies: int) -> list[SideTrace]:
     """One for each copy of the pair."""
-    tap, hidden = recording.taps[side], replay.model.config.hidden
-    layers = list(dict.fromkeys(where[1:3] for where in tap.visits))
-    shape = (len(next(iter(tap.visits.values())).zx), len(layers), len(tokens), hidden)
-    suffixes = layer_suffixes(side, replay.model.config)
-    kinds: list[dict[str, Array]] = [defaultdict(lambda: np.zeros(shape)) for _ in range(3)]
+    layers = {where: own for where, own in recurrent_layers(cache).items() if where.side == side}
+    names = [f"{layer} reverse" if reverse else str(layer) for _, layer, reverse in layers]
 
-    for (_, layer, reverse, step), visit in tap.visits.items():
-        row = layers.index((layer, reverse))
-        carried = dict(zip(tap.cell.states, visit.arriving, strict=True))
-        if following := tap.visits.get((side, layer, reverse, step + 1)):
-            weight = replay.model.params[f"{side}.rnn.weight_hh_{suffixes[row]}"]
-            direct = following.gradients.dprevious[0]
-            carried["h"] = following.gradients.dzh @ weight + (0 if direct is None else direct)
-        elif side == "encoder":
-            carried["h"] = recording.dfinal[0][layer, :, reverse * hidden :][:, :hidden]
-        else:
-            carried["h"] = replay.xp.zeros_like(carried["h"])
+    def by_copy(read: Callable[[LayerCache], dict[str, Array]]) -> list[dict[str, Array]]:
+        """From each layer's packed rows, (steps · copies, H), to each copy's (L, steps, H)."""
+        found: dict[str, list[Array]] = {}
+        for where, layer in layers.items():
+            for name, rows in read(layer).items():
+                steps = to_host(rows).reshape(len(tokens), copies, -1)
+                found.setdefault(name, []).append(steps[::-1] if where.reverse else steps)
+        stacked = {name: np.stack(parts) for name, parts in found.items()}
+        return [{name: part[:, :, k] for name, part in stacked.items()} for k in range(copies)]
 
-        found = _values(tap.cell, visit), _gradients(tap.cell, visit), carried
-        place = slice(None), row, -1 - step if reverse else step
-        for arrays, parts in zip(kinds, found, strict=True):
-            for name, part in parts.items():
-                arrays[name][place] = to_host(part)
-
-    names = [f"{layer}{' reverse' * reverse}" for layer, reverse in layers]
-    return [
-        SideTrace(tokens, names, *({name: a[k] for name, a in kind.items()} for kind in kinds))
-        for k in range(shape[0])
-    ]
+    arrays = zip(by_copy(_values), by_copy(_gradients), by_copy(_carried), strict=True)
+    return [SideTrace(tokens, names, *own) for own in arrays]
 
 
-def _values(cell: Cell, visit: Visit) -> dict[str, Array]:
-    """A gate's own value is there if the cell's cache has a field of its name."""
-    zx = visit.zx + visit.zh if cell.adds_projections else visit.zx
-    return {
-        **dict(zip(cell.states, visit.state, strict=True)),
-        **{name + "_prev": part for name, part in zip(cell.states, visit.previous, strict=True)},
-        **{gate: getattr(visit.cache, gate) for gate in cell.gates if hasattr(visit.cache, gate)},
-        **gate_inputs(cell, zx, visit.zh),
-    }
+def _values(layer: LayerCache) -> dict[str, Array]:
+    cell, packing, found = layer.cell, layer.packing, {}
+    for name, part in zip(cell.states, layer.states, strict=True):
+        found[name] = part[packing.sizes[0] :]
+        found[name + "_prev"] = part[packing.previous]
+    for gate in cell.gates:  # a gate's value is known if the cell's cache has a field of its name
+        if hasattr(layer.cell_caches[0], gate):
+            found[gate] = _joined(getattr(step, gate) for step in layer.cell_caches)
+    zx, zh = affine(layer.x, layer.weights.ih), affine(found["h_prev"], layer.weights.hh)
+    return found | gate_inputs(cell, zx + zh if cell.adds_projections else zx, zh)
 
 
-def _gradients(cell: Cell, visit: Visit) -> dict[str, Array]:
-    dzx, dzh, dprevious, dstate = visit.gradients
-    direct = zip(cell.states, dprevious, strict=True)
-    return {
-        **dict(zip(cell.states, dstate or visit.arriving, strict=True)),
-        **gate_inputs(cell, dzx, dzh),
-        **{name + "_prev": part for name, part in direct if part is not None},
-    }
+def _gradients(layer: LayerCache) -> dict[str, Array]:
+    cell, inner = layer.cell, retained(layer)
+    steps = [inner.steps[t] for t in sorted(inner.steps)]
+    found = _carried(layer) | {"h": inner.dh} | gate_inputs(cell, inner.dzx, inner.dzh)
+    for k, name in enumerate(cell.states):
+        if steps[0].dstate:  # paths inside the cell have added to what arrived
+            found[name] = _joined(step.dstate[k] for step in steps if step.dstate)
+        if steps[0].dprevious[k] is not None:
+            found[name + "_prev"] = _joined(step.dprevious[k] for step in steps)
+    return found
+
+
+def _carried(layer: LayerCache) -> dict[str, Array]:
+    parts = zip(layer.cell.states, retained(layer).dnext, strict=True)
+    return {name: dnext[layer.packing.sizes[0] :] for name, dnext in parts}
+
+
+def _joined(steps: Iterable[Array | None]) -> Array:
+    return np.concatenate([to_host(step) for step in steps])

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, to_host
-from minis2s.layers.bptt import RecurrentWeights, recurrent_backward, recurrent_forward
 from minis2s.layers.cell import split_gates
 from minis2s.layers.linear import LinearWeights
+from minis2s.layers.recurrent import RecurrentWeights, recurrent_backward, recurrent_forward
 from minis2s.model.cells import BUILT_IN
 
 if TYPE_CHECKING:

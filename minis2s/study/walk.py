@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.diagnosis.taps import Site
+from minis2s.diagnosis.sites import Site
 from minis2s.layers.cell import Cell
 from minis2s.study.equations import DH, EQUATIONS, Equation
 from minis2s.study.replay import Replay
@@ -20,7 +20,7 @@ NUDGE = 1e-4
 
 def walk(replay: Replay, whole: Trace, unit: int | None) -> list[dict[str, Any]]:
     """An entry for each side, layer and step, in the order of the backward pass."""
-    cell, entries = replay.model.decoder.cell, []
+    cell, entries = replay.model.cell, []
     for side, found in (("decoder", whole.decoder), ("encoder", whole.encoder)):
         for row in reversed(range(len(found.layers))):
             busiest = int(np.abs(found.gradients["h"][row]).sum(axis=0).argmax())

@@ -91,7 +91,7 @@ class Rank(Trainer):
             tensors.flat[...] = self.xp.asarray(host)
         # The loss and a request to stop travel with the gradient.
         self.message = self.xp.zeros(params.flat.size + 2, params.flat.dtype)
-        self.grads = trainer.grads = Parameters(params.shapes, self.message[:-2])
+        self.grads = trainer.grads = Parameters(params.layout, self.message[:-2])
 
     def step(self, indices: Sequence[int]) -> tuple[float, int]:
         return self.step_together(self.world.bcast(indices), stop=False)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from minis2s.backend import Array
+from minis2s.backend import Array, array_module
 from minis2s.data.corpus import Corpus
 from minis2s.data.datasets import dataset_name, load_training_data
 from minis2s.data.examples import Examples, encode_corpus
@@ -81,7 +81,8 @@ def _fresh_translator(
 ) -> Translator:
     model = Seq2Seq(recipe.model_config(len(source), len(target)), seed=recipe.seed, device=device)
     if recipe.unigram_bias:
-        model.params["decoder.fc_out.bias"] = _log_frequencies(examples, len(target))
+        bias = model.params.tree.decoder.output.bias
+        bias[...] = array_module(bias).asarray(_log_frequencies(examples, len(target)))
     return Translator(model, source, target, fit_length_ratio(examples))
 
 

@@ -16,7 +16,7 @@ from minis2s.errors import InputError
 from minis2s.model.config import ModelConfig
 from minis2s.model.params import check_shapes
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.model.shapes import parameter_shapes
+from minis2s.model.weights import Layout
 from minis2s.translation.atomic import replacing
 from minis2s.translation.translator import Translator
 
@@ -111,7 +111,7 @@ def _read_translator(file: Any, device: str) -> Translator:
     config = ModelConfig(**settings)
     names = [name for name in file.keys() if not name.startswith(OPTIMIZER_PREFIX)]  # noqa: SIM118
     shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
-    check_shapes(parameter_shapes(config), shapes)  # before a false config can use up the memory
+    check_shapes(Layout(config).shapes, shapes)  # before a false config can use up the memory
     model = Seq2Seq(config, device=device)
     for name in names:
         model.params[name] = file.get_tensor(name)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from minis2s.backend import in_blocks, project, to_device
+from minis2s.backend import in_blocks, matmul, to_device
 from minis2s.backend.cpu import CACHE_BYTES
 from tests.helpers import assert_close
 
@@ -9,13 +9,13 @@ from tests.helpers import assert_close
 @pytest.mark.parametrize("rows", [1, 3, 4, 64, 65])
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("features", [5, CACHE_BYTES // 8 // 100 + 1])
-def test_every_path_of_project_is_the_plain_product(rng, rows, order, features):
+def test_every_path_of_matmul_is_the_plain_product(rng, rows, order, features):
     x = rng.standard_normal((rows, 100))
     weight = np.asarray(rng.standard_normal((features, 100)), order=order)
     out = np.full((rows, features), np.nan)
-    assert project(x, weight, out) is out
+    assert matmul(x, weight.T, out) is out
     assert_close(out, x @ weight.T)
-    assert_close(project(x, weight), x @ weight.T)
+    assert_close(matmul(x, weight.T), x @ weight.T)
 
 
 @pytest.mark.parametrize("shape", [(3, 2), (1001, 300), (2, CACHE_BYTES // 4)])

@@ -124,7 +124,7 @@ def _add_operators():
 
         return call
 
-    for name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
         setattr(ndarray, f"__{name}__", method(getattr(operator, name)))
         setattr(ndarray, f"__r{name}__", method(getattr(operator, name), reflected=True))
         setattr(ndarray, f"__i{name}__", method(getattr(operator, f"i{name}"), in_place=True))

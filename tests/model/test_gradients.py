@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from minis2s import SGD, Adam
 from minis2s.backend import to_host
-from minis2s.layers.packing import pack, step_rows
+from minis2s.layers.packing import plan_packing
 from minis2s.training.step import train_step
 from tests.helpers import (
     SOURCES,
@@ -66,8 +66,8 @@ def stepwise_loss(torch, rivals, twin, noise):
         return new
 
     def rows_of(sentences, extra):
-        packing = pack([np.zeros(len(sentence) + extra) for sentence in sentences])[1]
-        return [rows.start + packing.inverse for rows in step_rows(packing.sizes)]  # [t][b]
+        packing = plan_packing(np.array([len(sentence) + extra for sentence in sentences]))
+        return [rows.tokens.start + packing.inverse for rows in packing.steps]  # [t][b]
 
     source_rows, target_rows, losses = rows_of(SOURCES, 2), rows_of(TARGETS, 1), []
     zero = torch.zeros(1, twin.encoder.rnn.hidden_size, dtype=torch.float64)

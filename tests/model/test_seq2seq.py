@@ -7,7 +7,7 @@ import pytest
 from minis2s import InputError, ModelConfig, Seq2Seq
 from minis2s.backend import to_host
 from minis2s.model.params import count_entries
-from minis2s.model.shapes import parameter_shapes
+from minis2s.model.weights import Layout
 from minis2s.symbols import PAD
 from tests.helpers import (
     SOURCES,
@@ -22,7 +22,7 @@ from tests.helpers import (
 
 def test_the_tutorials_vocabularies_give_its_parameter_count():
     config = ModelConfig(source_vocab_size=7853, target_vocab_size=5893)
-    assert count_entries(parameter_shapes(config)) == 13_898_501
+    assert count_entries(Layout(config).shapes) == 13_898_501
 
 
 def test_weights_start_uniform_and_follow_the_seed(device):

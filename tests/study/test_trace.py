@@ -21,6 +21,7 @@ def batch_of(translator):
 def nudged_loss(translator, side, state, nudges, token=None):
     """A function for the loss with nudges (layers, steps, H) added to one state, as it is made."""
     model, part = translator.model, getattr(translator.model, side)
+    part = part.side
     cell, (layers, steps, _) = part.cell, nudges.shape
     backwards = [row % 2 and side == "encoder" and model.config.bidirectional for row in range(9)]
     order = [(row, -1 - t if backwards[row] else t) for row in range(layers) for t in range(steps)]
@@ -46,9 +47,7 @@ def nudged_loss(translator, side, state, nudges, token=None):
 @pytest.mark.parametrize("token", [None, 1])
 def test_dh_and_dc_equal_finite_differences_on_the_states(translator, token):
     found = minis2s.trace(translator, SOURCE, TARGET, token=token)
-    for side, state in itertools.product(
-        ("encoder", "decoder"), translator.model.decoder.cell.states
-    ):
+    for side, state in itertools.product(("encoder", "decoder"), translator.model.cell.states):
         gradient = getattr(found, side).gradients[state]
         nudges = np.zeros_like(gradient)
         assert np.abs(gradient).max() > 1e-4
