@@ -1,0 +1,1 @@
+"""The files that a student is given. Marking takes their forward passes as the truth."""

@@ -1,0 +1,155 @@
+"""Each mistake, as a student would spell it, gets the hint that names its cause."""
+
+import inspect
+import re
+
+import pytest
+
+from minis2s.study.exercises.catalogue import MODEL_PARTS
+from minis2s.study.exercises.comparison import agrees
+from minis2s.study.exercises.exercise import Problem
+from minis2s.study.exercises.hints import gradients_with
+
+LOOP = "range(T - 1, -1, -1)"
+CARRIES = "dh, dc = np.zeros((B, H)), np.zeros((B, H))"
+ONE_ARRAY = {CARRIES: "dh = dc = np.zeros((B, H))"}
+ADD_IN_PLACE = {"dh = dh + dy[t]": "dh += dy[t]"}
+SET_IN_PLACE = {"dh = dz.dot": "dh[:] = dz.dot", "dc = dc_prev": "dc[:] = dc_prev"}
+SET_H_LAST = {"dc = dc_prev": "", "dh = dz.dot": "dc[:] = dc_prev; dh[:] = dz.dot"}
+NO_SUM = {"dh = dh + dy[t]": "", "(dh, dc), saved": "(dh + dy[t], dc), saved"}
+DX_LIST = {
+    "dx = np.zeros((T, B, w_ih.shape[1]))": "dx = []",
+    "dx[t] = dz.dot(w_ih)": "dx += [dz @ w_ih]",
+}
+STACKED, STACKED_BACKWARDS = (
+    {"return dx, dh,": f"return np.stack({dx}), dh,"} for dx in ("dx", "dx[::-1]")
+)
+GATES = "[di, df, dg, do]"
+
+BPTT = [
+    ("skips-step-0", {LOOP: "range(T - 1, 0, -1)"}),
+    ("skips-step-0", {LOOP: "range(1, T)[::-1]", **DX_LIST, **STACKED_BACKWARDS}),
+    ("skips-last-step", {LOOP: "reversed(range(T - 1))"}),
+    ("last-dy-twice", {CARRIES: "dh, dc = dy[-1], np.zeros((B, H))"}),
+    ("last-dy-twice", {CARRIES: "dh, dc = dy[T - 1], 0", **ADD_IN_PLACE}),
+    ("one-carry", ONE_ARRAY | ADD_IN_PLACE),
+    ("one-carry", ONE_ARRAY | SET_IN_PLACE | NO_SUM),
+    ("one-carry", ONE_ARRAY | SET_IN_PLACE | ADD_IN_PLACE),
+    ("one-carry", {"dc = dc_prev": "dc = dh"}),
+    ("one-carry", {"dc = dc_prev": "dh = dc = dc_prev"}),
+    ("one-carry", {"dc = dc_prev": "dh = dc = dh + dc_prev"}),
+    ("one-carry", ONE_ARRAY | ADD_IN_PLACE | SET_H_LAST),
+    ("gate-order", {GATES: "[di, df, do, dg]"}),
+    ("gate-order", {"di, df, dg, do, dc_prev": "df, di, dg, do, dc_prev"}),
+    ("gate-order", {GATES: "[di, df, do, dg]", LOOP: "range(T)"}),
+    ("loops-forwards", {LOOP: "range(T)"}),
+    ("loops-forwards", {LOOP: "range(T)", **DX_LIST, **STACKED_BACKWARDS}),
+    ("drops-dh-next", {"dh = dh + dy[t]": "dh = dy[t]"}),
+    ("drops-dh-next", {"dh = dz.dot(w_hh)": "dh = np.zeros((B, H))"}),
+    ("drops-dc-next", {"(dh, dc), saved": "(dh, np.zeros_like(dh)), saved"}),
+    ("drops-dc-next", {"dc = dc_prev": "pass"}),
+    ("dx-reversed", {"dx[t] = dz.dot": "dx[T - 1 - t] = dz.dot"}),
+    ("dx-reversed", DX_LIST | STACKED),
+    ("overwrites-sum", {"dW +=": "dW =", "dU +=": "dU =", "db +=": "db ="}),
+    ("overwrites-sum", {"dU +=": "dU[:] ="}),
+    ("overwrites-sum", {"db +=": "db ="}),
+    ("wrong-h", {"dot(h_prev)": "dot(saved[3] * saved[5])"}),
+    ("wrong-h", {"dot(h_prev)": "dot(steps[t - 1][1])"}),
+    ("wrong-h", {"dot(h_prev)": "dot(steps[min(t + 1, T - 1)][1])"}),
+    ("drops-dy", {"dh = dh + dy[t]": "dh = dy[t] if t == T - 1 else dh"}),
+    ("dy-out-of-step", {"dh + dy[t]": "dh + dy[T - 1 - t]"}),
+    ("dy-out-of-step", {"saved = steps[t]": "saved = steps[t - 1]"}),
+    ("carry-accumulates", {"dh = dz.dot": "dh += dz.dot"}),
+    ("carry-accumulates", {"dc = dc_prev": "dc += dc_prev"}),
+    ("carry-accumulates", {"dh = dz.dot": "dh += dz.dot", "dc = dc_prev": "dc += dc_prev"}),
+    ("carries-swapped", {"(dh, dc), saved": "(dc, dh), saved"}),
+    ("return-order", {"return dx, dh, dc,": "return dx, dc, dh,"}),
+    ("return-order", {"dW, dU, db\n": "dU, dW, db\n"}),
+    ("factor", {"np.sum(dz, axis=0)": "dz.mean(axis=0)"}),
+    ("zero", {"return dx, dh, dc,": "return dx, dh, 0 * dc,"}),
+    ("fixed-length", {LOOP: "reversed(range(min(T, 5)))"}),
+    ("fixed-length", {LOOP: f"{LOOP}[:5]"}),
+    ("fixed-length", {LOOP: "[3, 2, 1, 0]"}),
+    ("some-inputs", {LOOP: f"{LOOP}[:100]"}),
+    ("some-inputs", {"dc = dc_prev": "dc = dc_prev * (T - t < 50)"}),
+    ("some-inputs", {"dc = dc_prev": "dc = np.clip(dc_prev, -50, 50)"}),
+]
+OTHERS = [
+    ("linear", "wrong-axis", {"dy.sum(0)": "dy.sum(1)"}),
+    ("linear", "transposed", {"nh,ne->he": "nh,ne->eh"}),
+    ("gate", "upstream-unused", {"dy * x * (s": "x * (s"}),
+    ("gate", "upstream-unused", {"dy * x * (s - s * s), dy * s": "x * s * (1 - s), s"}),
+    ("gate", "upstream-unused", {"dy * x * (s - s * s)": "s * (1 - s)"}),
+    ("gate", "upstream-unused", {", dy * s": ", s"}),
+    ("gate", "return-order", {"dy * x * (s - s * s), dy * s": "dy * s, dy * x * (s - s * s)"}),
+    ("gate", "sigmoid-derivative", {" * (s - s * s)": ""}),
+    ("gate", "sigmoid-twice", {"(s - s * s)": "sigmoid(s) * (1 - sigmoid(s))"}),
+    ("gate", "sign", {"(s - s * s)": "(s * s - s)"}),
+    ("embedding", "repeated-id", {"dtable[k] +=": "dtable[k] ="}),
+    ("loss", "upstream-unused", {" * dlosses.reshape(-1, 1)": ""}),
+    ("loss", "target-term", {"targets] -= 1": "targets] += 1"}),
+    ("rnn", "tanh-derivative", {"(1 - h * h) * ": ""}),
+    ("rnn", "w-hh-transposed", {"dzs[0] @ w_hh": "dzs[0] @ w_hh.T"}),
+    ("rnn", "drops-dh-next", {"(dy_t + back)": "dy_t"}),
+    ("rnn", "wrong-h", {"[s[1] for": "[s[2] for"}),
+    ("rnn", "dy-out-of-step", {"zip(dy[::-1], steps[::-1])": "zip(dy, steps[::-1])"}),
+    ("rnn", "dy-out-of-step", {"zip(dy[::-1], steps[::-1])": "zip(dy[::-1], steps)"}),
+    ("cell", "cell-drops-dc-next", {"dc_next + dh": "dh"}),
+    ("cell", "h-to-c", {" * (1 - tanh_c**2)": ""}),
+    ("cell", "activation-derivative", {"(1 - g**2)": "g * (1 - g)"}),
+    ("cell", "return-order", {"return dzi, dzf,": "return dzf, dzi,"}),
+    ("masked_lstm", "padding-blocks-state", {"da @ w_hh, gh)": "da @ w_hh, 0)"}),
+    ("masked_lstm", "padding-enters-cell", {"gc * real": "gc"}),
+    ("masked_lstm", "mask-ignored", {"*blocks,": "real = 1; *blocks,"}),
+    ("masked_lstm", "final-state-dropped", {"= dh_final, dc_final, []": "= 0, 0, []"}),
+    ("masked_lstm", "drops-dc-next", {"through_cell, gc)": "0, gc)"}),
+    ("handover", "c-not-handed-over", {"dec[2])": "np.zeros_like(dec[2]))"}),
+    ("handover", "states-mixed-up", {"dec[1], dec[2]": "dec[2], dec[1]"}),
+    ("handover", "return-order", {"*enc[3:], *dec[3:]": "*dec[3:], *enc[3:]"}),
+    ("attention", "score-scale", {" * queries.shape[-1] ** -0.5": ""}),
+    ("attention", "softmax-elementwise", {"ds = ds *": "ds = dw * weights * (1 - weights) *"}),
+    ("masked_mean", "wrong-count", {"np.count_nonzero(mask)": "mask.size"}),
+    ("masked_mean", "upstream-unused", {"(dmean /": "(1 /"}),
+    ("clip", "clips-each-array", {"(size + 1e-6)": "np.linalg.norm(g)"}),
+    ("clip", "scales-up", {"min(1, limit / (size + 1e-6))": "limit / size"}),
+    ("clip", "wrong-norm", {" ** 0.5": ""}),
+]
+
+
+@pytest.mark.parametrize(("name", "cause", "changes"), [("bptt", *row) for row in BPTT] + OTHERS)
+def test_a_mistake_is_named_by_its_own_cause(mark, name, cause, changes):
+    found = mark(name, changes)
+    assert (found.verdict, found.cause) == ("wrong", cause)
+
+
+def test_the_wrong_steps_are_named(mark):
+    found = mark("bptt", {LOOP: f"{LOOP}[:5]"})
+    assert found.gradients["dx"].startswith("wrong at t = 0 to 1;")
+    assert "right for T = 5, but not for T = 7" in found.hint
+
+
+def test_an_unknown_mistake_is_given_the_simpler_case_that_is_right(mark):
+    found = mark("bptt", {"dh = dh + dy[t]": "dh = 0.7 * dh + dy[t]"})
+    assert "It is right for a single step" in found.hint
+
+
+@pytest.mark.parametrize("exercise", MODEL_PARTS, ids=lambda exercise: exercise.name)
+def test_no_hint_holds_a_line_of_the_solution_or_serves_two_causes(exercise):
+    hints = [mistake.hint for mistake in [*exercise.mistakes, *exercise.simpler]]
+    assert len(set(hints)) == len(hints)
+    formulas = re.findall(r"(?:= |return )(.* [*@+/-] .*)", inspect.getsource(exercise.solution))
+    for hint in [*hints, *exercise.hints.values()]:
+        assert not [formula for formula in formulas if formula in hint]
+
+
+def test_every_form_of_every_known_mistake_can_be_made_and_is_wrong():
+    """An edit would silently stop matching if its solution were reworded."""
+    unused = {str(form) for e in MODEL_PARTS for mistake in e.mistakes for form in mistake.forms}
+    for exercise in MODEL_PARTS:
+        problems = [Problem(exercise, case) for case in exercise.cases[:2]]
+        for form in (form for mistake in exercise.mistakes for form in mistake.forms):
+            for problem in problems:
+                made = gradients_with(form, problem)
+                if not all(agrees(made[name], problem.right[name]) for name in made):
+                    unused.discard(str(form))
+    assert not unused
