@@ -117,7 +117,7 @@ def _train(folder: Path) -> int:
             loss = mean(islice(losses, STEPS_PER_LINE))
         print(f"step {done}: mean loss {loss:.3f}", flush=True)
 
-    words = ["stressed", "drawer", "live", *small_model.random_words(rng, TEST_WORDS)]
+    words = ["drawer", "straw", "live", *small_model.random_words(rng, TEST_WORDS)]
     with redirect_stdout(StringIO()):
         outputs = small_model.reverse(mine, weights, words)
     pairs = list(zip(words, outputs, strict=True))

@@ -1,6 +1,7 @@
 """Find the cause of a wrong answer from its numbers alone. The surest finding comes first."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +18,19 @@ class Hint(NamedTuple):
 
 
 def find_hint(answer: Attempt) -> Hint:
-    finders = (_wrong_order, _known_mistake, _pattern, _unused_gradient, _simpler_case)
-    for finder in finders:
-        for hint in finder(answer):
-            return hint
+    if answer.problem.case.lasting:  # the short cases passed, so only the length is to blame
+        return next(_other_sizes(answer))
+    found = chain(
+        _wrong_order(answer),
+        _known_mistake(answer),
+        _pattern(answer),
+        _unused_gradient(answer),
+        _other_sizes(answer),
+        _empty_step(answer),
+        _simpler_case(answer),
+    )
     hints = answer.problem.exercise.hints
-    return Hint("unknown", hints.get(answer.wrong[0]) or hints[ANY])
+    return next(found, Hint("unknown", hints.get(answer.wrong[0]) or hints[ANY]))
 
 
 def _wrong_order(answer: Attempt) -> Iterator[Hint]:
@@ -40,20 +48,18 @@ def _wrong_order(answer: Attempt) -> Iterator[Hint]:
         yield Hint("return-order", f"The values are returned in the wrong order: {places}.")
 
 
-def _known_mistake(answer: Attempt) -> Iterator[Hint]:
-    """The mistake that reproduces the most of the wrong gradients.
+def _known_mistake(answer: Attempt, at_least: int = 1) -> Iterator[Hint]:
+    """The mistake that reproduces the most of the wrong gradients, and `at_least` of them.
 
-    One gradient is enough, since wrong random numbers do not agree by chance. Zeros do.
+    One is usually enough, since wrong random numbers do not agree by chance. Zeros do.
     """
-    if answer.problem.case.lasting:  # the short cases passed, and each known mistake shows in them
-        return
     scores = []
     for mistake in answer.problem.exercise.mistakes:
         for form in mistake.forms:
             made = gradients_with(form, answer.problem)
             same = [name for name in made if answer.gives(name, made)]
             explained = [name for name in same if name in answer.wrong]
-            if any(made[name].any() for name in explained):
+            if len(explained) >= at_least and any(made[name].any() for name in explained):
                 scores.append((len(explained), len(same), Hint(mistake.cause, mistake.hint)))
     if scores:
         *_, best = max(scores, key=lambda score: score[:2])
@@ -106,15 +112,14 @@ def _ignores(answer: Attempt, upstream: tuple[str, ...]) -> str | None:
     """A wrong gradient that should change when these given gradients are zero, and does not."""
     without = answer.on(answer.problem.case._replace(silenced=upstream))
     for name in answer.wrong:
-        should_change = not agrees(without.right[name], answer.right[name])
         found = answer.found[name]
-        if should_change and is_floats(found) and agrees(without.found.get(name), found):
+        stays = is_floats(found) and found.any() and agrees(without.found.get(name), found)
+        if stays and not agrees(without.right[name], answer.right[name]):
             return name
     return None
 
 
-def _simpler_case(answer: Attempt) -> Iterator[Hint]:
-    """A case on which the answer is right, or on which it shows a known mistake."""
+def _other_sizes(answer: Attempt) -> Iterator[Hint]:
     exercise, case = answer.problem.exercise, answer.problem.case
     if case != exercise.cases[0]:
         text = f"It is right for {exercise.cases[0]}, but not for {case}. "
@@ -126,9 +131,19 @@ def _simpler_case(answer: Attempt) -> Iterator[Hint]:
             text = f"It is right for T = {fewer}, but not for T = {steps}. "
             yield Hint("fixed-length", text + "Is a number of steps written into your code?")
 
-    for simpler in exercise.simpler:
-        simple = answer.on(simpler.simplify(case))
+
+def _empty_step(answer: Attempt) -> Iterator[Hint]:
+    if "dx" in answer.wrong and answer.right["dx"].ndim == 3:
+        for t, right in enumerate(answer.right["dx"]):
+            if right.any() and not answer.found["dx"][t].any():
+                yield Hint("empty-step", f"dx is zero at step {t}. Does any gradient get there?")
+
+
+def _simpler_case(answer: Attempt) -> Iterator[Hint]:
+    """A case on which the answer is right, or on which one known mistake explains all of it."""
+    for simpler in answer.problem.exercise.simpler:
+        simple = answer.on(simpler.simplify(answer.problem.case))
         if not simple.wrong:
             yield Hint(simpler.cause, simpler.hint)
         elif simple.found:
-            yield from _known_mistake(simple)
+            yield from _known_mistake(simple, at_least=len(simple.wrong))

@@ -23,9 +23,9 @@ USES = ("linear", "embedding", "loss", "handover", "attention", "masked_mean", "
 
 SYMBOLS = "_<>" + ascii_lowercase
 PAD, START, END = range(3)
-LONGEST = 8  # letters in a word
+LONGEST = 6  # letters in a word
 EMBEDDING, HIDDEN, BATCH_SIZE = 16, 48, 32
-STEPS, LEARNING_RATE, CLIP_LIMIT = 600, 0.01, 1.0
+STEPS, LEARNING_RATE, CLIP_LIMIT = 500, 0.02, 1.0
 LSTM_WEIGHTS = ("enc_w_ih", "enc_w_hh", "enc_bias", "dec_w_ih", "dec_w_hh", "dec_bias")
 
 Weights = dict[str, Array]

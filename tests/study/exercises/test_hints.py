@@ -49,6 +49,8 @@ BPTT = [
     ("drops-dc-next", {"(dh, dc), saved": "(dh, np.zeros_like(dh)), saved"}),
     ("drops-dc-next", {"dc = dc_prev": "pass"}),
     ("dx-reversed", {"dx[t] = dz.dot": "dx[T - 1 - t] = dz.dot"}),
+    ("drops-both-carries", {"(dh, dc), saved": "(dy[t], 0 * dc), saved"}),
+    ("empty-step", {LOOP: "range(T - 1, 0, -1)", "dc = dc_prev": "pass"}),
     ("dx-reversed", DX_LIST | STACKED),
     ("overwrites-sum", {"dW +=": "dW =", "dU +=": "dU =", "db +=": "db ="}),
     ("overwrites-sum", {"dU +=": "dU[:] ="}),

@@ -193,6 +193,12 @@ LSTM = [
         ],
     ),
     Mistake(
+        "drops-both-carries",
+        "Each step is treated alone: nothing comes back from the next step, through h or through "
+        "c. Which of a step's results does the next step read?",
+        [{"dy[t] + dh_next": "dy[t]", "dc_next), cell_cache": "0 * dc_next), cell_cache"}],
+    ),
+    Mistake(
         "carries-swapped",
         "The gradients of h and of c change places. Which one does cell_backward take first, and "
         "which one does it give back?",
