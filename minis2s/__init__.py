@@ -1,5 +1,6 @@
 """An LSTM encoder-decoder with backpropagation through time derived by hand."""
 
+from minis2s import early_interrupt as early_interrupt  # first, before any slow import
 from minis2s import layers
 from minis2s.errors import DivergedError, InputError
 from minis2s.gradcheck.cell import check_cell
@@ -12,6 +13,7 @@ from minis2s.study.report import inspect
 from minis2s.study.trace import trace
 from minis2s.training.optimizers import SGD, Adam, clip_factor, global_norm
 from minis2s.training.run import train
+from minis2s.translation.evaluation import evaluate
 from minis2s.translation.from_pytorch import from_pytorch
 from minis2s.translation.translator import Translator
 from minis2s.translation.weight_files import load, save
@@ -30,6 +32,7 @@ __all__ = [
     "check_gradients",
     "check_layer",
     "clip_factor",
+    "evaluate",
     "from_pytorch",
     "global_norm",
     "inspect",

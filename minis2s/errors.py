@@ -21,5 +21,5 @@ def require_at_least(name: str, value: float, least: float) -> None:
 
 
 def require_one_of(name: str, value: object, choices: Collection[str]) -> None:
-    if value not in choices:
+    if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -1,4 +1,5 @@
 import io
+import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import minis2s
 from minis2s.backend import cuda_obstacle, device_module
-from minis2s.cli import main
+from minis2s.cli import FALSE_WARNINGS_ON_MACOS, main
 from tests.devices import installed_stand_in, real_cupy
 
 settings.register_profile(
@@ -32,6 +33,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if sys.platform == "darwin":
+        config.addinivalue_line(
+            "filterwarnings", f"ignore:{FALSE_WARNINGS_ON_MACOS}:RuntimeWarning"
+        )
     if config.getoption("device") == "cuda" and (obstacle := cuda_obstacle()):
         raise pytest.UsageError(f"the GPU tests cannot run: {obstacle}")
 

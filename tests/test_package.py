@@ -8,7 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LEVELS = [
-    "errors symbols",
+    "errors symbols early_interrupt",
+    "arguments",
     "backend user_code",
     "layers",
     "model data gradcheck",

@@ -1,13 +1,13 @@
 """The `minis2s` command: parse, dispatch, and turn a failure into one line and an exit status."""
 
-import io
-import os
 import sys
+import warnings
 from collections.abc import Sequence
 
-from minis2s import __version__
+from minis2s import __version__, early_interrupt
 from minis2s.cli import bench, evaluate, exercises, gradcheck, inspect, train, translate, vanishing
 from minis2s.cli.common import Parser, say
+from minis2s.cli.streams import guarded_output
 from minis2s.errors import CheckFailedError, DivergedError, InputError
 from minis2s.user_code import blaming
 
@@ -22,18 +22,35 @@ COMMANDS = {
     "bench": bench,
 }
 
+# On Apple's M4, NumPy's Accelerate library reports overflows and divisions by zero that did not
+# happen (numpy/numpy#28687). A loss or a weight that really is not finite is an error anyway.
+FALSE_WARNINGS_ON_MACOS = ".* encountered in matmul"
+
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+    if sys.platform == "darwin":
+        warnings.filterwarnings("ignore", FALSE_WARNINGS_ON_MACOS, RuntimeWarning)
+    with guarded_output():
+        return _status_of(sys.argv[1:] if argv is None else argv)
+
+
+def _run(argv: Sequence[str]) -> int:
+    name, arguments = _split_command(argv)
+    command = COMMANDS[name]
+    parser = Parser(prog=f"minis2s {name}", description=command.__doc__)
+    command.add_arguments(parser)
+    args = parser.parse_intermixed_args(arguments)
+    with blaming(getattr(args, "cell_file", None)):
+        return int(command.run(args))
+
+
+def _status_of(argv: Sequence[str]) -> int:
     try:
-        name, arguments = _split_command(sys.argv[1:] if argv is None else argv)
-        command = COMMANDS[name]
-        parser = Parser(prog=f"minis2s {name}", description=command.__doc__)
-        command.add_arguments(parser)
-        args = parser.parse_intermixed_args(arguments)
-        with blaming(getattr(args, "cell_file", None)):
-            return int(command.run(args))
+        early_interrupt.hand_back()
+        try:
+            return _run(argv)
+        finally:
+            sys.stdout.flush()  # a full disk must show while the status can still tell of it
     except InputError as error:
         return _fail(error, 2)
     except MemoryError as error:  # CuPy's OutOfMemoryError is one too
@@ -41,15 +58,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"out of memory: {advice} ({error})", 2)
     except DivergedError as error:
         return _fail(f"{error}. Saved weights are unchanged; try a lower --lr", 1)
-    except BrokenPipeError:
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        os.dup2(nowhere, sys.stdout.fileno())  # or Python's last flush fails too
-        return 0
     except (CheckFailedError, OSError) as error:
         return _fail(error, 1)
     except KeyboardInterrupt as interrupt:
         say(f"interrupted: {interrupt}".removesuffix(": "))
-        return 130
+        return early_interrupt.INTERRUPTED
 
 
 def _split_command(argv: Sequence[str]) -> tuple[str, Sequence[str]]:

@@ -17,8 +17,9 @@ from minis2s.cli.common import (
 )
 from minis2s.data.datasets import dataset_name, load_split
 from minis2s.data.examples import encode_corpus
+from minis2s.translation.evaluation import SPLITS
 from minis2s.translation.scores import evaluate
-from minis2s.translation.translator import check_search_options
+from minis2s.translation.translator import SearchOptions
 from minis2s.translation.weight_files import load
 
 TABLE = """\
@@ -35,9 +36,7 @@ exact matches            {exact_match:.1%}"""
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     add_data(parser)
-    parser.add_argument(
-        "--split", choices=("valid", "test"), help="of a named data set; default: test"
-    )
+    parser.add_argument("--split", choices=SPLITS, help="of a named data set; default: test")
     add_search_options(parser)
     add_json(parser)
     add_cell_file(parser)
@@ -45,8 +44,9 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_search_options(args.beam, args.length_penalty, args.batch_size)
+    search = SearchOptions(args.beam, args.length_penalty, args.batch_size)
     translator = load(args.run, args.device)
+    translator.require_usable_weights()
     corpus = load_split(args.data, args.split or "test", reading_options(args))
     corpus, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
     if args.split and not dataset_name(args.data):
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         say(note)
     say_device(args.device)
     scores = evaluate(
-        translator, corpus.pairs, examples, args.beam, args.batch_size, args.length_penalty
+        translator, corpus.pairs, examples, search.beam, search.batch_size, search.length_penalty
     )
     print(json.dumps(scores) if args.json else TABLE.format(**scores))
     return 0

@@ -33,6 +33,7 @@ def add_arguments(parser: Parser) -> None:
     add("--out", type=Path, metavar="RUN", help="default: runs/ and the data's name")
     add("--valid", nargs="+", metavar="FILE", help="default: hold out 5%% of a file's pairs")
     add("--resume", action="store_true", help="continue the run in RUN, if there is one")
+    add("--from", dest="start_from", metavar="RUN", help="start from this trained model")
     add("--mpi", action="store_true", help="under mpiexec: share each batch among the ranks")
     add("--preset", choices=PRESETS, help="the defaults of all options below; follows the data")
     add_cell_file(parser)
@@ -69,7 +70,15 @@ def _train(args: argparse.Namespace, share: Callable[[Trainer], Trainer] | None)
     folder = args.out or Path("runs", Path(args.data[0]).name.lstrip(".").split(".")[0])
     options, reading = recipe_options(args), reading_options(args)
     prepared = prepare(
-        args.data, args.valid, args.preset, args.device, options, reading, folder, args.resume
+        args.data,
+        args.valid,
+        args.preset,
+        args.device,
+        options,
+        reading,
+        folder,
+        args.resume,
+        args.start_from,
     )
     trainer = share(prepared.trainer) if share else prepared.trainer
     prepared = prepared._replace(trainer=trainer)
@@ -98,5 +107,8 @@ def _introduce(prepared: Prepared, args: argparse.Namespace) -> None:
     say_device(args.device)
     if prepared.saved:
         say(f"resuming after step {trainer.progress.step:,}")
-    elif args.resume:
+        return
+    if args.resume:
         say("nothing is saved yet, so the run starts from the beginning")
+    if args.start_from:
+        say(f"starting from the weights and the vocabularies of {args.start_from}")

@@ -5,7 +5,8 @@ import io
 import json
 import select
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +20,19 @@ from minis2s.cli.common import (
     say,
     say_device,
 )
+from minis2s.cli.streams import results_are_read
 from minis2s.data.examples import MAX_TOKENS
 from minis2s.data.lines import check_encoding, decode_lines, read_lines
 from minis2s.data.reading import MAX_CHARACTERS
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
-from minis2s.translation.translator import check_search_options
+from minis2s.symbols import UNK
+from minis2s.translation.translator import SearchOptions
 from minis2s.translation.weight_files import load
 
 BATCHES_AT_ONCE = 8  # read together, so that each batch can hold lines of similar length
 PAUSE = 0.05  # seconds without input, after which the lines so far are answered
+CHARACTERS_SHOWN = 30  # of an unknown token
 
 
 def add_arguments(parser: Parser) -> None:
@@ -44,12 +48,12 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    search = {name: getattr(args, name) for name in ("beam", "length_penalty", "batch_size")}
-    check_search_options(**search)
+    search = asdict(SearchOptions(args.beam, args.length_penalty, args.batch_size))
     check_encoding(args.encoding)
     if args.n_best is not None and not 1 <= args.n_best <= args.beam:
         raise InputError(f"--n-best must be from 1 to --beam, {args.beam}, not {args.n_best}")
     translator = load(args.run, args.device)
+    translator.require_usable_weights()
     waiting: list[str] = []
 
     def answer() -> None:
@@ -63,23 +67,34 @@ def run(args: argparse.Namespace) -> int:
         print("".join(f"{result}\n" for result in results), end="", flush=True)
         waiting.clear()
 
-    if args.file == "-":
-        stream = io.BufferedReader(Watched(sys.stdin.buffer, before_waiting=answer))
-        lines = decode_lines(stream, "standard input", args.encoding, cut=True)
-    else:
-        lines = read_lines(Path(args.file), args.encoding, cut=True)
+    lines = _input_lines(args.file, args.encoding, before_waiting=answer)
+    unknown = UnknownTokens(translator.source_vocab)
     say_device(args.device)
     for number, line in enumerate(lines, start=1):
-        waiting.append(_beginning(line, translator.source_vocab))
-        if waiting[-1] != line:
+        if not results_are_read():  # as under `| head`
+            break
+        sentence = _beginning(line, translator.source_vocab)
+        if sentence != line:
             say(
                 f"warning: line {number} is over {MAX_TOKENS:,} tokens or {MAX_CHARACTERS:,} "
                 "characters long, so only its beginning is translated"
             )
+        unknown.count_in(sentence, number)
+        waiting.append(sentence)
         if len(waiting) >= BATCHES_AT_ONCE * args.batch_size:
             answer()
     answer()
+    unknown.warn()
     return 0
+
+
+def _input_lines(file: str, encoding: str, before_waiting: Callable[[], None]) -> Iterator[str]:
+    if file != "-":
+        return read_lines(Path(file), encoding, cut=True)
+    if sys.stdin is None:
+        raise InputError("standard input is closed: give a FILE to translate")
+    stream = io.BufferedReader(Watched(sys.stdin.buffer, before_waiting))
+    return decode_lines(stream, "standard input", encoding, cut=True)
 
 
 def _beginning(line: str, vocabulary: Vocabulary) -> str:
@@ -87,6 +102,34 @@ def _beginning(line: str, vocabulary: Vocabulary) -> str:
     while len(line) > MAX_TOKENS // 4 and (count := len(vocabulary.split(line))) > MAX_TOKENS:
         line = line[: len(line) * MAX_TOKENS // count]
     return line
+
+
+class UnknownTokens:
+    """Counts the tokens that the model reads as <unk>, for one warning at the end."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.unknown = self.total = self.lines = 0
+        self.first = ""
+
+    def count_in(self, sentence: str, number: int) -> None:
+        ids = self.vocabulary.encode(sentence)
+        self.total += len(ids)
+        if UNK not in ids:
+            return
+        self.unknown += ids.count(UNK)
+        self.lines += 1
+        if not self.first:
+            token = self.vocabulary.split(sentence)[ids.index(UNK)]
+            self.first = f"{token[:CHARACTERS_SHOWN]!r}, on line {number}"
+
+    def warn(self) -> None:
+        if self.unknown:
+            lines = "1 line" if self.lines == 1 else f"{self.lines:,} lines"
+            say(
+                f"warning: the model does not know {self.unknown:,} of {self.total:,} tokens, so "
+                f"{lines} may be translated wrongly. The first is {self.first}"
+            )
 
 
 class Watched(io.RawIOBase):
@@ -101,8 +144,8 @@ class Watched(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         try:
             paused = not select.select([self.stream], [], [], PAUSE)[0]
-        except OSError:  # Windows can ask only a socket
-            paused = self.stream.isatty()
+        except OSError:  # Windows can ask only a socket, so any read may be the one that waits
+            paused = True
         if paused:
             self.before_waiting()
         data = self.stream.read1(len(buffer))

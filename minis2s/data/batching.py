@@ -28,7 +28,7 @@ def shuffled_batches(
 def sorted_batches(lengths: Sequence[Any], size: int) -> list[list[int]]:
     """Batches in order of length: the quickest way through data whose order does not matter."""
     batches = _cut(sorted(range(len(lengths)), key=lengths.__getitem__), size)
-    longest = [max(1, np.max([lengths[k] for k in batch])) for batch in batches]
+    longest = [max(1, int(np.max([lengths[k] for k in batch]))) for batch in batches]
     sizes = [max(1, size * TOKENS_EACH // length) for length in longest]
     return [part for pair in zip(batches, sizes, strict=True) for part in _cut(*pair)]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
+from minis2s.arguments import check_fields, checked_list
 from minis2s.data.corpus import Corpus, dropped_note
 from minis2s.data.json_lines import json_pairs
 from minis2s.data.lines import check_encoding, read_lines
@@ -28,10 +29,14 @@ class ReadOptions:
     header: bool | None = None
 
     def __post_init__(self) -> None:
+        check_fields(self)
         check_encoding(self.encoding)
         if self.format is not None:
             require_one_of("format", self.format, FORMATS)
-        if self.columns is not None and (len(self.columns) != 2 or "0" in map(str, self.columns)):
+        if self.columns is None:
+            return
+        columns = checked_list("columns", self.columns, "a list of two names or numbers")
+        if len(columns) != 2 or "0" in map(str, columns):
             raise InputError("--columns takes two names, or two numbers counted from 1")
 
 
@@ -41,7 +46,11 @@ def read_pairs(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
         raise InputError(f"expected one file of pairs or two aligned files, not {len(paths)} files")
     name, notes = " and ".join(map(str, paths)), list[str]()
     rows = _one_file(paths[0], reading, notes) if len(paths) == 1 else _aligned(paths, reading)
+    return collect_pairs(rows, name, notes)
 
+
+def collect_pairs(rows: Iterable[tuple[int, str, str]], name: str, notes: list[str]) -> Corpus:
+    """Normalise each (line number, source, target), and note the pairs that cannot be used."""
     pairs, lines, dropped = [], array("q"), defaultdict(list)
     for number, *sides in rows:
         source, target = map(normalize, sides)

@@ -12,14 +12,19 @@ from minis2s.symbols import UNK
 SIDES = ("source", "target")
 TOKENS_SHOWN = 40
 MANY_UNKNOWN = 0.3  # with a third of its tokens missing, a sentence cannot be guessed
+NOTICEABLY_UNKNOWN = 0.05  # about one token in every other sentence
 
 
 def summarize(
     corpora: Sequence[Corpus],
     examples: Sequence[Examples],
     vocabularies: Sequence[Vocabulary],
+    from_other_pairs: bool = False,
 ) -> Iterator[str]:
-    """`corpora` and `examples` are for training and validation; `vocabularies` for each side."""
+    """`corpora` and `examples` are for training and validation; `vocabularies` for each side.
+
+    `from_other_pairs` says that the vocabularies came with a trained model.
+    """
     training, validation = corpora
     yield from dict.fromkeys(training.notes + validation.notes)  # each note once
     yield f"pairs: {len(training.pairs):,} for training, {len(validation.pairs):,} for validation"
@@ -38,7 +43,13 @@ def summarize(
             f"{side} vocabulary: {len(vocabulary):,} ({vocabulary.tokenizer}); unknown tokens: "
             f"{in_training:.1%} in training, {in_validation:.1%} in validation"
         )
-        if vocabulary.tokenizer in ("word", "space"):
+        if from_other_pairs:
+            if in_training > NOTICEABLY_UNKNOWN:
+                yield (
+                    f"warning: the model cannot learn the {side} tokens that its vocabulary "
+                    "lacks: if they matter, train a new model without --from"
+                )
+        elif vocabulary.tokenizer in ("word", "space"):
             advice = f"try --{side}-tokenizer char, or subword"
             if lacks_word_spaces(texts[k]):
                 yield f"warning: the {side} text has no spaces between its words: {advice}"

@@ -45,6 +45,12 @@ def lacks_word_spaces(texts: Sequence[str]) -> bool:
     return sum(map(len, runs)) > MUCH_OF_THE_TEXT * len(text)
 
 
+def is_chinese(texts: Sequence[str]) -> bool:
+    """Whether most texts have Han characters, and not the kana that Japanese mixes with them."""
+    han, kana = pattern(r"\p{Han}").search, pattern(r"[\p{Hiragana}\p{Katakana}]").search
+    return _most([bool(han(text)) and not kana(text) for text in _sample(texts)])
+
+
 def _are_symbols(texts: Sequence[str]) -> bool:
     """Whether the texts are sequences from a small closed set, such as phones or commands."""
     lines = [text.split() for text in texts]

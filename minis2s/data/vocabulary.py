@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from minis2s.arguments import checked, checked_list, wrong_type
 from minis2s.data.subwords import learn_subwords, open_subwords
 from minis2s.data.tokenizers import RULES, TOKENIZERS, normalize
 from minis2s.errors import InputError, require_one_of
@@ -16,17 +17,17 @@ class Vocabulary:
     ) -> None:
         """`tokens` are in id order, specials first. `subwords` is a sentencepiece model."""
         require_one_of("tokenizer", tokenizer, TOKENIZERS if subwords else RULES)
-        self.tokens = list(tokens)
+        self.tokens = checked_list("a vocabulary", tokens, "a list of strings")
         if (first := self.tokens[: len(SPECIALS)]) != list(SPECIALS):
             raise InputError(f"a vocabulary must begin with {', '.join(SPECIALS)}, not {first}")
         if not all(isinstance(token, str) for token in self.tokens):
             raise InputError("a vocabulary must be a list of strings")
         self.tokenizer = tokenizer
-        self.lowercase = lowercase
+        self.lowercase = checked("lowercase", lowercase, bool)
         self.subwords = subwords
         self._tokenizer = open_subwords(subwords)[0] if subwords else RULES[tokenizer]
         # The specials cannot be looked up, so "<eos>" in a sentence is a token like any other.
-        self._ids = {token: k for k, token in enumerate(tokens) if k >= len(SPECIALS)}
+        self._ids = {token: k for k, token in enumerate(self.tokens) if k >= len(SPECIALS)}
 
     @classmethod
     def build(
@@ -52,6 +53,8 @@ class Vocabulary:
         return Vocabulary, (self.tokens, self.tokenizer, self.lowercase, self.subwords)
 
     def split(self, text: str) -> list[str]:
+        if not isinstance(text, str):
+            raise wrong_type("a sentence", text, "a string")
         return self._tokenizer.split(normalize(text, self.lowercase))
 
     def encode(self, text: str) -> list[int]:

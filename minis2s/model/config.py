@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from minis2s.arguments import check_fields
 from minis2s.errors import InputError, require_at_least, require_one_of
 from minis2s.model.cells import find_cell
 from minis2s.symbols import SPECIALS
@@ -31,6 +32,7 @@ class Architecture:
     dtype: str = "float32"
 
     def __post_init__(self) -> None:
+        check_fields(self)
         find_cell(self.cell)
         require_one_of("attention", self.attention, ATTENTIONS)
         require_one_of("dtype", self.dtype, DTYPES)
@@ -47,6 +49,12 @@ class Architecture:
                 f"tied weights need a target embedding as wide as the hidden state, {self.hidden}, "
                 f"not {self.target_embedding}: make them equal, or add --attention"
             )
+
+    @classmethod
+    def with_plain_switches(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        """Saved settings, in which a switch may be any value that Python takes as true or false."""
+        switches = [field.name for field in fields(cls) if field.type is bool]
+        return saved | {name: bool(saved[name]) for name in switches if name in saved}
 
     @property
     def features(self) -> int:

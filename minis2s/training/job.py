@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from minis2s.data.datasets import Data
+from minis2s.data.datasets import Data, PathLike
 from minis2s.data.reading import ReadOptions
 from minis2s.training.run_folder import Origin, Saved
 from minis2s.training.trainer import Trainer
+from minis2s.translation.translator import Translator
 
 
 class Job(NamedTuple):
@@ -15,6 +16,7 @@ class Job(NamedTuple):
     device: str
     options: dict[str, Any]  # only those that the user gave
     reading: ReadOptions
+    start_from: PathLike | Translator | None  # None: fresh weights
 
 
 class Prepared(NamedTuple):

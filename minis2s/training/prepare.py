@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from minis2s.arguments import checked
 from minis2s.backend import resolve_device
-from minis2s.data.datasets import Data
+from minis2s.data.datasets import Data, PathLike, checked_data
 from minis2s.data.reading import ReadOptions
 from minis2s.training import run_folder
 from minis2s.training.job import Job, Prepared
 from minis2s.training.resume import resume_run
 from minis2s.training.start import start_run
+from minis2s.translation.translator import Translator
 
 __all__ = ["Prepared", "prepare"]
 
@@ -23,11 +25,15 @@ def prepare(
     reading: ReadOptions | None = None,
     folder: Path | None = None,
     resume: bool = False,
+    start_from: PathLike | Translator | None = None,
 ) -> Prepared:
     """Nothing is written yet. With `resume`, go on from the run in `folder` if there is one."""
-    job = Job(data, valid, preset, resolve_device(device), options, reading or ReadOptions())
+    data = checked_data("data", data)
+    valid = None if valid is None else checked_data("valid", valid)
+    device, reading = resolve_device(device), reading or ReadOptions()
+    job = Job(data, valid, preset, device, options, reading, start_from)
     if folder is not None:
-        saved = run_folder.read_saved(folder) if resume else None
+        saved = run_folder.read_saved(folder) if checked("resume", resume, bool) else None
         if saved:
             return resume_run(job, folder, saved)
         run_folder.require_unused(folder)

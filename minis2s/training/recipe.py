@@ -34,6 +34,8 @@ class Recipe(Architecture):
     seed: int = 0
 
     def __post_init__(self) -> None:
+        if self.clip is None:
+            object.__setattr__(self, "clip", 0)
         super().__post_init__()
         for tokenizer in (self.source_tokenizer, self.target_tokenizer):
             if tokenizer is not None:
@@ -55,6 +57,10 @@ class Recipe(Architecture):
         if not 0 <= self.teacher_forcing <= 1:
             raise InputError(f"teacher_forcing must be from 0 to 1, not {self.teacher_forcing}")
 
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> "Recipe":
+        return cls(**cls.with_plain_switches(saved))
+
     def with_options(self, options: dict[str, Any]) -> "Recipe":
         """Override some fields. `embedding` and `tokenizer` set whichever side is not given."""
         options = dict(options)
@@ -64,7 +70,7 @@ class Recipe(Architecture):
                 options = {f"source_{both}": value, f"target_{both}": value, **options}
         if unknown := options.keys() - {field.name for field in fields(self)}:
             raise InputError(f"there is no training option {', '.join(sorted(unknown))}")
-        if options.get("attention") == "none" and self.attention != "none":
+        if str(options.get("attention")) == "none" and self.attention != "none":
             # A preset's tied weights rely on the width of attention's output.
             options.setdefault("tie_weights", False)
         return replace(self, **options)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from minis2s.arguments import checked_path
 from minis2s.backend import array_module
 from minis2s.data.datasets import Data, PathLike
 from minis2s.data.reading import ReadOptions
@@ -30,6 +31,7 @@ def train(
     preset: str | None = None,
     device: str = "cpu",
     resume: bool = False,
+    start_from: PathLike | Translator | None = None,
     encoding: str = "UTF-8",
     format: str | None = None,
     columns: Sequence[str | int] | None = None,
@@ -39,9 +41,10 @@ def train(
     """Do what `minis2s train` does, silently, and return the best model.
 
     `options` are the command's, with underscores: `hidden=64, batch_size=32`.
+    `start_from` is its `--from`.
     """
-    folder, reading = Path(out), ReadOptions(encoding, format, columns, header)
-    prepared = prepare(data, valid, preset, device, options, reading, folder, resume)
+    folder, reading = checked_path("out", out), ReadOptions(encoding, format, columns, header)
+    prepared = prepare(data, valid, preset, device, options, reading, folder, resume, start_from)
     with writing_to(folder, prepared) as events:
         for _ in events:
             pass

@@ -95,7 +95,7 @@ def read_saved(folder: Path) -> Saved | None:
     with weight_files.open_file(folder / LAST) as file:
         state = json.loads(file.metadata()["training"])
         origin, progress = Origin(state["preset"], state["data"]), Progress(**state["progress"])
-        return Saved(origin, Recipe(**state["recipe"]), progress, state["log"])
+        return Saved(origin, Recipe.from_saved(state["recipe"]), progress, state["log"])
 
 
 def restore(folder: Path, trainer: Trainer, saved: Saved) -> None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from minis2s.arguments import checked
 from minis2s.backend import Array, array_module
 from minis2s.data.corpus import Corpus
 from minis2s.data.datasets import dataset_name, load_training_data
@@ -15,6 +16,7 @@ from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, require_one_of
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SPECIALS
+from minis2s.training import continuing
 from minis2s.training.job import Job, Prepared
 from minis2s.training.presets import PRESETS, default_preset, preset_recipe
 from minis2s.training.recipe import Recipe, check_each_option
@@ -22,28 +24,40 @@ from minis2s.training.resume import fingerprints
 from minis2s.training.run_folder import Origin
 from minis2s.training.trainer import Trainer
 from minis2s.translation.translator import Translator, fit_length_ratio
+from minis2s.translation.weight_files import as_translator
 
 
 def start_run(job: Job) -> Prepared:
     dataset = dataset_name(job.data)
-    preset = job.preset or default_preset(dataset)
+    preset = default_preset(dataset) if job.preset is None else job.preset
     # The recipe depends on the data, but a plainly bad option need not wait for a download.
     require_one_of("preset", preset, PRESETS)
     check_each_option(job.options)
+    trained = None if job.start_from is None else as_translator(job.start_from)
 
-    seed = job.options.get("seed", PRESETS[preset].seed)
+    seed = checked("seed", job.options.get("seed", PRESETS[preset].seed), int)
     training, validation = load_training_data(job.data, job.valid, seed, job.reading)
     origin = Origin(preset, fingerprints(training, validation))
-    recipe = preset_recipe(preset, dataset, len(training.pairs)).with_options(job.options)
+    recipe = preset_recipe(preset, dataset, len(training.pairs))
 
-    source, target = _build_vocabularies(training, recipe, preset)
+    if trained:
+        trained.require_usable_weights()
+        recipe = continuing.recipe_for(trained, recipe, job.options)
+        source, target = trained.source_vocab, trained.target_vocab
+    else:
+        recipe = recipe.with_options(job.options)
+        source, target = _build_vocabularies(training, recipe, preset)
     recipe = replace(recipe, source_tokenizer=source.tokenizer, target_tokenizer=target.tokenizer)
     training, examples = encode_corpus(training, source, target)
     validation, held_out = encode_corpus(validation, source, target)
 
-    translator = _fresh_translator(recipe, source, target, examples, job.device)
+    if trained:
+        translator = continuing.copy_of(trained, recipe, fit_length_ratio(examples), job.device)
+    else:
+        translator = _fresh_translator(recipe, source, target, examples, job.device)
     trainer = Trainer(translator, recipe, examples, held_out)
-    summary = summarize((training, validation), (examples, held_out), (source, target))
+    corpora = training, validation
+    summary = summarize(corpora, (examples, held_out), (source, target), trained is not None)
     return Prepared(trainer, origin, None, list(summary))
 
 

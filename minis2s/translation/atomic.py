@@ -1,10 +1,22 @@
 """Replace a file so that a crash, at any moment, leaves the old one or the new one whole."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+# How a file system, such as a shared or a USB drive, says that it has no chmod or no fsync.
+NOT_SUPPORTED = (
+    errno.EPERM,
+    errno.EACCES,
+    errno.EINVAL,
+    errno.EBADF,
+    errno.ENOSYS,
+    errno.ENOTSUP,
+    errno.EOPNOTSUPP,
+)
 
 
 @contextmanager
@@ -16,15 +28,26 @@ def replacing(path: Path) -> Iterator[Path]:
         (staged := staging / path.name).touch()
         usual_mode = staged.stat().st_mode  # safetensors would let only the owner read the file
         yield staged
-        staged.chmod(usual_mode)
-        _flush(staged, os.O_RDWR)
+        with _if_supported():
+            staged.chmod(usual_mode)
+        with _if_supported():
+            _flush(staged, os.O_RDWR)
         staged.replace(path)
-        if os.name == "posix":
+        with _if_supported():  # Windows cannot open a folder
             _flush(path.parent, os.O_RDONLY)  # the rename itself
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def _if_supported() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NOT_SUPPORTED:
+            raise
 
 
 def _flush(path: Path, flags: int) -> None:

@@ -10,6 +10,7 @@ from minis2s.data.corpus import Pair
 from minis2s.data.examples import Examples
 from minis2s.data.tokenizers import normalize
 from minis2s.model.seq2seq import Seq2Seq
+from minis2s.translation.bleu import suitable_bleu
 from minis2s.translation.translator import BATCH_SIZE, LENGTH_PENALTY, Translator, batch_of
 
 
@@ -46,7 +47,6 @@ def evaluate(
 
     `examples` are the same pairs as ids.
     """
-    from sacrebleu.metrics.bleu import BLEU
     from sacrebleu.metrics.chrf import CHRF
 
     model, lowercase = translator.model, translator.target_vocab.lowercase
@@ -59,7 +59,7 @@ def evaluate(
         for hypothesis, reference in zip(hypotheses, references, strict=True)
     )
     loss = mean_loss(model, examples, batch_size)
-    bleu = BLEU(lowercase=lowercase)
+    bleu = suitable_bleu(references, lowercase)
     return {
         "pairs": len(pairs),
         "tokens": sum(len(example.target) + 1 for example in examples),  # with each <eos>

@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, astuple, dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from minis2s.arguments import check_fields, checked_list
+from minis2s.backend import Array
 from minis2s.data.batching import sorted_batches
 from minis2s.data.examples import MAX_TOKENS, Examples
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, require_at_least
 from minis2s.model.batch import Batch
-from minis2s.model.search import beam_search, greedy_search
+from minis2s.model.search import Hypothesis, beam_search, greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 
 BATCH_SIZE = 128
 LENGTH_PENALTY = 1.0
 MAX_BEAM = 1000  # and the most hypotheses in a batch
 SPARE_TOKENS = 10  # what any translation may have on top of its share of the source's length
+LARGEST_WEIGHT = 1e15  # past this, sums of products of two weights can overflow float32
 
 T = TypeVar("T")
 
@@ -28,6 +31,21 @@ class Translation(NamedTuple):
     text: str
     log_probability: float  # of its tokens and <eos>
     score: float  # that, over the number of those tokens to the power of the length penalty
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    beam: int
+    length_penalty: float
+    batch_size: int
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        require_at_least("batch_size", self.batch_size, 1)
+        if not 1 <= self.beam <= MAX_BEAM:
+            raise InputError(f"beam must be from 1 to {MAX_BEAM:,}, not {self.beam}")
+        if not 0 <= self.length_penalty <= 10:
+            raise InputError(f"length_penalty must be from 0 to 10, not {self.length_penalty}")
 
 
 @dataclass
@@ -46,13 +64,11 @@ class Translator:
         batch_size: int = BATCH_SIZE,
     ) -> list[str]:
         """One translation for each sentence, in order. A blank sentence stays blank."""
-        check_search_options(beam, length_penalty, batch_size)
-        if beam > 1:
-            lists = self.n_best(
-                sentences, beam=beam, length_penalty=length_penalty, batch_size=batch_size
-            )
+        options = SearchOptions(beam, length_penalty, batch_size)
+        if options.beam > 1:
+            lists = self.n_best(sentences, **asdict(options))
             return [found[0].text if found else "" for found in lists]
-        outputs = self._search(sentences, batch_size, partial(greedy_search, self.model))
+        outputs = self._search(sentences, options.batch_size, partial(greedy_search, self.model))
         return [self.target_vocab.decode(ids) for ids in outputs]
 
     def n_best(
@@ -63,15 +79,36 @@ class Translator:
         length_penalty: float = LENGTH_PENALTY,
         batch_size: int = BATCH_SIZE,
     ) -> list[list[Translation]]:
-        """Up to `beam` translations for each sentence, the best first. A blank one has none."""
-        check_search_options(beam, length_penalty, batch_size)
+        """Up to `beam` different translations for each sentence, the best first.
+
+        A blank sentence has none.
+        """
+        beam, length_penalty, batch_size = astuple(SearchOptions(beam, length_penalty, batch_size))
         search = partial(beam_search, self.model, beam=beam, length_penalty=length_penalty)
         lists = self._search(sentences, min(batch_size, max(1, MAX_BEAM // beam)), search)
-        decode = self.target_vocab.decode
-        return [[Translation(decode(ids), *scores) for ids, *scores in found] for found in lists]
+        return [self._distinct(hypotheses) for hypotheses in lists]
+
+    def require_usable_weights(self) -> None:
+        """A NaN makes every score NaN, and a search would then end at once, with no words."""
+        params = self.model.params
+        if _is_usable(params.flat):
+            return
+        name = next(name for name, tensor in params.items() if not _is_usable(tensor))
+        raise InputError(
+            f"the model is broken: {name} holds {float(abs(params[name]).max()):.2g}. "
+            "If its training diverged, train it again with a lower --lr"
+        )
 
     def length_limit(self, source: Sequence[int]) -> int:
         return math.ceil(self.length_ratio * len(source)) + SPARE_TOKENS
+
+    def _distinct(self, hypotheses: list[Hypothesis]) -> list[Translation]:
+        """Subwords can spell one text in several ways, of which the first is the best."""
+        by_text: dict[str, Translation] = {}
+        for ids, log_probability, score in hypotheses:
+            text = self.target_vocab.decode(ids)
+            by_text.setdefault(text, Translation(text, log_probability, score))
+        return list(by_text.values())
 
     def _search(
         self, sentences: Iterable[str], batch_size: int, search: Callable[..., list[list[T]]]
@@ -79,6 +116,8 @@ class Translator:
         """Search batches of similar length, and put the results back in order."""
         if isinstance(sentences, str):
             raise InputError("expected a list of sentences: put a single one in brackets")
+        sentences = checked_list("sentences", sentences, "a list of strings")
+        self.require_usable_weights()
         sources = [self.source_vocab.encode(sentence) for sentence in sentences]
         lengths = [len(source) for source in sources]
         if (longest := max(lengths, default=0)) > MAX_TOKENS:
@@ -96,12 +135,8 @@ class Translator:
         return results
 
 
-def check_search_options(beam: int, length_penalty: float, batch_size: int) -> None:
-    require_at_least("batch_size", batch_size, 1)
-    if not 1 <= beam <= MAX_BEAM:
-        raise InputError(f"beam must be from 1 to {MAX_BEAM:,}, not {beam}")
-    if not 0 <= length_penalty <= 10:
-        raise InputError(f"length_penalty must be from 0 to 10, not {length_penalty}")
+def _is_usable(weights: Array) -> bool:
+    return float(weights.min()) > -LARGEST_WEIGHT and float(weights.max()) < LARGEST_WEIGHT
 
 
 def batch_of(model: Seq2Seq, examples: Examples, indices: Sequence[int]) -> Batch:

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from minis2s.arguments import checked_path, wrong_type
 from minis2s.backend import Array, resolve_device, to_host
 from minis2s.data.datasets import PathLike
 from minis2s.data.examples import MAX_TOKENS
@@ -28,14 +29,20 @@ OPTIMIZER_PREFIX = "optimizer."
 
 def save(translator: Translator, path: PathLike) -> None:
     """Write one file with all that translating needs. A failed save leaves an old one whole."""
-    write_file(Path(path), translator, {}, {})
+    if not isinstance(translator, Translator):
+        raise wrong_type("translator", translator, "a Translator")
+    write_file(checked_path("path", path), translator, {}, {})
 
 
 def load(run: PathLike, device: str = "cpu") -> Translator:
     """Load a run folder's best weights, or a `.safetensors` file."""
-    device = resolve_device(device)
-    with open_file(Path(run) / BEST if Path(run).is_dir() else Path(run)) as file:
+    path, device = checked_path("run", run), resolve_device(device)
+    with open_file(path / BEST if path.is_dir() else path) as file:
         return _read_translator(file, device)
+
+
+def as_translator(run: PathLike | Translator, device: str = "cpu") -> Translator:
+    return run if isinstance(run, Translator) else load(run, device)
 
 
 def write_file(
@@ -106,9 +113,9 @@ def _read_translator(file: Any, device: str) -> Translator:
         if len(tokens) != settings[f"{side}_vocab_size"]:
             raise InputError(f"its {side} vocabulary does not have the size in its config")
         subwords = base64.b64decode(metadata[f"{side}_subwords"] if tokenizer == "subword" else "")
-        vocabularies.append(Vocabulary(tokens, tokenizer, lowercase, subwords))
+        vocabularies.append(Vocabulary(tokens, tokenizer, bool(lowercase), subwords))
 
-    config = ModelConfig(**settings)
+    config = ModelConfig(**ModelConfig.with_plain_switches(settings))
     names = [name for name in file.keys() if not name.startswith(OPTIMIZER_PREFIX)]  # noqa: SIM118
     shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
     check_shapes(Layout(config).shapes, shapes)  # before a false config can use up the memory

@@ -18,6 +18,11 @@ def test_options_are_judged_against_their_own_preset(numbers, preset, options):
     assert prepare(numbers, None, preset, "cpu", options).trainer.model.config.tie_weights
 
 
+def test_a_generated_task_takes_tied_weights_with_the_attention_preset(cli):
+    options = "--preset", "attention", "--tie-weights", "--hidden", 4, "--max-steps", 1
+    assert cli("train", "dates", *options).status == 0
+
+
 def test_options_that_do_not_fit_their_own_preset_are_refused(numbers):
     with pytest.raises(InputError, match="as wide as the hidden state, 256, not 64"):
         prepare(numbers, None, "tiny", "cpu", {"tie_weights": True, "hidden": 256})

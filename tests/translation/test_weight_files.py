@@ -117,3 +117,10 @@ def test_a_model_from_pytorch_translates_as_it_does_there(rivals, tmp_path):
     assert any(found)
     with pytest.raises(InputError, match="must begin with <unk>, <pad>"):
         minis2s.from_pytorch(theirs.state_dict(), tokens[::-1], tokens)
+
+
+def test_pytorchs_bfloat16_parameters_are_read(torch, rivals):
+    theirs = rivals.TorchSeq2Seq.like(opinionated_model()).to(torch.bfloat16)
+    tokens, tensors = [*SPECIALS, *"abcdef"], dict(theirs.named_parameters())
+    ours = minis2s.from_pytorch(tensors, tokens[:9], tokens).model.params
+    assert all(ours[name].tolist() == tensor.tolist() for name, tensor in tensors.items())
