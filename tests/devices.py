@@ -19,7 +19,9 @@ def installed_stand_in():
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("running the kernels on the host needs Linux and g++")
     from tests.cuda.standin import StandIn
+    from tests.cuda.standin.cublas import Library
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", StandIn())
+        patch.setattr("minis2s.backend.cublas.load_library", Library)
         yield sys.modules["cupy"]

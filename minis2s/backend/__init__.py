@@ -11,6 +11,7 @@ from minis2s.backend.devices import (
     resolve_device,
     synchronize,
 )
+from minis2s.backend.graphs import Graph, Recorder
 from minis2s.backend.products import matmul
 from minis2s.backend.scatter import scatter_add
 from minis2s.backend.trees import leaves, map_leaves
@@ -18,7 +19,9 @@ from minis2s.backend.trees import leaves, map_leaves
 __all__ = [
     "DEVICES",
     "Array",
+    "Graph",
     "Kernel",
+    "Recorder",
     "array_module",
     "by_device",
     "cuda_obstacle",

@@ -1,9 +1,16 @@
 """Matrix products. The layers call `matmul` where the derivation writes a product."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 
 from minis2s.backend.arrays import Array, array_module
 from minis2s.backend.cpu import cpu_matmul
+from minis2s.backend.cublas import Cublas
+
+_RECORDING: ContextVar[Cublas | None] = ContextVar("recording", default=None)
 
 
 def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -11,5 +18,18 @@ def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
     xp = array_module(a)
     if xp is np:
         return cpu_matmul(a, b, out)
+    cublas = _RECORDING.get()
+    if cublas is not None:
+        return cublas.matmul(a, b, out)
     product: Array = xp.matmul(a, b, out=out)
     return product
+
+
+@contextmanager
+def multiplying_with(cublas: Cublas) -> Iterator[None]:
+    """While a graph is recorded, `matmul` goes through the recorder's handle."""
+    token = _RECORDING.set(cublas)
+    try:
+        yield
+    finally:
+        _RECORDING.reset(token)

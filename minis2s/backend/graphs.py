@@ -1,0 +1,81 @@
+"""Record work on a GPU once, as a CUDA graph, and then replay it with a single launch.
+
+A graph freezes every Python value: shapes, addresses, scalars, and which branch ran. It keeps no
+array alive. So the work must read its inputs from arrays that were made before recording, and
+leave its results in such arrays.
+"""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from minis2s.backend.cublas import Cublas
+from minis2s.backend.products import multiplying_with
+
+
+class Recorder:
+    """One stream, one cuBLAS handle and one pool of memory, which all of its graphs share."""
+
+    def __init__(self, xp: ModuleType) -> None:
+        self.xp = xp
+        self.stream = xp.cuda.Stream(non_blocking=True)  # the default stream cannot be recorded
+        self._cublas = Cublas(xp, self.stream)
+        self._blocks: list[Any] = []
+        self._pool = xp.cuda.MemoryPool(partial(_allocate_and_keep, xp, self._blocks))
+
+    @property
+    def pool_bytes(self) -> int:
+        """The device memory that the graphs work in."""
+        return sum(block.size for block in self._blocks)
+
+    def record(self, work: Callable[[], object]) -> "Graph":
+        """Run `work` in Python now. The device does nothing of it until the graph is launched.
+
+        What `work` allocates goes back to the pool, where the next graph uses it again. If `work`
+        does what cannot be recorded, its error is raised, and nothing on the device has changed.
+        """
+        allocator = self.xp.cuda.using_allocator(self._pool.malloc)
+        with self.stream, allocator, multiplying_with(self._cublas), _no_garbage_collection():
+            self.stream.begin_capture()
+            try:
+                work()
+            except BaseException:
+                with suppress(RuntimeError):  # CUDA ends a spoilt recording, and then reports it
+                    self.stream.end_capture()
+                raise
+            return Graph(self.stream.end_capture(), self)
+
+
+@dataclass(frozen=True)
+class Graph:
+    recorded: Any  # a cupy.cuda.Graph
+    recorder: Recorder  # this keeps the pool's memory alive
+
+    def launch(self) -> None:
+        """Replay after the work queued so far, and before any queued later. The host goes on."""
+        ours, current = self.recorder.stream, self.recorder.xp.cuda.get_current_stream()
+        ours.wait_event(current.record())
+        self.recorded.launch(ours)
+        current.wait_event(ours.record())
+
+
+def _allocate_and_keep(xp: ModuleType, blocks: list[Any], size: int) -> Any:
+    """A pool that runs short frees the blocks that seem idle, although graphs still use them."""
+    blocks.append(xp.cuda.Memory(size))
+    return xp.cuda.MemoryPointer(blocks[-1], 0)
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Collecting an old recorder waits for the device, which would spoil a recording."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

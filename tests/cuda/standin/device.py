@@ -1,0 +1,193 @@
+"""The stand-in's streams, memory pools and graphs. All work on the device goes through `submit`.
+
+A GPU would let these mistakes pass in silence, and here they are errors: work on two streams that
+no event puts in order, and a graph that uses memory which has been freed or is not its pool's.
+"""
+
+import weakref
+from collections import Counter
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import cupy as real
+import numpy as np
+
+counts = Counter()  # of "waits", "uploads", "launches" of kernels, "recordings" and "replays"
+
+CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 900, 901  # CUDA's error codes
+state = SimpleNamespace(streams=[], pools=[], recording=None, submitted=0, finished=0)
+streams = weakref.WeakValueDictionary()  # by address
+
+
+def poison(array):
+    """Values that no result can come from unnoticed."""
+    kind = array.dtype.kind
+    array.fill(np.nan if kind == "f" else np.iinfo(array.dtype).max // 2 if kind in "iu" else 1)
+    return array
+
+
+def allocation_of(array):
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def current_stream():
+    return state.streams[-1] if state.streams else Stream.null
+
+
+def submit(work, stream=None):
+    """Do the work now, or add it to the graph that this stream is recording."""
+    stream = stream or current_stream()
+    if state.recording and state.recording.stream is stream:
+        return state.recording.steps.append(work)
+    if state.recording:
+        raise RuntimeError("this work is on another stream, so the graph would lack it")
+    if max(stream.follows, state.finished) < state.submitted:
+        raise RuntimeError("a race: no event puts this work after that of another stream")
+    state.submitted += 1
+    stream.follows = state.submitted
+    return work()
+
+
+def wait():
+    if state.recording:
+        state.recording.spoilt = True
+        raise real.cuda.runtime.CUDARuntimeError(CAPTURE_UNSUPPORTED)
+    counts["waits"] += 1
+    submit(lambda: None)
+    state.finished = state.submitted
+
+
+def synchronize_device():
+    state.finished = state.submitted
+    wait()
+
+
+def upload():
+    refuse_while_recording("a transfer from the host")
+    counts["uploads"] += 1
+
+
+def refuse_while_recording(what):
+    if state.recording:
+        raise RuntimeError(f"{what} is not allowed during stream capture")
+
+
+class Stream:
+    def __init__(self, *, non_blocking=False):
+        self.ptr = id(self)
+        self.follows = 0  # all the work up to this number comes before the stream's next
+        streams[self.ptr] = self
+
+    def __enter__(self):
+        state.streams.append(self)
+        return self
+
+    def __exit__(self, *_):
+        state.streams.pop()
+
+    def record(self):
+        return SimpleNamespace(follows=self.follows)
+
+    def wait_event(self, event):
+        self.follows = max(self.follows, event.follows)
+
+    def begin_capture(self):
+        if self is Stream.null or state.recording:
+            raise RuntimeError("cannot capture on the default stream, or twice at once")
+        state.recording = Graph(self)
+
+    def end_capture(self):
+        graph, state.recording = state.recording, None
+        if graph.spoilt:
+            raise real.cuda.runtime.CUDARuntimeError(CAPTURE_INVALIDATED)
+        counts["recordings"] += 1
+        return graph
+
+
+Stream.null = Stream()
+
+
+class Memory:
+    def __init__(self, size):
+        self.size = size
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem = mem
+
+
+class MemoryPool:
+    """It grows to what the largest graph allocates. Like CuPy's, it owns its blocks."""
+
+    def __init__(self, allocator=None):
+        self.allocator = allocator or (lambda size: MemoryPointer(Memory(size), 0))
+        self.blocks = []
+
+    def malloc(self, size):
+        if size > self.total_bytes():
+            self.blocks.append(self.allocator(size - self.total_bytes()).mem)
+
+    def used_bytes(self):
+        return 0  # eager work is not counted
+
+    def total_bytes(self):
+        return sum(block.size for block in self.blocks)
+
+    def free_all_blocks(self):
+        self.blocks.clear()
+
+
+@contextmanager
+def using_allocator(allocator):
+    state.pools.append(allocator.__self__)
+    try:
+        yield
+    finally:
+        state.pools.pop()
+
+
+class Graph:
+    def __init__(self, stream):
+        self.stream, self.steps, self.spoilt = stream, [], False
+        self.own, self.own_bytes = {}, 0  # the arrays that were made while recording
+        self.borrowed = {}  # weak references to all the other memory that it uses
+
+    def allocate(self, like):
+        if not state.pools:
+            raise RuntimeError("the graph's arrays come from the pool that eager work also uses")
+        array = poison(np.empty_like(like))
+        self.own[id(array)] = array
+        self.own_bytes += array.nbytes
+        state.pools[-1].malloc(self.own_bytes)
+        self.borrowed.update({id(block): weakref.ref(block) for block in state.pools[-1].blocks})
+        return array
+
+    def freeze(self, value):
+        """The value as a graph holds it: an array is only an address, and is not kept alive."""
+        if isinstance(value, tuple | list):
+            return type(value)(map(self.freeze, value))
+        if isinstance(value, dict):
+            return {key: self.freeze(part) for key, part in value.items()}
+        if not isinstance(value, np.ndarray) or id(allocation_of(value)) in self.own:
+            return value
+        reference = weakref.ref(allocation_of(value))
+        self.borrowed[id(reference)] = reference
+        return np.asarray(SimpleNamespace(__array_interface__=value.__array_interface__))
+
+    def launch(self, stream=None):
+        if any(reference() is None for reference in self.borrowed.values()):
+            raise RuntimeError("the graph uses memory that has been freed")
+        submit(self._replay, stream)
+
+    def _replay(self):
+        counts["replays"] += 1
+        try:
+            with np.errstate(all="ignore"):
+                for step in self.steps:
+                    step()
+        finally:
+            for array in self.own.values():  # the next graph may use the same memory
+                poison(array)
