@@ -10,6 +10,7 @@ import numpy as np
 from minis2s.backend import Array, array_module, to_host
 from minis2s.errors import InputError
 from minis2s.layers.cell import Cell, CellGradients, State
+from minis2s.layers.cell_weights import initial_weights
 
 SEQUENCES = 2  # the fewest that show a mix-up between rows
 PERTURBATION = 0.3  # added to a cell's initial weights, since ones and zeros hide mistakes
@@ -49,11 +50,8 @@ def random_inputs(
     zx = random(len(cell.gates) * hidden)
     zh = random(len(cell.gates) * hidden)
     previous = tuple(random(hidden) for _ in cell.states)
-    initial = cell.weights(hidden, rng)
-    if not isinstance(initial, Mapping):
-        raise InputError(f"the cell's weights must return a dict of arrays, not {_kind(initial)}")
     weights = {}
-    for name, weight in initial.items():
+    for name, weight in initial_weights(cell, hidden, rng).items():
         weights[name] = xp.asarray(weight + PERTURBATION * rng.standard_normal(np.shape(weight)))
     return StepInputs(zx, zh, previous, weights)
 

@@ -1,10 +1,13 @@
 """The weights of a model that has not been trained."""
 
+from collections.abc import Mapping
 from types import ModuleType
 
 import numpy as np
 
+from minis2s.backend import Array, array_module
 from minis2s.errors import InputError
+from minis2s.layers.cell_weights import initial_weights
 from minis2s.model.cells import find_cell
 from minis2s.model.config import INITIAL_RANGE, ModelConfig
 from minis2s.model.params import Parameters, count_entries
@@ -31,6 +34,17 @@ def initial_parameters(config: ModelConfig, rng: np.random.Generator, xp: Module
         side.embedding[...] *= config.embedding_range / INITIAL_RANGE
         for directions in side.layers:
             for layer in directions:
-                for name, value in cell.weights(config.hidden, rng).items():
-                    layer.cell[name][...] = xp.asarray(value, dtype=config.dtype)
+                _fill(layer.cell, initial_weights(cell, config.hidden, rng))
     return params
+
+
+def _fill(tensors: Mapping[str, Array], values: Mapping[str, Array]) -> None:
+    expected = {name: tensor.shape for name, tensor in tensors.items()}
+    found = {name: value.shape for name, value in values.items()}
+    if found != expected:
+        raise InputError(
+            "the cell's weights must have the same names and shapes at every call, "
+            f"but they were {expected} and then {found}"
+        )
+    for name, tensor in tensors.items():
+        tensor[...] = array_module(tensor).asarray(values[name], dtype=tensor.dtype)

@@ -12,6 +12,7 @@ import numpy as np
 
 from minis2s.backend import Array
 from minis2s.layers.bptt import LayerWeights
+from minis2s.layers.cell_weights import initial_weights
 from minis2s.layers.linear import LinearWeights
 from minis2s.model.cells import find_cell
 from minis2s.model.config import ModelConfig
@@ -100,8 +101,8 @@ class Layout:
         b_ih = self._tensor(f"{side}.rnn.bias_ih_{suffix}", gates)
         b_hh = self._tensor(f"{side}.rnn.bias_hh_{suffix}", gates)
         own = {
-            name: self._tensor(f"{side}.rnn.cell_{name}_{suffix}", *np.shape(value))
-            for name, value in cell.weights(hidden, np.random.default_rng(0)).items()
+            name: self._tensor(f"{side}.rnn.cell_{name}_{suffix}", *value.shape)
+            for name, value in initial_weights(cell, hidden, np.random.default_rng(0)).items()
         }
         return LayerWeights(LinearWeights(w_ih, b_ih), LinearWeights(w_hh, b_hh), own)
 

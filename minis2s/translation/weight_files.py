@@ -14,10 +14,11 @@ from minis2s.data.datasets import PathLike
 from minis2s.data.examples import MAX_TOKENS
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
+from minis2s.model.cells import BUILT_IN
 from minis2s.model.config import ModelConfig
 from minis2s.model.params import check_shapes
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.model.weights import Layout
+from minis2s.model.weights import Layout, Shapes
 from minis2s.translation.atomic import replacing
 from minis2s.translation.translator import Translator
 
@@ -118,9 +119,20 @@ def _read_translator(file: Any, device: str) -> Translator:
     config = ModelConfig(**ModelConfig.with_plain_switches(settings))
     names = [name for name in file.keys() if not name.startswith(OPTIMIZER_PREFIX)]  # noqa: SIM118
     shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
-    check_shapes(Layout(config).shapes, shapes)  # before a false config can use up the memory
+    _check_tensors(config, shapes)  # before a false config can use up the memory
     model = Seq2Seq(config, device=device)
     for name in names:
         model.params[name] = file.get_tensor(name)
     source, target = vocabularies
     return Translator(model, source, target, length_ratio)
+
+
+def _check_tensors(config: ModelConfig, found: Shapes) -> None:
+    needed = Layout(config).shapes
+    try:
+        check_shapes(needed, found)
+    except InputError as error:
+        if config.cell in BUILT_IN:
+            raise
+        advice = f"Register the cell {config.cell!r} as it was when the model was saved"
+        raise InputError(f"{error}. {advice}") from None
