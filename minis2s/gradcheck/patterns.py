@@ -14,6 +14,7 @@ def describe_pattern(prober: Prober, findings: Findings) -> str:
     claimed = np.array([probe.claimed for probe in probes])
     measured = np.array([probe.estimate.slope for probe in probes])
     tolerance = MARGIN * np.array([probe.tolerance for probe in probes])
+    tolerance += [probe.negligible for probe in probes]
 
     def explains(slopes: Array) -> bool:
         return len(probes) > 0 and bool((np.abs(slopes - measured) <= tolerance).all())
@@ -26,13 +27,14 @@ def describe_pattern(prober: Prober, findings: Findings) -> str:
     if explains(-claimed):
         return "the sign is flipped"
     if grad.ndim == 2 and grad.shape[0] == grad.shape[1]:
-        transposed = grad.T.ravel()
-        if explains(np.array([transposed @ p.line.directions[prober.name] for p in probes])):
+        directions = [probe.line.directions[prober.name] for probe in probes]
+        if explains(np.array([grad.T.ravel() @ direction for direction in directions])):
             return "the gradient is transposed"
     if sum(probe.wrong for probe in probes) > 1:
-        sharpest = np.argmax(np.abs(measured) / (tolerance + np.finfo(float).tiny))
-        factor = claimed[sharpest] / measured[sharpest]
-        tolerance += tolerance[sharpest] * np.abs(measured / measured[sharpest])  # the factor's own
+        most_exact = np.argmax(np.abs(measured) / (tolerance + np.finfo(float).tiny))
+        factor = claimed[most_exact] / measured[most_exact]
+        factor_error = tolerance[most_exact] / abs(measured[most_exact])
+        tolerance += factor_error * np.abs(measured)
         if factor and explains(claimed / factor):
             return f"the gradient is {factor:.6g} times what it should be"
     return _rows(findings, grad)

@@ -6,12 +6,28 @@ from typing import NamedTuple
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.gradcheck.differences import OWN_SCALE, SURELY_LINEAR, Estimate, Line
-from minis2s.gradcheck.objective import Objective, entry_scales, precision
+from minis2s.gradcheck.differences import Estimate, Line
+from minis2s.gradcheck.noise import CLEAR_NOISE, FLOAT64_EPS_BELOW, precision
+from minis2s.gradcheck.objective import Objective, entry_scales
+from minis2s.gradcheck.steps import OWN_SCALE, best_estimate, contradiction, with_cautious_error
 
 RESOLUTION = 9e-4  # `ok` rules out an error of 0.1% of the gradient's size
 MARGIN = 3  # `wrong` is this many times what the errors of both sides can explain
 KINK_MARGIN = 20  # several kinks at one point can partly cancel, so their error counts for more
+SURELY_LINEAR = -7  # up to this level, a loss that stays still is taken to have no slope
+
+# A search starts near the best step of a well-behaved loss, and stops at this relative error.
+FLOAT64_LEVEL, FLOAT32_LEVEL = -13, -4
+GOAL = 1e-7
+GOAL_ROUNDINGS = 1000  # or at this many roundings, where the precision is too low for that
+
+# The gradient under test is rounded too: by some dozens of roundings, and by more if terms cancel.
+GRADIENT_ROUNDINGS = 64
+LEAST_GRADIENT_ERROR = 1e-10
+# However many entries a direction moves, losing this share of the largest one must still show.
+LARGEST_ENTRY_SHARE = 0.1
+# One huge entry must not excuse the others' errors: for rtol, it is at most this many of them.
+OUTLIER = 10
 
 
 class Probe(NamedTuple):
@@ -21,9 +37,10 @@ class Probe(NamedTuple):
     entry: int | None  # the flat index, if the direction is a single entry
     claimed: float
     estimate: Estimate
-    allowance: float  # for rounding in the claimed gradient itself
+    claimed_error: float  # the rounding in the claimed gradient itself
     size: float  # of the gradient: what an error is large or small against
-    stable: bool = True  # False if smaller steps gave another slope
+    negligible: float  # a gap up to this is too small to matter, by rtol
+    stable: bool = True  # False if shorter steps gave another slope
 
     @property
     def gap(self) -> float:
@@ -31,36 +48,51 @@ class Probe(NamedTuple):
 
     @property
     def tolerance(self) -> float:
-        return self.estimate.error + self.allowance
+        """The gap that the errors of both sides can explain."""
+        return self.estimate.error + self.claimed_error
+
+    @property
+    def excess(self) -> float:
+        """The part of the gap that is well beyond the tolerance, if positive."""
+        margin = KINK_MARGIN if self.estimate.at_kink else MARGIN
+        return self.gap - margin * self.tolerance
+
+    @property
+    def credible(self) -> bool:
+        """A long step over a loss that stays still may have passed over its slope."""
+        return self.stable and (self.estimate.level <= SURELY_LINEAR or self.estimate.loss_moved)
+
+    @property
+    def differs(self) -> bool:
+        return self.credible and self.excess > 0
 
     @property
     def wrong(self) -> bool:
-        estimate = self.estimate
-        credible = self.stable and (estimate.level <= SURELY_LINEAR or estimate.saw_movement)
-        return credible and self.gap > (KINK_MARGIN if estimate.kinked else MARGIN) * self.tolerance
+        return self.credible and self.excess > self.negligible
 
     @property
     def right(self) -> bool:
-        """Even the largest error that the numbers allow is small."""
-        agrees = self.gap <= MARGIN * self.tolerance
-        return agrees and self.gap + self.tolerance < RESOLUTION * self.size
+        """The two sides agree, and even the largest error that the numbers allow is small."""
+        agrees = self.gap <= MARGIN * self.tolerance + self.negligible
+        return agrees and self.gap + self.tolerance < RESOLUTION * self.size + self.negligible
 
     @property
     def zero(self) -> bool:
         """Neither side can be told from zero."""
         largest = max(abs(self.claimed), abs(self.estimate.slope))
-        return largest <= self.tolerance < math.inf and not self.estimate.kinked
+        return largest <= self.tolerance < math.inf and not self.estimate.at_kink
 
     def curvature(self) -> float:
-        """How far the loss moves within the entries' own size. At a minimum, it does move."""
+        """How far the loss moves over a quarter of the entries' size, as it does at a minimum."""
         change = self.line.estimate(OWN_SCALE - 2).change
         return change if math.isfinite(change) else self.estimate.change
 
     def cancels(self) -> bool:
-        """Whether long steps stirred the loss's rounding, as shifting all logits at once does."""
-        estimates, noise = self.line.estimates.values(), self.line.objective.noise
-        stirred = any(e.level > OWN_SCALE and e.change > 8 * noise for e in estimates)
-        return stirred and not any(estimate.saw_slope for estimate in estimates)
+        """Whether long steps changed only the loss's rounding, as shifting all logits does."""
+        estimates = self.line.estimates.values()
+        long_changes = [estimate.change for estimate in estimates if estimate.level > OWN_SCALE]
+        changed = max(long_changes, default=0) > CLEAR_NOISE * self.line.objective.noise
+        return changed and not any(estimate.slope_is_clear for estimate in estimates)
 
 
 class Prober:
@@ -71,23 +103,27 @@ class Prober:
     ) -> None:
         self.objective = objective
         self.name = name
+        self.rtol = rtol
         self.rng = rng
         self.grad = grad.astype(np.float64)
         self.scales = entry_scales(objective.originals[name])
         self.effects = self.grad.ravel() * self.scales  # on the loss, of one unit of each entry
-        self.largest = float(np.abs(self.effects).max())
+        sizes = np.abs(self.effects)
+        self.largest = float(sizes.max())
+        self.typical = float(np.median(sizes[sizes > 0])) if self.largest else 0.0
 
         eps = max(objective.eps, float(np.finfo(objective.originals[name].dtype).eps))
-        self.level = -13 if eps < 1e-10 else -4  # near the best step of a well-behaved loss
-        self.goal = max(1e-7, 1000 * eps)
-        self.allowance = max(
-            1e-10, rtol / MARGIN, 64 * precision(grad) if grad.dtype.kind == "f" else 0
-        )
+        self.low_precision = eps >= FLOAT64_EPS_BELOW
+        self.level = FLOAT32_LEVEL if self.low_precision else FLOAT64_LEVEL
+        self.goal = max(GOAL, GOAL_ROUNDINGS * eps)
+        grad_eps = precision(grad) if grad.dtype.kind == "f" else 0
+        self.grad_error = max(LEAST_GRADIENT_ERROR, GRADIENT_ROUNDINGS * grad_eps)
 
     def entry(self, index: int) -> Probe:
         weights = np.zeros(len(self.scales))
         weights[index] = 1
-        return self._probe(weights, index, self.largest)
+        own = max(abs(float(self.effects[index])), self.typical)
+        return self._probe(weights, index, self.largest, min(self.largest, OUTLIER * own))
 
     def group(self, start: int, end: int, aligned: bool = False) -> Probe:
         """A random direction through all of these flat entries, none of them with a small share.
@@ -97,29 +133,43 @@ class Prober:
         if end - start == 1:
             return self.entry(start)
         effects = self.effects[start:end]
-        weights = np.zeros(len(self.scales))
         shares = self.rng.uniform(-0.5, 0.5, end - start)
-        shares += np.copysign(0.5, shares)
+        shares += np.copysign(0.5, shares)  # now from ½ to 1, of either sign
+        weights = np.zeros(len(self.scales))
         weights[start:end] = np.where(aligned & (shares * effects < 0), -shares, shares)
-        # However many entries there are, losing the largest must still show.
+
+        # Dividing by the largest effect keeps the squares from overflowing.
         norm = self.largest * float(np.linalg.norm(effects / (self.largest or 1)))
-        size = min(max(norm, self.largest), 0.1 / RESOLUTION * self.largest)
-        return self._probe(weights, None, size)
+        norm = max(norm, self.largest)
+        size = min(norm, LARGEST_ENTRY_SHARE * self.largest / RESOLUTION)
+        return self._probe(weights, None, size, norm)
 
     def confirm(self, probe: Probe) -> Probe:
-        """Try smaller steps before calling it wrong: the loss may have detail finer than h."""
-        finer = probe.line.contradiction(probe.estimate, probe.gap)
+        """Try shorter steps before calling it wrong: the loss may have detail finer than h."""
+        finer = contradiction(probe.line, probe.estimate, probe.gap)
         if finer is None:
-            return probe._replace(estimate=probe.line.cautious(probe.estimate))
-        estimate = probe.line.search(finer.level, self.goal * probe.size)
+            return probe._replace(estimate=with_cautious_error(probe.line, probe.estimate))
+        estimate = best_estimate(probe.line, finer.level, self.goal * probe.size)
         return probe._replace(estimate=estimate, stable=False)
 
-    def _probe(self, weights: Array, entry: int | None, size: float) -> Probe:
+    def _probe(self, weights: Array, entry: int | None, size: float, rtol_of: float) -> Probe:
         line = Line(self.objective, self.name, weights * self.scales)
         claimed = float(self.effects @ weights)
         size = max(size, abs(claimed))
+
         # A gradient of zero has no size to aim by, so a first look at the slope supplies one.
         first = line.estimate(self.level)
-        seen = abs(first.slope) if first.saw_slope else 0
-        estimate = line.search(self.level, self.goal * max(size, seen))
-        return Probe(line, entry, claimed, estimate, self.allowance * size, size)
+        seen = abs(first.slope) if first.slope_is_clear else 0
+        expected = max(size, seen)
+        estimate = best_estimate(line, self.level, self.goal * expected)
+        if self.objective.has_fine_detail and (finer := contradiction(line, estimate, expected)):
+            estimate = best_estimate(line, finer.level, self.goal * expected)
+        negligible = self.rtol * max(rtol_of, abs(claimed))
+        probe = Probe(line, entry, claimed, estimate, self.grad_error * size, size, negligible)
+
+        # The loss stayed still against the claim. A short step can show that it truly has no slope.
+        if probe.excess > 0 and not probe.credible:
+            short = probe._replace(estimate=line.estimate(SURELY_LINEAR))
+            if short.wrong:
+                return short
+        return probe

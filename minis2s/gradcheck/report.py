@@ -1,6 +1,7 @@
 """The result of a check, for programs, terminals, notebooks and pytest."""
 
 import html
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -15,9 +16,12 @@ class Entry(NamedTuple):
     uncertainty: float  # of their difference
 
     def __str__(self) -> str:
+        digits = 7
+        while digits < 17 and f"{self.analytic:.{digits}g}" == f"{self.numeric:.{digits}g}":
+            digits += 2  # two numbers that differ must not print alike
         return (
-            f"worst entry {list(self.position)}: gradient {self.analytic:.7g}, "
-            f"finite difference {self.numeric:.7g} +/- {self.uncertainty:.1g}"
+            f"worst entry {list(self.position)}: gradient {self.analytic:.{digits}g}, "
+            f"finite difference {self.numeric:.{digits}g} +/- {self.uncertainty:.1g}"
         )
 
 
@@ -25,13 +29,15 @@ class TensorCheck(NamedTuple):
     verdict: Verdict
     reason: str  # if wrong, the pattern; if unresolved, the obstacle and the remedy
     coverage: str = "nothing"
-    error: float | None = None  # over the gradient's size: measured if wrong, otherwise a bound
+    error: float | None = None  # over the gradient's size: measured if wrong, a bound if ok
     worst: Entry | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
     tensors: dict[str, TensorCheck]
+    constants: tuple[str, ...] = ()  # the float arrays that the caller marked as having no gradient
+    notes: tuple[str, ...] = ()  # what the caller should know, though it makes no gradient wrong
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
@@ -56,17 +62,24 @@ class Report:
             name: {**check._asdict(), "worst": check.worst and check.worst._asdict()}
             for name, check in self.tensors.items()
         }
-        return {"ok": self.ok, "verdicts": self.verdicts, "tensors": tensors}
+        return {
+            "ok": self.ok,
+            "verdicts": self.verdicts,
+            "tensors": tensors,
+            "constants": list(self.constants),
+            "notes": list(self.notes),
+        }
 
     def __repr__(self) -> str:
         rows: list[tuple[tuple[str, ...], list[str]]] = [(HEADER, [])]
         rows += [(_cells(name, check), _details(check)) for name, check in self.tensors.items()]
+        rows += [(_constant_cells(name), []) for name in self.constants]
         widths = [max(len(cells[k]) for cells, _ in rows) for k in range(len(HEADER))]
         lines = []
         for cells, details in rows:
             lines.append("  ".join(map(str.ljust, cells, widths)).rstrip())
             lines += [f"    {detail}" for detail in details]
-        return "\n".join([*lines, self._summary()])
+        return "\n".join([*lines, *self._footer()])
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: list[str]) -> str:
@@ -77,18 +90,36 @@ class Report:
         for name, check in self.tensors.items():
             tag = "td" if check.verdict == "ok" else "th"  # bold, in any theme
             rows.append(row(tag, [*_cells(name, check), "; ".join(_details(check))]))
-        return f"<table>{''.join(rows)}</table><p>{self._summary()}</p>"
+        rows += [row("td", [*_constant_cells(name), ""]) for name in self.constants]
+        footer = "".join(f"<p>{html.escape(line)}</p>" for line in self._footer())
+        return f"<table>{''.join(rows)}</table>{footer}"
 
-    def _summary(self) -> str:
+    def _footer(self) -> list[str]:
         verdicts = list(self.verdicts.values())
-        counts = ((verdicts.count(kind), kind) for kind in ("ok", "wrong", "unresolved"))
-        return ", ".join(f"{count} {kind}" for count, kind in counts if count)
+        counts = {kind: verdicts.count(kind) for kind in ("ok", "wrong", "unresolved")}
+        counts["not checked"] = len(self.constants)
+        summary = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+        return [summary, *(f"Note: {note}." for note in self.notes)]
 
 
 def _cells(name: str, check: TensorCheck) -> tuple[str, ...]:
-    bound = "" if check.verdict == "wrong" else "< "
-    error = "" if check.error is None else f"{bound}{check.error:.0e}"
+    if check.error is None:
+        error = ""
+    elif check.verdict == "wrong":
+        error = f"{check.error:.0e}"
+    else:
+        error = f"< {_rounded_up(check.error):.0e}"
     return str(name), check.verdict, error, check.coverage
+
+
+def _constant_cells(name: str) -> tuple[str, ...]:
+    return str(name), "constant", "", "not checked"
+
+
+def _rounded_up(bound: float) -> float:
+    """To one digit. Rounded down, it would no longer be a bound."""
+    unit = 10.0 ** math.floor(math.log10(bound or 1))
+    return math.ceil(bound / unit) * unit
 
 
 def _details(check: TensorCheck) -> list[str]:

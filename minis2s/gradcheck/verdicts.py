@@ -32,7 +32,7 @@ class Judgement(NamedTuple):
     def settled(self, movement: float) -> TensorCheck:
         """`movement` is the most that any tensor moves the loss."""
         if self.zero_within <= RESOLUTION * movement:
-            return self.check._replace(verdict="ok", reason="zero, to within rounding", error=None)
+            return self.check._replace(verdict="ok", reason="zero, to within rounding")
         return self.check
 
 
@@ -40,18 +40,17 @@ def judge(prober: Prober, findings: Findings) -> Judgement:
     probes, culprit = findings.covering, findings.culprit
     doubtful = [probe for probe in probes if not probe.right]
     worst = culprit or max(doubtful or probes, key=_bound)
-    size = max(worst.size, abs(worst.estimate.slope)) if culprit else worst.size
-    error = (worst.gap if culprit else _bound(worst)) / size if size else math.inf
-    check = TensorCheck(
-        "ok", "", findings.coverage, error if error < math.inf else None, _entry(prober, worst)
-    )
+    check = TensorCheck("ok", "", findings.coverage, worst=_entry(prober, worst))
 
     if culprit:
         reason = describe_pattern(prober, findings)
-        movement = abs(culprit.estimate.slope) if culprit.estimate.saw_slope else 0
-        return Judgement(check._replace(verdict="wrong", reason=reason), movement)
+        error = culprit.gap / max(culprit.size, abs(culprit.estimate.slope))
+        movement = abs(culprit.estimate.slope) if culprit.estimate.slope_is_clear else 0
+        return Judgement(check._replace(verdict="wrong", reason=reason, error=error), movement)
     if not doubtful:
-        return Judgement(check, prober.largest)
+        bound = max(_bound(probe) / probe.size for probe in probes)
+        reason = _negligible_difference(prober, probes)
+        return Judgement(check._replace(reason=reason, error=bound), prober.largest)
 
     check = check._replace(verdict="unresolved", reason=_obstacle(prober, doubtful))
     if all(probe.zero for probe in probes):
@@ -61,6 +60,13 @@ def judge(prober: Prober, findings: Findings) -> Judgement:
         if all(probe.claimed == 0 or probe.cancels() for probe in flat):
             return Judgement(check, zero_within=max((p.tolerance for p in flat), default=0))
     return Judgement(check)
+
+
+def _negligible_difference(prober: Prober, probes: list[Probe]) -> str:
+    gaps = [probe.gap / probe.size for probe in probes if probe.differs]
+    if not gaps:
+        return ""
+    return f"it differs by {max(gaps):.1e} of its size, which rtol={prober.rtol:g} allows"
 
 
 def _bound(probe: Probe) -> float:
@@ -77,15 +83,15 @@ def _entry(prober: Prober, probe: Probe) -> Entry | None:
 
 
 def _obstacle(prober: Prober, doubtful: list[Probe]) -> str:
-    coarse = prober.goal > 1e-6  # float32 needs steps so long that they cross kinks nearby
-    also = ". Float64 would allow much shorter steps" if coarse else ""
-    if any(probe.estimate.kinked for probe in doubtful):
+    # Float32 needs steps so long that they cross kinks nearby.
+    also = ". Float64 would allow much shorter steps" if prober.low_precision else ""
+    if any(probe.estimate.at_kink for probe in doubtful):
         return KINK + also
     firsts = [probe.line.estimate(prober.level) for probe in doubtful]
     if any(math.isnan(first.slope) for first in firsts):
         return EDGE
     if any(first.truncation == math.inf for first in firsts) or not all(p.stable for p in doubtful):
         return ROUGH + also
-    if coarse:
+    if prober.low_precision:
         return f"{LOST}. Run the check in float64"
     return f"{LOST}. Take large constants out of the loss, or check this part on its own"

@@ -12,8 +12,8 @@ LIMITS = {
     "ReLU on its kink; another entry doubled": ("unresolved", "wrong"),
     "fresh dropout in each call; doubled": ("unresolved", "unresolved"),
 }
-# Mistakes as small as float32's rounding, which the checker does not promise to see.
-TOO_FINE = {"5,000 entries in float32; one 1% off", "fine ripple on a slope; ripple ignored"}
+# Mistakes as small as the loss's rounding, which the checker does not promise to see.
+TOO_FINE = {"5,000 entries in float32; one 1% off"}
 
 
 def check(loss, x, grad, **options):
@@ -180,3 +180,61 @@ def test_a_gradient_of_another_dtype_is_pointed_out_and_judged_by_its_own_precis
     found = check(sum_of_sines, x, np.cos(x).astype(np.float32))
     assert found.verdict == "ok"
     assert "dtype float32" in found.reason
+
+
+@pytest.mark.parametrize("size", [5, 300])
+def test_a_negligible_difference_is_ok_with_its_size_and_rtol_moves_the_line(rng, size):
+    x = rng.standard_normal(size)
+    found = check(sum_of_sines, x, np.cos(x) * (1 + 3e-6))
+    assert found.verdict == "ok"
+    assert "differs by 3.0e-06" in found.reason
+    assert 3e-6 <= found.error < 4e-6
+    assert check(sum_of_sines, x, np.cos(x) * (1 + 3e-5)).verdict == "wrong"
+    assert check(sum_of_sines, x, np.cos(x) * (1 + 3e-6), rtol=0).verdict == "wrong"
+    assert check(sum_of_sines, x, np.cos(x) * 1.005, rtol=0.01).verdict == "ok"
+    assert check(sum_of_sines, x, np.cos(x) * 1.02, rtol=0.01).verdict == "wrong"
+
+
+def test_a_negligible_difference_everywhere_hides_no_wrong_entry(rng):
+    x = rng.standard_normal((300, 200))
+    grad = np.cos(x) * (1 + 1e-7)
+    grad[211, 57] += 1e-3
+    found = check(sum_of_sines, x, grad)
+    assert (found.verdict, found.worst.position) == ("wrong", (211, 57))
+
+
+def test_two_numbers_that_differ_are_not_printed_alike():
+    worst = check(lambda x: x.sum(), [1.0], np.array([1 + 1e-8]), rtol=0).worst
+    assert "gradient 1.00000001, finite difference 1 " in str(worst)
+
+
+@pytest.mark.parametrize("size", [4, 200])
+@pytest.mark.parametrize("frequency", [1e4, 1e6, 1e7, 1e8])
+def test_a_gradient_that_ignores_a_ripple_is_wrong(rng, frequency, size):
+    def loss(x):
+        return (x + np.sin(frequency * x) / frequency).sum()
+
+    x = rng.standard_normal(size)
+    assert check(loss, x, 1 + np.cos(frequency * x)).verdict == "ok"
+    assert check(loss, x, np.ones(size)).verdict == "wrong"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [3, 200])
+@pytest.mark.parametrize("claimed", [1.5, 0.05])
+def test_a_gradient_where_the_truth_is_zero_is_wrong(rng, dtype, size, claimed):
+    x, z = rng.standard_normal(size).astype(dtype), rng.standard_normal(5).astype(dtype)
+
+    def shifted(x):
+        return np.logaddexp.reduce(z + x.mean()) - (z[0] + x.mean())
+
+    for loss in (shifted, lambda x: sum_of_sines(z)):
+        found = check(loss, x, np.full(size, claimed, dtype))
+        assert found.verdict == "wrong"
+        assert "does not depend on this tensor" in found.reason
+
+
+def test_a_printed_bound_is_rounded_up(rng):
+    x = rng.standard_normal(5)
+    grads = {"x": np.cos(x) * (1 + 1.2e-6)}
+    assert "< 2e-06" in str(check_gradients(lambda p: sum_of_sines(p["x"]), {"x": x}, grads))
