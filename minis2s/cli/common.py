@@ -49,12 +49,17 @@ def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_data(parser: Parser) -> None:
-    kinds = f"{', '.join(NAMES)}; a TSV, CSV or JSON Lines file; or a source and a target file"
+    kinds = f"{', '.join(NAMES)}; a TSV, CSV or JSON file; or a source and a target file"
     parser.add_argument("data", metavar="DATA", nargs="+", help=kinds)
     add_encoding(parser)
     add = parser.add_argument_group("a file of pairs").add_argument
     add("--format", choices=FORMATS, help="default: by the file's extension, or else tsv")
-    add("--columns", nargs=2, metavar=("SOURCE", "TARGET"), help="names, or numbers from 1")
+    add(
+        "--columns",
+        nargs=2,
+        metavar=("SOURCE", "TARGET"),
+        help="names, or numbers from 1; 1+3 joins two",
+    )
     add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
 
 

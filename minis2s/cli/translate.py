@@ -90,11 +90,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _input_lines(file: str, encoding: str, before_waiting: Callable[[], None]) -> Iterator[str]:
     if file != "-":
-        return read_lines(Path(file), encoding, cut=True)
+        return read_lines(Path(file), encoding, long_lines="cut")
     if sys.stdin is None:
         raise InputError("standard input is closed: give a FILE to translate")
     stream = io.BufferedReader(Watched(sys.stdin.buffer, before_waiting))
-    return decode_lines(stream, "standard input", encoding, cut=True)
+    return decode_lines(stream, "standard input", encoding, long_lines="cut")
 
 
 def _beginning(line: str, vocabulary: Vocabulary) -> str:

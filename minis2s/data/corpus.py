@@ -14,6 +14,7 @@ class Corpus(NamedTuple):
     name: str
     lines: Sequence[int]  # each pair's line number
     notes: tuple[str, ...] = ()  # for the user to see: above all, what was left out
+    unit: str = "line"  # what `lines` count: "record" in a JSON array, or in a list
 
     def select(self, chosen: Sequence[bool]) -> "Corpus":
         lines = array("q", compress(self.lines, chosen))
@@ -35,9 +36,9 @@ def source_key(source: str) -> str:
     return source.lower()
 
 
-def dropped_note(name: str, reason: str, lines: Sequence[int]) -> str:
+def dropped_note(name: str, reason: str, lines: Sequence[int], unit: str) -> str:
     plural = "s" if len(lines) > 1 else ""
     shown = ", ".join(map(str, lines[:LINES_SHOWN]))
     if len(lines) > LINES_SHOWN:
         shown += ", ..."
-    return f"{name}: dropped {len(lines):,} pair{plural} {reason}, on line{plural} {shown}"
+    return f"{name}: dropped {len(lines):,} pair{plural} {reason}, on {unit}{plural} {shown}"

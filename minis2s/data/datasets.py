@@ -60,7 +60,7 @@ def load_split(data: Data, split: str, reading: ReadOptions | None = None) -> Co
     parts = _as_list(data)
     if parts and isinstance(parts[0], tuple):
         numbered = ((k, source, target) for k, (source, target) in enumerate(parts, start=1))
-        return collect_pairs(numbered, "the list of pairs", [])
+        return collect_pairs(numbered, "the list of pairs", [], "record")
     paths = [Path(part) for part in parts]
     if len(paths) == 1 and not os.path.exists(paths[0]):
         raise InputError(f"{paths[0]} is neither a file nor a data set ({', '.join(NAMES)})")

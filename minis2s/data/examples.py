@@ -59,7 +59,8 @@ def encode_corpus(
     if all(kept):
         return corpus, examples
     dropped = corpus.select([not keep for keep in kept]).lines
-    note = dropped_note(corpus.name, f"with a side of over {MAX_TOKENS:,} tokens", dropped)
+    reason = f"with a side of over {MAX_TOKENS:,} tokens"
+    note = dropped_note(corpus.name, reason, dropped, corpus.unit)
     if not examples:
         raise InputError(f"no pair is left: split the text into sentences. {note}")
     return corpus.select(kept)._replace(notes=(*corpus.notes, note)), examples

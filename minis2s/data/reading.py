@@ -4,19 +4,22 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 
 from minis2s.arguments import check_fields, checked_list
+from minis2s.data.columns import Table, choose_columns, label
 from minis2s.data.corpus import Corpus, dropped_note
-from minis2s.data.json_lines import json_pairs
-from minis2s.data.lines import check_encoding, read_lines
-from minis2s.data.tables import DELIMITERS, find_format, split_rows, table_pairs
+from minis2s.data.json_tables import json_table
+from minis2s.data.lines import NOT_TEXT, check_encoding, read_lines
+from minis2s.data.tables import DELIMITERS, delimited_table, find_format, find_quoting, split_rows
 from minis2s.data.tokenizers import normalize
 from minis2s.errors import InputError, require_one_of
 
 FORMATS = (*DELIMITERS, "jsonl")
 MAX_CHARACTERS = 20_000  # of one side of a pair
+
+Sides = tuple[int, str, str]  # a line number, a source and a target
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,10 @@ class ReadOptions:
         check_encoding(self.encoding)
         if self.format is not None:
             require_one_of("format", self.format, FORMATS)
-        if self.columns is None:
-            return
-        columns = checked_list("columns", self.columns, "a list of two names or numbers")
-        if len(columns) != 2 or "0" in map(str, columns):
-            raise InputError("--columns takes two names, or two numbers counted from 1")
+        if self.columns is not None:
+            columns = checked_list("columns", self.columns, "a list of two names or numbers")
+            if len(columns) != 2:
+                raise InputError("--columns takes two names, or two numbers counted from 1")
 
 
 def read_pairs(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
@@ -45,12 +47,15 @@ def read_pairs(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
     if len(paths) not in (1, 2):
         raise InputError(f"expected one file of pairs or two aligned files, not {len(paths)} files")
     name, notes = " and ".join(map(str, paths)), list[str]()
-    rows = _one_file(paths[0], reading, notes) if len(paths) == 1 else _aligned(paths, reading)
-    return collect_pairs(rows, name, notes)
+    if len(paths) == 2:
+        return collect_pairs(_aligned(paths, reading), name, notes, "line")
+    columns = None if reading.columns is None else [str(c).strip().lower() for c in reading.columns]
+    table = _table(paths[0], reading, columns, notes)
+    return collect_pairs(_sides(table, columns, name, notes), name, notes, table.unit)
 
 
-def collect_pairs(rows: Iterable[tuple[int, str, str]], name: str, notes: list[str]) -> Corpus:
-    """Normalise each (line number, source, target), and note the pairs that cannot be used."""
+def collect_pairs(rows: Iterable[Sides], name: str, notes: list[str], unit: str) -> Corpus:
+    """Normalise the text, and note the pairs that cannot be used."""
     pairs, lines, dropped = [], array("q"), defaultdict(list)
     for number, *sides in rows:
         source, target = map(normalize, sides)
@@ -61,31 +66,53 @@ def collect_pairs(rows: Iterable[tuple[int, str, str]], name: str, notes: list[s
             lines.append(number)
         elif source or target:
             dropped["with a blank side"].append(number)
-    notes += [dropped_note(name, *reason_and_lines) for reason_and_lines in dropped.items()]
+    notes += [dropped_note(name, reason, numbers, unit) for reason, numbers in dropped.items()]
     if not pairs:
         raise InputError("; ".join([f"found no pair of a source and a target in {name}", *notes]))
-    return Corpus(pairs, name, lines, tuple(notes))
+    return Corpus(pairs, name, lines, tuple(notes), unit)
 
 
-def _one_file(path: Path, reading: ReadOptions, notes: list[str]) -> Iterator[tuple[int, str, str]]:
+def _table(path: Path, reading: ReadOptions, columns: list[str] | None, notes: list[str]) -> Table:
+    name, form = str(path), reading.format
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a spreadsheet: save it as CSV")
-    columns = [str(column).strip().lower() for column in reading.columns or ()] or None
-    lines, form = _lines(path, reading.encoding), reading.format
     if form == "jsonl" or (form is None and suffix in (".jsonl", ".ndjson", ".json")):
-        return json_pairs(lines, str(path), columns)
+        return json_table(read_lines(path, reading.encoding, long_lines="keep"), name)
+    lines: Iterable[str] = read_lines(path, reading.encoding)
     if form is None and suffix == ".csv":
-        form, lines = find_format(lines, str(path), columns)
-    rows = split_rows(lines, form or "tsv", str(path))
-    return table_pairs(rows, form or "tsv", str(path), columns, reading.header, notes)
+        form, lines = find_format(lines, name, columns)
+    if reading.format is None and form in (None, "tsv"):
+        form, lines = find_quoting(lines, name, notes)
+    rows = split_rows(lines, str(form), name)
+    return delimited_table(rows, str(form), name, columns, reading.header, notes)
 
 
-def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Iterator[tuple[int, str, str]]:
+def _sides(table: Table, columns: list[str] | None, name: str, notes: list[str]) -> Iterator[Sides]:
+    if not table.sample:
+        return
+    chosen = choose_columns(table, columns, name)
+    if table.width > 2 or chosen != ([0], [1]):
+        source, target = ("+".join(label(table, k) for k in side) for side in chosen)
+        notes.append(f"{name}: took column {source} as the source, and {target} as the target")
+
+    def text(number: int, cells: Sequence[object], k: int) -> str:
+        cell = "" if k >= len(cells) or cells[k] is None else cells[k]
+        if not isinstance(cell, str) or NOT_TEXT.search(cell):
+            where = f"{name}, {table.unit} {number}"
+            raise InputError(f"{where}: the value of {label(table, k)} is not text")
+        return cell
+
+    for number, cells in chain(table.sample, table.rest):
+        source, target = (" ".join([text(number, cells, k) for k in side]) for side in chosen)
+        yield number, source, target
+
+
+def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Iterator[Sides]:
     if (reading.format, reading.columns, reading.header) != (None, None, None):
         raise InputError("--format, --columns and --header are for one file of pairs, not for two")
     counts, unmatched = [0, 0], False
-    files = (_lines(path, reading.encoding) for path in paths)
+    files = (read_lines(path, reading.encoding) for path in paths)
     for number, (source, target) in enumerate(zip_longest(*files), start=1):
         counts = [counts[0] + (source is not None), counts[1] + (target is not None)]
         if source is not None and target is not None:
@@ -99,11 +126,3 @@ def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Iterator[tuple[int,
             f"{paths[0]} has {counts[0]:,} lines but {paths[1]} has {counts[1]:,}: "
             "the two files must be aligned line by line"
         )
-
-
-def _lines(path: Path, encoding: str) -> Iterable[str]:
-    lines = read_lines(path, encoding)
-    first = list(islice(lines, 2))
-    if len(first) == 1 and "\r" in first[0]:
-        raise InputError(f"{path} ends its lines with CR alone: save it with LF or CRLF")
-    return chain(first, lines)

@@ -1,26 +1,30 @@
-"""Pairs from delimited text: which delimiter, where the header is, and which two columns."""
+"""A table from delimited text: its delimiter, its quoting and its header."""
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from statistics import median_high
 from typing import NamedTuple
 
+from minis2s.data.columns import LANGUAGE, SOURCE, TARGET, TEXT, Table, parts_of, role
 from minis2s.errors import InputError
 
-DELIMITERS = {"tsv": "\t", "csv": ",", "semicolon": ";"}
-WORDS = {"tsv": "tab", "csv": "comma", "semicolon": "semicolon"}
+DELIMITERS = {"tsv": "\t", "quoted-tsv": "\t", "csv": ",", "semicolon": ";"}
+WORDS = {"tsv": "tab", "quoted-tsv": "tab", "csv": "comma", "semicolon": "semicolon"}
 SAMPLE = 1000  # rows, from which the layout is worked out
 TITLE_ROWS = 10  # the most that may stand above a header
+LONGEST_CELL = 2**31 - 1  # the csv module's own limit would refuse a file for one long cell
 QUOTED_CELL = re.compile(r'(?:^|(?<=[,;\t\n])) *"[^"]*(?:""[^"]*)*"')
+QUOTED_BETWEEN_TABS = re.compile(r'(?<![^\t\n]) *"([^"]*(?:""[^"]*)*)" *(?![^\t\n])')
 
 # A first row with two different ones of these is a header: neither translates into the other.
-LABELS = re.compile(
-    r"(source|target|src|tgt|trg|input|output|translation|original|text|sentence)(.?text)?"
-    r"|english|german|deutsch|french|spanish|italian|portuguese|dutch|russian|chinese|japanese"
-    r"|en|de|fr|es|it|pt|nl|ru|zh|ja|eng|deu|fra|spa"
+LABEL = re.compile(
+    rf"({SOURCE}|{TARGET}|{TEXT}|{LANGUAGE})([ _.-]?({TEXT})|[ _.-]({LANGUAGE})| ?\(.*\))?"
+    rf"|(\w+_)?({SOURCE}|{TARGET})s?(_\w+)?"
+    r"|question|answer|prompt|completion|response|lemma|form|tags|word|pronunciation"
 )
 
 
@@ -47,8 +51,11 @@ def split_rows(lines: Iterable[str], form: str, name: str) -> Iterator[Row]:
 def _quoted_rows(
     lines: Iterable[str], delimiter: str, name: str
 ) -> Iterator[tuple[int, list[str]]]:
-    stray_spaces = re.compile(rf'(?<!")((?:"")*")\s+(?={delimiter}|$)')  # after a closing quote
+    stray_spaces = re.compile(
+        rf'(?<!")((?:"")*")[^\S\t]+(?={delimiter}|$)'
+    )  # after a closing quote
     tidied = (stray_spaces.sub(r"\1", line).replace("\r", " ") + "\n" for line in lines)
+    csv.field_size_limit(LONGEST_CELL)
     reader = csv.reader(tidied, delimiter=delimiter, skipinitialspace=True, strict=True)
     start = 1
     try:
@@ -89,52 +96,64 @@ def _merit(sample: list[str], form: str, columns: Sequence[str] | None) -> tuple
     return _find_header(top, columns) is not None, counts.count(median_high(counts or [0]))
 
 
-def table_pairs(
+def find_quoting(lines: Iterable[str], name: str, notes: list[str]) -> tuple[str, Iterable[str]]:
+    """Whether a file with tabs is quoted as Excel and pandas quote; and the same lines.
+
+    It is if quotation marks occur only around whole cells, and something shows why they are there.
+    """
+    held = deque(lines)  # the first quotation mark may come late
+    with_marks = [line for line in held if '"' in line]
+    text, form = "\n".join(with_marks), "tsv"
+    if with_marks and '"' not in QUOTED_BETWEEN_TABS.sub("", text):
+        has_doubled_marks = any('""' in cell for cell in QUOTED_BETWEEN_TABS.findall(text))
+        has_broken_line = any("\t" not in line for line in with_marks)
+        in_every_row = len(with_marks) == sum(bool(line.strip()) for line in held)
+        if has_doubled_marks or has_broken_line or in_every_row:
+            form = "quoted-tsv"
+        else:
+            notes.append(
+                f"warning: {name} has quotation marks around some cells, and they are kept as "
+                "text: to remove them, give --format quoted-tsv"
+            )
+    return form, (held.popleft() for _ in range(len(held)))  # frees each line once it is read
+
+
+def delimited_table(
     rows: Iterator[Row],
     form: str,
     name: str,
     columns: Sequence[str] | None,
     has_header: bool | None,
     notes: list[str],
-) -> Iterator[tuple[int, str, str]]:
-    """Each pair with its line number. What is skipped is added to `notes`."""
+) -> Table:
+    """What is skipped is added to `notes`."""
     sample = list(islice(rows, SAMPLE))
-    if not sample:
-        return
-    undelimited = [row.line for row in sample if not row.delimited]
-    if len(undelimited) == len(sample) or 2 * len(undelimited) > len(sample) + TITLE_ROWS:
+    bare = [row.line for row in sample if not row.delimited]
+    if bare and (len(bare) == len(sample) or 2 * len(bare) > len(sample) + TITLE_ROWS):
         raise InputError(
-            f"{name}, line {undelimited[0]} has no {WORDS[form]}, like most: put one between "
+            f"{name}, line {bare[0]} has no {WORDS[form]}, like most: put one between "
             "a source and its target, give another --format, or give two aligned files"
         )
-    at = None if has_header is False else _find_header(sample, columns, has_header)
-    header, sample = (None, sample) if at is None else (sample[at], sample[at + 1 :])
-    if header:
+    header: list[str] = []
+    if has_header is not False and (at := _find_header(sample, columns, has_header)) is not None:
         above = " and the title above it" if at else ""
-        notes.append(f"{name}: skipped the header on line {header.line}{above}")
+        notes.append(f"{name}: skipped the header on line {sample[at].line}{above}")
+        header, sample = sample[at].cells, sample[at + 1 :]
+    width = max(2, len(header) or median_high([len(row.cells) for row in sample] or [0]))
+    by_number = columns and parts_of(columns[0])[0].isdecimal()
 
-    if (
-        form == "tsv"
-        and sample
-        and all(row.cells[0][:1] == row.cells[0][-1:] == '"' for row in sample)
-    ):
-        notes.append(f"warning: {name} has tabs, so the quotation marks around its cells are text")
+    def body(rows: Iterable[Row]) -> Iterator[tuple[int, list[str]]]:
+        for line, cells, _ in rows:
+            if len(cells) > width and not by_number:
+                raise InputError(
+                    f"{name}, line {line} has {len(cells)} columns where the table has {width}, "
+                    f"so a {WORDS[form]} may be splitting a sentence: mend the line, or give "
+                    "--columns by number, such as 1 2, to ignore the rest"
+                )
+            if cells != header:  # joined files repeat it
+                yield line, cells
 
-    widths = [len(row.cells) for row in sample] or [0]
-    width = max(2, len(header.cells) if header else median_high(widths))
-    chosen = _choose_columns(header, sample, width, name, columns)
-    if width > 2:
-        notes.append(f"{name}: took columns {chosen[0] + 1} and {chosen[1] + 1} of {width}")
-    for line, cells, _ in chain(sample, rows):
-        if len(cells) > width and not (columns and columns[0].isdecimal()):
-            raise InputError(
-                f"{name}, line {line} has {len(cells)} columns where the table has {width}, so a "
-                f"{WORDS[form]} may be splitting a sentence: mend the line, or give --columns "
-                f"{chosen[0] + 1} {chosen[1] + 1} to ignore the rest"
-            )
-        if not header or cells != header.cells:  # joined files repeat it
-            source, target = (cells[k] if k < len(cells) else "" for k in chosen)
-            yield line, source, target
+    return Table([cell.lower() for cell in header], width, list(body(sample)), body(rows))
 
 
 def _find_header(
@@ -142,36 +161,20 @@ def _find_header(
 ) -> int | None:
     """The row with the names that we look for; or else the first full one, if it holds labels."""
     top = [[cell.lower() for cell in row.cells] for row in rows[: TITLE_ROWS + 1]]
-    names = {column for column in columns or () if not column.isdecimal()} or {"source", "target"}
+    asked = [parts_of(column) for column in columns or ()]
+    names = {part for parts in asked for part in parts if not part.isdecimal()}
     for k, cells in enumerate(top):
-        if names <= set(cells):
+        if names and (names <= set(cells) or set(columns or ()) <= set(cells)):
+            return k
+        if not names and {"source", "target"} <= {role(c) for c in cells if LABEL.fullmatch(c)}:
             return k
     for k, cells in enumerate(top):
         if len(filled := set(filter(None, cells))) > 1:
-            return k if certain or sum(bool(LABELS.fullmatch(c)) for c in filled) > 1 else None
+            is_labels = sum(bool(LABEL.fullmatch(cell)) for cell in filled) > 1
+            return k if certain or is_labels or _is_numbered(cells, top[k + 1 :]) else None
     return None
 
 
-def _choose_columns(
-    header: Row | None, sample: list[Row], width: int, name: str, columns: Sequence[str] | None
-) -> list[int]:
-    names = [cell.lower() for cell in header.cells] if header else []
-    first = " | ".join(cell[:30] for cell in (header or sample[0]).cells[:8])
-    if columns is None and {"source", "target"} <= set(names):
-        columns = "source", "target"
-    if columns is None:
-        # Two columns and an attribution are usual. A column of numbers before two more is not.
-        numbered = all(row.cells[0].isdecimal() for row in sample[1:] or sample)
-        if width > 3 or (width == 3 and (numbered or names[:1] in (["id"], [""]))):
-            raise InputError(
-                f"{name} has {width} columns, and none is named source or target: choose two "
-                f"with --columns, by name or number. It begins {first}"
-            )
-        return [0, 1]
-
-    for column in columns:
-        if names.count(column) > 1:
-            raise InputError(f"{name} has two columns named {column}: give --columns by number")
-        if column not in names and not (column.isdecimal() and 1 <= int(column) <= width):
-            raise InputError(f"--columns: {name} has no column {column}. It begins {first}")
-    return [names.index(column) if column in names else int(column) - 1 for column in columns]
+def _is_numbered(cells: list[str], below: list[list[str]]) -> bool:
+    """pandas calls columns without names 0 and 1. Above text, those are not a pair."""
+    return cells[-2:] == ["0", "1"] and not any(row[-1].isdecimal() for row in below)

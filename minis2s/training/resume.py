@@ -2,14 +2,14 @@
 
 import hashlib
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from minis2s.data.corpus import Corpus
 from minis2s.data.datasets import load_training_data
 from minis2s.data.examples import encode_corpus
-from minis2s.data.holding_out import hold_out_pairs
+from minis2s.data.holding_out import hold_out_pairs, hold_out_sources
+from minis2s.data.reading import ReadOptions
 from minis2s.data.summary import summarize
 from minis2s.errors import InputError
 from minis2s.training import run_folder
@@ -69,14 +69,33 @@ def _resumed_recipe(job: Job, saved: Saved) -> Recipe:
 
 def _same_data(job: Job, saved: Saved) -> tuple[Corpus, Corpus]:
     """The run's training and validation pairs, read again."""
-    load_data = partial(load_training_data, job.data, job.valid, saved.recipe.seed, job.reading)
-    splits = load_data()
-    if fingerprints(*splits) == saved.origin.data:
-        return splits
-    by_pairs = load_data(hold_out_pairs)  # as the first release held them out
-    if fingerprints(*by_pairs) == saved.origin.data:
-        return by_pairs
-    raise InputError(f"cannot resume: {_difference(saved.origin.data, fingerprints(*splits))}")
+    refusal: InputError | None = None
+    for reading in _readings(job.reading):
+        for hold_out in (hold_out_sources, hold_out_pairs):  # the first release held out pairs
+            try:
+                splits = load_training_data(
+                    job.data, job.valid, saved.recipe.seed, reading, hold_out
+                )
+            except InputError as error:
+                refusal = refusal or error
+                break
+            now = fingerprints(*splits)
+            if now == saved.origin.data:
+                return splits
+            difference = _difference(saved.origin.data, now)
+            refusal = refusal or InputError(f"cannot resume: {difference}")
+    assert refusal is not None
+    raise refusal
+
+
+def _readings(asked: ReadOptions) -> list[ReadOptions]:
+    """What the user asked for, and then the other ways in which the first release read files.
+
+    Trying them is safe, since only the very pairs that the run began with have its fingerprints.
+    """
+    first_two = replace(asked, columns=asked.columns or (1, 2))
+    no_header = replace(first_two, header=bool(asked.header))
+    return [asked, first_two, no_header, replace(asked, format=asked.format or "tsv")]
 
 
 def _difference(before: Fingerprints, now: Fingerprints) -> str:

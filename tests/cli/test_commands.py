@@ -44,6 +44,11 @@ def test_translate_gives_a_line_for_each_line(cli, trained_run, tmp_path):
     assert cli("translate", model, "--batch-size", 1, "input").out == piped.out
 
 
+def test_translate_reads_lines_that_end_in_cr_alone(cli, trained_run):
+    result = cli("translate", trained_run, stdin=b"one, two.\rtwo, one.\r")
+    assert result.out == "eins, zwei!\nzwei, eins!\n"
+
+
 def test_n_best_gives_a_list_for_each_line(cli, trained_run):
     result = cli("translate", trained_run, "--beam", 4, "--n-best", 3, stdin=b"two, five.\n\n")
     found, blank = map(json.loads, result.out.splitlines())

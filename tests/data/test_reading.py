@@ -1,7 +1,9 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 
 import pytest
 from hypothesis import given
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 from minis2s import InputError
 from minis2s.data.datasets import load_split
 from minis2s.data.reading import ReadOptions
+from minis2s.data.tables import DELIMITERS
 from minis2s.data.tokenizers import normalize
 
 PAIRS = [('"Hi, you', "Grüß dich; du"), ("NA", "007"), ("<eos>", "null")]
@@ -27,6 +30,7 @@ ANY_TEXT = {
     "clean": lambda text: text,
     "byte-order mark": lambda text: "\ufeff" + text,
     "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "CR alone": lambda text: text.replace("\n", "\r"),
     "no final newline": str.rstrip,
     "blank lines": lambda text: "\n" + text.replace("\n", "\n \n"),
     "decomposed accents": lambda text: text.replace("ü", "u\u0308"),
@@ -89,7 +93,7 @@ def test_gzip_capitals_and_a_named_encoding_change_nothing(write, name, text):
     [
         ("a.csv", "target,source\n007,a b\n", {}),
         ("a.csv", 'sep=;\n"a\nb" ; "007" \n', {}),
-        ("a.csv", 'a b,007,"by x; y"\n', {}),
+        ("a.csv", 'a b,007,"CC-BY x; y"\n', {}),
         ("a.csv", "a b\t007\n", {}),
         ("a.csv", "A title\nNo.,Left,Right\n1,007,a b\n", {"columns": ["right", "LEFT"]}),
         ("a.csv", "Left,Right\na b,007\n", {"header": True}),
@@ -115,7 +119,7 @@ sides = st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")) | s
 )
 
 
-@pytest.mark.parametrize("form", ["tsv", "csv", "semicolon", "jsonl"])
+@pytest.mark.parametrize("form", ["tsv", "quoted-tsv", "csv", "semicolon", "jsonl"])
 @given(pairs=st.lists(st.tuples(sides, sides), max_size=5))
 def test_what_the_standard_library_writes_is_read_back(tmp_path_factory, form, pairs):
     pairs, text = [("a", "b"), *pairs], io.StringIO()
@@ -125,12 +129,36 @@ def test_what_the_standard_library_writes_is_read_back(tmp_path_factory, form, p
     elif form == "tsv":
         text.writelines(f"{source}\t{target}\n" for source, target in clean)
     else:
-        csv.writer(text, delimiter=",;"[form == "semicolon"]).writerows(
-            [("source", "target"), *pairs]
-        )
+        csv.writer(text, delimiter=DELIMITERS[form]).writerows([("source", "target"), *pairs])
     path = tmp_path_factory.getbasetemp() / f"pairs.{form.replace('semicolon', 'csv')}"
     path.write_bytes(text.getvalue().encode())
-    assert pairs_of(path) == [pair for pair in clean if all(pair)]
+    reading = {"format": form} if form == "quoted-tsv" else {}
+    assert pairs_of(path, **reading) == [pair for pair in clean if all(pair)]
+
+
+def test_a_very_long_cell_costs_only_its_own_pair(write):
+    corpus = load_split(write("a.csv", f'a,b\n"{"x" * 200_000}",y\n'), "train")
+    assert (corpus.pairs, "dropped 1 pair" in corpus.notes[0]) == ([("a", "b")], True)
+
+
+def test_a_json_array_may_be_one_very_long_line(write):
+    pairs = [(f"{k} {'x' * 5000}", "y") for k in range(300)]
+    assert pairs_of(write("a.json", json.dumps(pairs))) == pairs
+
+
+@pytest.mark.parametrize(
+    ("last_line", "pair", "warned"),
+    [
+        ('"say ""a"""\tb', ('say "a"', "b"), False),
+        ('"two\nlines"\tb', ("two lines", "b"), False),
+        ('"a"\tb', ('"a"', "b"), True),
+        ('"a," I said\t"b"', ('"a," I said', '"b"'), False),
+        ('"opens\tcloses"', ('"opens', 'closes"'), True),
+    ],
+)
+def test_tabs_are_unquoted_only_if_the_whole_file_shows_quoting(write, last_line, pair, warned):
+    corpus = load_split(write("a.tsv", "x\ty\n" * 1500 + last_line), "train")
+    assert (corpus.pairs[-1], "--format quoted-tsv" in "".join(corpus.notes)) == (pair, warned)
 
 
 def test_aligned_files_stay_aligned(write):
@@ -147,23 +175,33 @@ def test_aligned_files_stay_aligned(write):
         ({"a.csv": "\n \n"}, {}, "no pair"),
         ({"a.csv": "source,target\n"}, {}, "no pair"),
         ({"a": "x,y\n"}, {}, "line 1 has no tab.*--format"),
-        ({"a": "x\ty\rz\tw\r"}, {}, "CR alone"),
         ({"a": "1\teng\tx\ty\n"}, {}, "4 columns.*--columns"),
         ({"a": "1\tx\ty\n2\tx\ty\n"}, {}, "3 columns.*--columns"),
         ({"a": "x\ty\n" * 2 + "x\tx\ty\n"}, {}, "line 3 has 3 columns where the table has 2"),
         ({"a.csv": "source,target\n" + "x, x,y\n" * 3}, {}, "line 2 has 3 columns"),
         ({"a.csv": "x,x;y\n"}, {}, "--format csv or --format semicolon"),
         ({"a.csv": 'x,y\n"x,y\nz,w\n'}, {}, "line 2 is not valid CSV"),
-        ({"a.csv": "source,target,target\n"}, {}, "two columns named target"),
+        ({"a.csv": "source,target,target\nx,y,z\n"}, {}, "3 columns.*--columns"),
+        ({"a.csv": "a,b,b\nx,y,z\n"}, {"columns": ["a", "b"]}, "2 columns named b"),
         ({"a.csv": "x,y\n"}, {"columns": ["de", "en"]}, "no column de"),
         ({"a.csv": "x,y\n"}, {"columns": [1, 3]}, "no column 3"),
         ({"a.csv": "x,y\n"}, {"columns": [0, 1]}, "counted from 1"),
         ({"a.csv": "x,y\n"}, {"encoding": "klingon"}, "no such encoding"),
         ({"a.xlsx": "PK"}, {}, "save it as CSV"),
-        ({"a.jsonl": '{"de": "x", "en": "y"}'}, {}, "--columns. The first has de, en"),
-        ({"a.jsonl": '{"source": "x", "target": []}'}, {}, "line 1: the value of target"),
+        (
+            {"a.jsonl": '{"de": "x", "en": "y", "fr": "z"}'},
+            {},
+            "de .'x'., en .'y'., fr .*--columns",
+        ),
+        ({"a.jsonl": '{"source": "x", "target": []}'}, {}, "record 1: the value of target"),
         ({"a.jsonl": '["x", "\\ud800"]'}, {}, "not text"),
-        ({"a.json": "[\n"}, {}, "line 1 is not a whole JSON object"),
+        ({"a.json": "[\n"}, {}, "line 1 is not valid JSON"),
+        ({"a.jsonl": '["a", "b"]\n\n["c", \n'}, {}, "line 3 is not valid JSON"),
+        ({"a.json": '[["a", "b"], ["c", true]]'}, {}, "record 2: the value of 2 is not text"),
+        ({"a.zip": b"PK\3\4"}, {}, "zip archive"),
+        ({"a.tsv.bz2": bz2.compress(b"x\ty\n")}, {}, "bzip2: unpack it"),
+        ({"a.xz": lzma.compress(b"x\ty\n"), "b": "y"}, {}, "xz: unpack it"),
+        ({"a": gzip.compress(b"x\ty\n")}, {}, "ends in .gz"),
         ({"a": b"x\ty\n\xfc\ty\n"}, {}, "line 2 is not UTF-8"),
         ({"a": "x\ty\n".encode("utf-16-le")}, {}, "not UTF-8"),
         ({"a": "x\ty\n" + "x" * 1_000_001}, {}, "line 2 is longer than the limit"),

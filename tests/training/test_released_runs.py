@@ -20,3 +20,19 @@ def test_a_run_keeps_its_own_tokenizers_and_its_own_split(tmp_path):
     assert translator.source_vocab.tokenizer == "subword"
     expected = validation_losses(run / "unbroken.jsonl")
     assert validation_losses(run / "metrics.jsonl") == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("text", "as_released"),
+    [
+        ("walk\twalked\tV;PST\nrun\truns\tV;PRS\n", {"columns": [1, 2]}),
+        ("tgt\tsrc\na\tb\nc\td\n", {"columns": [1, 2]}),
+        ("word\tform\na\tb\nc\td\n", {"header": False}),
+        ('"""a"""\tb\nc\td\n', {"format": "tsv"}),
+    ],
+)
+def test_a_run_keeps_the_way_in_which_its_file_was_read(tmp_path, text, as_released):
+    (pairs := tmp_path / "pairs.tsv").write_text(text)
+    minis2s.train(pairs, tmp_path, hidden=2, epochs=1, **as_released)
+    minis2s.train(pairs, tmp_path, resume=True, epochs=2)
+    assert len(validation_losses(tmp_path / "metrics.jsonl")) == 2
