@@ -107,6 +107,7 @@ def bptt_backward(
 
     With `truncate`, the steps are cut into chunks of that many, and no gradient crosses a cut.
     """
+    # A number such as (4.2) is that of an equation in docs/backprop.md.
     xp, packing, cell = array_module(dy), cache.packing, cache.cell
     W_ih, W_hh = cache.weights.ih.weight, cache.weights.hh.weight
     dh, dnext, dzx, dzh, retained = inner = _begin_backward(dy, cache, grads)
@@ -115,15 +116,15 @@ def bptt_backward(
     # last token, that is the gradient of the final state.
     dh_next, *dc_nexts = dnext
     for part, dpart in zip(dnext, dfinal, strict=True):
-        part[packing.last] = dpart
+        part[packing.last] = dpart  # (4.1)
 
     for t, (tokens, now, before) in reversed(list(enumerate(packing.steps))):
         # h went two ways, up to the layer above and onward to the next step, so two gradients add.
-        dh[tokens] = dy[tokens] + dh_next[now]
+        dh[tokens] = dy[tokens] + dh_next[now]  # (4.2)
 
         # Through the cell: from dh and dc_next to dz and dc_prev.
         dstate = (dh[tokens], *(dc_next[now] for dc_next in dc_nexts))
-        step = cell.backward(dstate, cache.cell_caches[t])
+        step = cell.backward(dstate, cache.cell_caches[t])  # (4.3)
         dh_direct, *dc_prevs = step.dprevious
         dzx[tokens] = step.dzx
         if not cell.adds_projections and step.dzh is not None:
@@ -138,25 +139,25 @@ def bptt_backward(
 
         # Back to the step before. This step used its h in zh = h_prev W_hhᵀ + b_hh, and its c
         # inside the cell.
-        dh_next[before] += matmul(dzh[tokens], W_hh)
+        dh_next[before] += matmul(dzh[tokens], W_hh)  # (4.4)
         for dc_next, dc_prev in zip(dc_nexts, dc_prevs, strict=True):
             if dc_prev is not None:
-                dc_next[before] += dc_prev
+                dc_next[before] += dc_prev  # (4.5)
         if dh_direct is not None:  # a cell such as the GRU also uses h_prev itself
             dh_next[before] += dh_direct
 
     # Every step used the same weights, so their gradients add. Each product sums over all tokens.
     h_prev = cache.states[0][packing.previous]
     ones = xp.ones(len(dy), dy.dtype)
-    matmul(dzh.T, h_prev, out=grads.hh.weight)  # dW_hh = dzᵀ h_prev
-    matmul(dzx.T, cache.x, out=grads.ih.weight)  # dW_ih = dzᵀ x
-    matmul(ones, dzh, out=grads.hh.bias)  # db_hh = Σₖ dz[k]
-    matmul(ones, dzx, out=grads.ih.bias)  # db_ih = Σₖ dz[k]
-    dx = matmul(dzx, W_ih)
+    matmul(dzh.T, h_prev, out=grads.hh.weight)  # (4.6) dW_hh = dzᵀ h_prev
+    matmul(dzx.T, cache.x, out=grads.ih.weight)  # (4.7) dW_ih = dzᵀ x
+    matmul(ones, dzh, out=grads.hh.bias)  # (4.8) db_hh = Σₖ dz[k]
+    matmul(ones, dzx, out=grads.ih.bias)  # (4.9) db_ih = Σₖ dz[k]
+    dx = matmul(dzx, W_ih)  # (4.10)
 
     if cache.retain_gradients:
         cache.gradients = inner
-    dinitial = tuple(part[: packing.sizes[0]].copy() for part in dnext)
+    dinitial = tuple(part[: packing.sizes[0]].copy() for part in dnext)  # (4.11)
     return dx, dinitial
 
 
