@@ -64,7 +64,7 @@ def choose_batches(trainer, count):
 
 def our_step(trainer, teacher_forcing):
     recipe = replace(trainer.recipe, teacher_forcing=teacher_forcing)
-    return Trainer(trainer.translator, recipe, trainer.training, trainer.validation).step
+    return Trainer(trainer.translator, recipe, trainer.training, trainer.validation).stepper.step
 
 
 def torch_step(trainer, loss, fused, device):

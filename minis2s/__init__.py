@@ -17,8 +17,7 @@ from minis2s.translation.evaluation import evaluate
 from minis2s.translation.from_pytorch import from_pytorch
 from minis2s.translation.translator import Translator
 from minis2s.translation.weight_files import load, save
-
-__version__ = "0.1.0"
+from minis2s.version import __version__ as __version__
 
 __all__ = [
     "SGD",

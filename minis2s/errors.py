@@ -15,6 +15,10 @@ class CheckFailedError(ArithmeticError):
     """Two computations that must agree do not."""
 
 
+class TrainingWarning(UserWarning):
+    """Training goes on, but not quite as it was asked to."""
+
+
 def require_at_least(name: str, value: float, least: float) -> None:
     if not least <= value < float("inf"):
         raise InputError(f"{name} must be at least {least} and finite, not {value}")

@@ -17,5 +17,5 @@ def test_the_rivals_step_follows_ours(torch, rivals, numbers, device, fused):
     theirs = train_step.torch_step(trainer, rivals.dense_loss, fused, where)
     ours = train_step.our_step(trainer, teacher_forcing=1)
     for size in (1, 9, 2, 20, 5):
-        total, tokens = ours(range(size))
-        assert_close(theirs(range(size)), total / tokens, 1e-4)
+        step = ours(range(size))
+        assert_close(theirs(range(size)), step.loss, 1e-4)

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+PACKAGE = ROOT / "minis2s"
 LEVELS = [
-    "errors symbols early_interrupt",
+    "version errors symbols early_interrupt",
     "arguments",
     "backend user_code",
     "layers",
@@ -20,14 +21,36 @@ LEVELS = [
 ]
 
 
+def rooms_imported(source, rooms):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "imports are absolute"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                package, room, *_ = f"{prefix}{alias.name}.".split(".")
+                if package == "minis2s":
+                    yield room if room in rooms else "__init__"
+
+
 def test_imports_point_one_way():
     level = {name: k for k, names in enumerate(LEVELS) for name in names.split()}
-    for path in (ROOT / "minis2s").glob("*/*.py"):
-        own = path.parent.name
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("minis2s."):
-                other = node.module.split(".")[1]
-                assert other == own or level[other] < level[own], f"{path} imports {other}"
+    level["__init__"] = len(LEVELS)  # it imports from every room, so no room imports from it
+    for path in PACKAGE.rglob("*.py"):
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        if own in ("__init__", "__main__") or "handouts" in path.parts:  # a student runs those
+            continue
+        for other in rooms_imported(path.read_text(encoding="utf-8"), level):
+            assert other == own or level[other] < level[own], f"{path} imports {other}"
+
+
+def test_the_test_of_imports_sees_every_spelling():
+    source = "import minis2s, minis2s.cli.train; from minis2s import layers, Seq2Seq"
+    assert list(rooms_imported(source, {"cli", "layers"})) == [
+        "__init__",
+        "cli",
+        "layers",
+        "__init__",
+    ]
 
 
 def test_importing_the_package_loads_no_library_but_numpy():

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s import __version__
 from minis2s.backend import cuda_obstacle, device_module, keep_freed_memory, resolve_device, to_host
 from minis2s.bench import machine
 from minis2s.bench.timing import allocated, repeated, timed
 from minis2s.bench.workloads import LAYERS, STEPS, VOCABULARY, WORKLOADS, Case
 from minis2s.errors import CheckFailedError
+from minis2s.version import __version__
 
 MATMUL_SIZES = {"cpu": 2048, "cuda": 8192}  # large enough to keep the device busy
 AGREEMENT = {

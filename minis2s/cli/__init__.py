@@ -4,12 +4,14 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from minis2s import __version__, early_interrupt
+from minis2s import early_interrupt
 from minis2s.cli import bench, evaluate, exercises, gradcheck, inspect, train, translate, vanishing
 from minis2s.cli.common import Parser, say
 from minis2s.cli.streams import guarded_output
 from minis2s.errors import CheckFailedError, DivergedError, InputError
+from minis2s.training.parallel import refuse_to_start
 from minis2s.user_code import blaming
+from minis2s.version import __version__
 
 COMMANDS = {
     "train": train,
@@ -39,7 +41,12 @@ def _run(argv: Sequence[str]) -> int:
     command = COMMANDS[name]
     parser = Parser(prog=f"minis2s {name}", description=command.__doc__)
     command.add_arguments(parser)
-    args = parser.parse_intermixed_args(arguments)
+    try:
+        args = parser.parse_intermixed_args(arguments)
+    except InputError as error:
+        if command is train and "--mpi" in arguments:
+            return refuse_to_start(error)
+        raise
     with blaming(getattr(args, "cell_file", None)):
         return int(command.run(args))
 

@@ -1,7 +1,7 @@
 """Train a model, and save it in a run folder."""
 
 import argparse
-from collections.abc import Callable
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -18,12 +18,13 @@ from minis2s.cli.common import (
 )
 from minis2s.cli.progress import show_training
 from minis2s.data.tokenizers import TOKENIZERS
+from minis2s.diagnosis.bugs import BUGS
+from minis2s.errors import TrainingWarning
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
-from minis2s.training.parallel import run_ranks
+from minis2s.training.parallel import Ranks, run_ranks
 from minis2s.training.prepare import Prepared, prepare
 from minis2s.training.presets import PRESETS
 from minis2s.training.run import writing_to
-from minis2s.training.trainer import Trainer
 from minis2s.translation.weight_files import BEST
 
 
@@ -60,13 +61,21 @@ def add_arguments(parser: Parser) -> None:
     add("--lr", type=float, metavar="X", help="learning rate")
     add("--schedule", choices=SCHEDULES, help="how --lr changes over the epochs")
     add("--clip", type=float, metavar="X", help="limit on the gradient's norm; 0 for none")
+    add("--graphs", action=argparse.BooleanOptionalAction, help="on a GPU: replay CUDA graphs")
+
+    add = parser.add_argument_group("experiments").add_argument
+    add("--truncate", type=int, metavar="K", help="truncated BPTT, in chunks of K steps")
+    add("--plant", choices=BUGS, metavar="NAME", help="train with a bug: see gradcheck --help")
 
 
 def run(args: argparse.Namespace) -> int:
-    return run_ranks(args.device, partial(_train, args)) if args.mpi else _train(args, None)
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", TrainingWarning)
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        return run_ranks(args.device, partial(_train, args)) if args.mpi else _train(args, None)
 
 
-def _train(args: argparse.Namespace, share: Callable[[Trainer], Trainer] | None) -> int:
+def _train(args: argparse.Namespace, ranks: Ranks | None) -> int:
     folder = args.out or Path("runs", Path(args.data[0]).name.lstrip(".").split(".")[0])
     options, reading = recipe_options(args), reading_options(args)
     prepared = prepare(
@@ -80,8 +89,9 @@ def _train(args: argparse.Namespace, share: Callable[[Trainer], Trainer] | None)
         args.resume,
         args.start_from,
     )
-    trainer = share(prepared.trainer) if share else prepared.trainer
-    prepared = prepared._replace(trainer=trainer)
+    trainer = prepared.trainer
+    if ranks:
+        ranks.join(trainer.stepper)
     with writing_to(folder, prepared) as events:
         if trainer.finished:
             more = "--patience" if trainer.out_of_patience else "--epochs or --max-steps"
@@ -89,7 +99,7 @@ def _train(args: argparse.Namespace, share: Callable[[Trainer], Trainer] | None)
         else:
             _introduce(prepared, args)
             show_training(events, trainer.progress.step, trainer.total_steps)
-    if best := trainer.best:
+    if best := trainer.history.best:
         if trainer.out_of_patience:
             say(f"stopped early: the validation loss has not improved since epoch {best['epoch']}")
         print(f"{folder / BEST}: validation loss {best['valid_loss']:.4f}")
@@ -104,6 +114,8 @@ def _introduce(prepared: Prepared, args: argparse.Namespace) -> None:
         f"model: preset {prepared.origin.preset}, {recipe.layers} x {recipe.hidden} {recipe.cell}, "
         f"{trainer.model.params.flat.size:,} parameters, {recipe.dtype}"
     )
+    if recipe.plant:
+        say(f"planted: {BUGS[recipe.plant].description}")
     say_device(args.device)
     if prepared.saved:
         say(f"resuming after step {trainer.progress.step:,}")

@@ -105,6 +105,20 @@ def pack(sequences: Sequence[Array], packing: Packing, filler: int = 0) -> Array
     return np.where(packing.real, np.concatenate(sequences)[places * packing.real], filler)
 
 
+def rows_within(whole: Packing, members: Sequence[int], part: Packing) -> Array:
+    """For each row of `part`, which packs the sequences `members` alone, its row in `whole`."""
+    first_row = np.cumsum(whole.sizes) - whole.sizes  # of each step
+    rank = whole.inverse[members][part.order]  # of each of the part's sequences, in the whole
+    rows: Array = first_row[part.grid.position] + rank[part.grid.sequence]
+    return rows
+
+
+def rows_without_spares(packing: Packing) -> Array:
+    """Each row's place if there were no spare rows. A spare row gets that of the row above."""
+    rows: Array = packing.real.cumsum() - 1
+    return rows
+
+
 def single_step(rows: int, xp: ModuleType) -> Packing:
     """The packing of sequences that have one token each, made on the device."""
     same, zeros = xp.arange(rows), xp.zeros(rows, np.int64)
@@ -137,6 +151,7 @@ def _step_rows(sizes: tuple[int, ...]) -> tuple[StepRows, ...]:
 def spans(packing: Packing, cuts: Sequence[int] = ()) -> list[Span]:
     """Cut the steps into spans. A new span begins at each of the steps `cuts`."""
     steps, found = packing.steps, []
+    cuts = [cut for cut in cuts if cut < len(steps)]  # they may be those of a longer batch
     for first, end in pairwise([0, *cuts, len(steps)]):
         rows = slice(steps[first].tokens.start, steps[end - 1].tokens.stop)
         found.append(Span(range(first, end), rows))

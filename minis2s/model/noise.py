@@ -5,15 +5,16 @@ need. Reseeding would not: nudging a weight can flip an argmax, and so change a 
 """
 
 from collections.abc import Mapping
+from types import ModuleType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from minis2s.backend import Array, array_module
+from minis2s.backend import Array, array_module, map_leaves
 from minis2s.errors import InputError
 from minis2s.layers.cell import Cell
 from minis2s.layers.dropout import dropout_mask
-from minis2s.layers.packing import Packing
+from minis2s.layers.packing import rows_without_spares
 from minis2s.layers.stack import Masks
 from minis2s.model.batch import Batch
 from minis2s.model.config import ModelConfig
@@ -34,6 +35,14 @@ class Noise(NamedTuple):
     source_nudges: NudgedCells | None = None
     target_nudges: NudgedCells | None = None
 
+    def select_rows(self, source_rows: Array, target_rows: Array) -> "Noise":
+        """The noise for another packing of the same tokens, whose rows are these rows here."""
+        return self._replace(
+            source_masks=map_leaves(lambda mask: mask[source_rows], self.source_masks),
+            target_masks=map_leaves(lambda mask: mask[target_rows], self.target_masks),
+            feature_mask=map_leaves(lambda mask: mask[target_rows], self.feature_mask),
+        )
+
 
 NO_NOISE = Noise()
 
@@ -45,8 +54,13 @@ def draw_noise(
     teacher_forcing: float,
     dropout: float,
 ) -> Noise:
-    free_steps = toss_coins(batch.packing.longest, teacher_forcing, rng)
-    return draw_masks(config, batch, rng, dropout)._replace(free_steps=free_steps)
+    """Noise is drawn for the real rows only, so spare rows do not change what a seed gives."""
+    xp, source, target = array_module(batch.inputs), batch.source.packing, batch.packing
+    free_steps = toss_coins(target.longest, teacher_forcing, rng)
+    noise = draw_masks(config, source.tokens, target.tokens, rng, dropout, xp)
+    if source.tokens < len(source.real) or target.tokens < len(target.real):
+        noise = noise.select_rows(rows_without_spares(source), rows_without_spares(target))
+    return noise._replace(free_steps=free_steps)
 
 
 def toss_coins(steps: int, teacher_forcing: float, rng: np.random.Generator) -> tuple[int, ...]:
@@ -57,24 +71,23 @@ def toss_coins(steps: int, teacher_forcing: float, rng: np.random.Generator) -> 
     return tuple(step for step, coin in enumerate(coins, start=1) if coin >= teacher_forcing)
 
 
-def draw_masks(config: ModelConfig, batch: Batch, rng: np.random.Generator, rate: float) -> Noise:
-    """Masks are drawn for the real rows only, so spare rows do not change what a seed gives."""
-    xp = array_module(batch.inputs)
+def draw_masks(
+    config: ModelConfig,
+    source_rows: int,
+    target_rows: int,
+    rng: np.random.Generator,
+    rate: float,
+    xp: ModuleType,
+) -> Noise:
+    def mask(rows: int, width: int) -> Array | None:
+        return dropout_mask((rows, width), rate, rng, config.dtype, xp) if rate else None
 
-    def mask(packing: Packing, width: int) -> Array | None:
-        if not rate:
-            return None
-        drawn = dropout_mask((packing.tokens, width), rate, rng, config.dtype, xp)
-        if packing.tokens < len(packing.real):
-            drawn = drawn[xp.cumsum(packing.real) - 1]  # a spare row borrows the mask above it
-        return drawn
-
-    def stack_masks(side: str, packing: Packing, embedding: int) -> Masks:
+    def stack_masks(side: str, rows: int, embedding: int) -> Masks:
         widths = [embedding] + [config.directions(side) * config.hidden] * (config.layers - 1)
-        return [mask(packing, width) for width in widths]
+        return [mask(rows, width) for width in widths]
 
     return Noise(
-        source_masks=stack_masks("encoder", batch.source.packing, config.source_embedding),
-        target_masks=stack_masks("decoder", batch.packing, config.target_embedding),
-        feature_mask=None if config.attention == "none" else mask(batch.packing, config.features),
+        source_masks=stack_masks("encoder", source_rows, config.source_embedding),
+        target_masks=stack_masks("decoder", target_rows, config.target_embedding),
+        feature_mask=None if config.attention == "none" else mask(target_rows, config.features),
     )

@@ -83,7 +83,7 @@ class Seq2Seq:
         *,
         truncate: int = 0,
     ) -> Parameters:
-        """The gradient of the mean loss by every parameter. `out` is overwritten, not added to.
+        """The gradient of the mean loss for every parameter. `out` is overwritten, not added to.
 
         With `dlosses` (N,), it is that of Σ dlosses ⊙ losses, over the packed target tokens.
         With `truncate`, no gradient passes between one chunk of that many steps and the next.

@@ -1,126 +1,142 @@
 """Data-parallel training through MPI.
 
 Rank 0 leads: it alone reads, validates, writes and prints. It sends the others its state once, and
-then each batch's indices. Every rank finds the gradient of its share of the batch, one all-reduce
-adds the shares, and every rank makes the same update.
+then each batch's indices. Every rank takes the ordinary step of step.py on its share of the batch.
+All that MPI adds is the reduce, after which every rank makes the same update.
 """
 
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from minis2s.backend import array_module, device_module, to_host
-from minis2s.data.examples import Examples
+from minis2s.backend import Array, array_module, to_host
 from minis2s.errors import DivergedError, InputError
 from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.training.run import deferred_signals
-from minis2s.training.step import clip_and_update
-from minis2s.training.trainer import Trainer
-from minis2s.translation.translator import Translator, batch_of
+from minis2s.training.signals import deferred_signals
+from minis2s.training.step import Indices, Stepper, Team
+
+BAD_INPUT = 2  # the exit status
 
 
-def run_ranks(device: str, lead: Callable[[Callable[[Trainer], Trainer]], int]) -> int:
-    """Rank 0 calls `lead(share)`, and trains with `share(trainer)`. The others follow it."""
-    try:
+class Ranks(Team):
+    def __init__(self, world: Any) -> None:
+        self.world, self.rank, self.size = world, world.rank, world.size
+        self.signals: list[int] = []  # that this rank has received
+        self.awaited = self.rank > 0  # whether the others would wait for ever if this rank failed
+
+    def join(self, stepper: Stepper) -> None:
+        """Let the stepper take its steps with this team, from the weights and moments of rank 0."""
+        self.awaited = True
+        if self.rank == 0:
+            model, on_cpu = stepper.model, stepper.gradients.xp is np
+            steps = stepper.optimizer.steps
+            self.world.bcast((model.config, stepper.recipe, stepper.examples, steps, on_cpu))
+        for tensors in (stepper.model.params, *stepper.optimizer.moments.values()):
+            _through_host(self.world.Bcast, tensors.flat)
+        stepper.team = self
+        self.awaited = self.rank > 0
+
+    def begin(self, indices: Indices, upcoming: Indices | None) -> None:
+        if self.rank == 0:
+            self.awaited = True
+            self.world.bcast((indices, upcoming))
+
+    def reduce(self, grads: Parameters, loss: Array) -> Array:
         from mpi4py import MPI
-        from mpi4py.run import set_abort_status
-    except (ImportError, RuntimeError):
-        raise InputError('--mpi needs mpi4py and MPI: in the clone, pip install ".[mpi]"') from None
-    world = MPI.COMM_WORLD
-    _share_the_machine(world.Split_type(MPI.COMM_TYPE_SHARED), device)
-    awaited = world.rank > 0  # if this rank failed now, others would wait for it for ever
-    leader: Rank | None = None
 
-    def share(trainer: Trainer) -> Trainer:
-        nonlocal awaited, leader
-        t, steps, awaited = trainer.translator, trainer.optimizer.steps, True
-        vocabularies = t.source_vocab, t.target_vocab
-        world.bcast((t.model.config, vocabularies, trainer.recipe, trainer.training, steps))
-        leader, awaited = Rank(trainer, world), False
-        return leader
+        _through_host(lambda flat: self.world.Allreduce(MPI.IN_PLACE, flat), grads.flat)
+        loss_and_signals = np.array([float(loss), len(self.signals)])
+        self.world.Allreduce(MPI.IN_PLACE, loss_and_signals)
+        total, signals = loss_and_signals
+        if self.rank == 0:
+            self.awaited = False
+            if signals:  # another rank was told to stop, so rank 0 saves and stops
+                signal.raise_signal(signal.SIGTERM)
+        summed: Array = array_module(loss).asarray(total, loss.dtype)
+        return summed
 
+    def follow(self, device: str) -> None:
+        """Take the steps that rank 0 announces, until it sends None."""
+        if start := self.world.bcast(None):
+            config, recipe, examples, steps, on_cpu = start
+            stepper = Stepper(Seq2Seq(config, device="cpu" if on_cpu else device), recipe, examples)
+            stepper.optimizer.steps = steps
+            self.join(stepper)
+            while batches := self.world.bcast(None):
+                with suppress(DivergedError):  # rank 0 has it too, and reports it
+                    stepper.step(*batches)
+        self.awaited = False
+
+
+def run_ranks(device: str, lead: Callable[[Ranks], int]) -> int:
+    """Rank 0 calls `lead`, and the others follow it. Return the exit status."""
+    world = _start_mpi()
+    if not _all_can_start(world, problem=None):
+        return BAD_INPUT
+    from mpi4py import MPI
+    from mpi4py.run import set_abort_status
+
+    ranks = Ranks(world)
     try:
+        _share_the_machine(world.Split_type(MPI.COMM_TYPE_SHARED), device)
         if world.rank == 0:
-            return lead(share)
-        with deferred_signals() as signals:
-            _follow(world, device, signals)
-        awaited = False
+            return lead(ranks)
+        with deferred_signals() as ranks.signals:
+            ranks.follow(device)
         return 0
     finally:
-        if awaited or (leader and leader.owes_a_gradient):
+        if ranks.awaited:
             set_abort_status(1)  # ends the job, once the error has been shown
         elif world.rank == 0:
-            world.bcast(None)  # dismisses the others
+            world.bcast(None)
 
 
-def _follow(world: Any, device: str, signals: list[int]) -> None:
-    if start := world.bcast(None):
-        config, vocabularies, recipe, training, steps = start
-        translator = Translator(Seq2Seq(config, device=device), *vocabularies)
-        rank = Rank(Trainer(translator, recipe, training, Examples()), world)
-        rank.optimizer.steps = steps
-        while indices := world.bcast(None):
-            with suppress(DivergedError):  # rank 0 has it too, and reports it
-                rank.step_together(indices, stop=bool(signals))
+def refuse_to_start(error: InputError) -> int:
+    """A rank that cannot get as far as `run_ranks` calls this, or the others would wait for it."""
+    _all_can_start(_start_mpi(), problem=str(error))
+    return BAD_INPUT
+
+
+def _start_mpi() -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        raise InputError('--mpi needs mpi4py and MPI: in the clone, pip install ".[mpi]"') from None
+    return MPI.COMM_WORLD
+
+
+def _all_can_start(world: Any, problem: str | None) -> bool:
+    """The ranks tell each other their problems, and rank 0 reports the first."""
+    problems = {rank: found for rank, found in enumerate(world.allgather(problem)) if found}
+    if problems and world.rank == 0:
+        rank, first = min(problems.items())
+        raise InputError(first if len(problems) == world.size else f"on rank {rank}: {first}")
+    return not problems
 
 
 def _share_the_machine(neighbours: Any, device: str) -> None:
+    """The ranks of one machine divide its cores, and take its GPUs in turn."""
     from threadpoolctl import threadpool_info, threadpool_limits
 
-    threads = [pool["num_threads"] for pool in threadpool_info()]
-    threadpool_limits(min([max(1, (os.cpu_count() or 1) // neighbours.size), *threads]))
-    with suppress(InputError):  # a missing GPU is reported when the model is made
-        if (xp := device_module(device)) is not np:
-            xp.cuda.runtime.setDevice(neighbours.rank % xp.cuda.runtime.getDeviceCount())
+    own_cores = max(1, (os.cpu_count() or 1) // neighbours.size)
+    threadpool_limits(min([own_cores, *(pool["num_threads"] for pool in threadpool_info())]))
+    if device != "cpu":
+        # This comes before any use of CUDA, which would take memory on GPU 0 for every rank.
+        with suppress(ImportError, RuntimeError):  # a missing GPU is reported with the model
+            import cupy
+
+            runtime = cupy.cuda.runtime
+            runtime.setDevice(neighbours.rank % max(1, runtime.getDeviceCount()))
 
 
-class Rank(Trainer):
-    def __init__(self, trainer: Trainer, world: Any) -> None:
-        """Take over a trainer, with the weights and the moments of rank 0."""
-        vars(self).update(vars(trainer))
-        self.world, self.owes_a_gradient = world, False
-        params = self.model.params
-        self.xp = array_module(params.flat)
-        for tensors in (params, *self.optimizer.moments.values()):
-            world.Bcast(host := to_host(tensors.flat))
-            tensors.flat[...] = self.xp.asarray(host)
-        # The loss and a request to stop travel with the gradient.
-        self.message = self.xp.zeros(params.flat.size + 2, params.flat.dtype)
-        self.grads = trainer.grads = Parameters(params.layout, self.message[:-2])
-
-    def step(self, indices: Sequence[int]) -> tuple[float, int]:
-        return self.step_together(self.world.bcast(indices), stop=False)
-
-    @np.errstate(over="ignore", invalid="ignore")
-    def step_together(self, indices: Sequence[int], stop: bool) -> tuple[float, int]:
-        from mpi4py import MPI
-
-        self.owes_a_gradient = True
-        model, recipe, xp, rng = self.model, self.recipe, self.xp, self.begin_step()
-        tokens = sum(len(self.training[k].target) + 1 for k in indices)
-        if own := indices[self.world.rank :: self.world.size]:
-            # The coins are the whole batch's, but each rank draws masks of its own.
-            batch, own_rng = batch_of(model, self.training, own), rng.spawn(self.world.size)
-            coins = model.noise(batch, rng, teacher_forcing=recipe.teacher_forcing, dropout=False)
-            noise = model.noise(batch, own_rng[self.world.rank])._replace(
-                free_steps=coins.free_steps
-            )
-            loss, cache = model.forward(batch, noise, label_smoothing=recipe.label_smoothing)
-            model.backward(cache, self.grads, xp.full(loss.tokens, 1 / tokens, model.config.dtype))
-            self.message[-2] = loss.total
-        else:
-            self.message.fill(0)
-        self.message[-1] = float(stop)
-
-        self.world.Allreduce(MPI.IN_PLACE, summed := to_host(self.message))
-        self.owes_a_gradient = False
-        if xp is not np:
-            self.message[...] = xp.asarray(summed)
-        if summed[-1] and self.world.rank == 0:
-            signal.raise_signal(signal.SIGTERM)  # another rank was told to stop, so save and stop
-        return clip_and_update(self.optimizer, self.grads, self.message[-2], recipe.clip), tokens
+def _through_host(communicate: Callable[[Array], object], array: Array) -> None:
+    """Let MPI change an array in place. An ordinary MPI cannot reach the memory of a GPU."""
+    xp, on_host = array_module(array), to_host(array)
+    communicate(on_host)
+    if xp is not np:
+        array[...] = xp.asarray(on_host)

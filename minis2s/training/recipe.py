@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from minis2s.data.tokenizers import TOKENIZERS
+from minis2s.diagnosis.bugs import BUGS
 from minis2s.errors import InputError, require_at_least, require_one_of
 from minis2s.model.config import Architecture, ModelConfig
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
@@ -32,6 +33,9 @@ class Recipe(Architecture):
     max_steps: int | None = None
     patience: int = 0  # stop after this many epochs without a better validation loss; 0: never
     seed: int = 0
+    truncate: int = 0  # no gradient passes between chunks of this many steps; 0: no cuts
+    plant: str | None = None  # train with this bug in the backward pass
+    graphs: bool = True  # on a GPU, replay the step as a CUDA graph
 
     def __post_init__(self) -> None:
         if self.clip is None:
@@ -44,8 +48,10 @@ class Recipe(Architecture):
         require_one_of("schedule", self.schedule, SCHEDULES)
         for name in ("min_count", "batch_size", "epochs"):
             require_at_least(name, getattr(self, name), 1)
-        for name in ("lr", "clip", "max_steps", "patience", "seed"):
+        for name in ("lr", "clip", "max_steps", "patience", "seed", "truncate"):
             require_at_least(name, getattr(self, name) or 0, 0)
+        if self.plant is not None:
+            require_one_of("plant", self.plant, BUGS)
         if self.subwords is not None:
             require_at_least("subwords", self.subwords, 1)
         if not 0 <= self.label_smoothing < 1:

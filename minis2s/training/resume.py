@@ -19,7 +19,7 @@ from minis2s.training.run_folder import Saved
 from minis2s.training.trainer import Trainer
 from minis2s.translation.weight_files import LAST, load
 
-MAY_CHANGE = ("epochs", "max_steps", "patience", "lr", "clip")
+MAY_CHANGE = ("epochs", "max_steps", "patience", "lr", "clip", "graphs")
 
 Fingerprints = dict[str, dict[str, Any]]  # the number of pairs and their hash, for each split
 

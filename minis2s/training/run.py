@@ -1,26 +1,29 @@
 """Train into a folder: save at each validation, every few minutes, and when told to stop."""
 
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from minis2s.arguments import checked_path
+from minis2s.arguments import checked_path, wrong_type
 from minis2s.backend import array_module
 from minis2s.data.datasets import Data, PathLike
 from minis2s.data.reading import ReadOptions
 from minis2s.errors import InputError
 from minis2s.training import run_folder
+from minis2s.training.best_weights import keep_best
 from minis2s.training.prepare import Prepared, prepare
-from minis2s.training.step import diverged
-from minis2s.training.trainer import Progress, Validated
+from minis2s.training.signals import deferred_signals
+from minis2s.training.step import Step, diverged
+from minis2s.training.trainer import Progress, Trainer, Validated
 from minis2s.translation.translator import Translator
 from minis2s.translation.weight_files import load
 
 SECONDS_BETWEEN_SAVES = 180
+# Saving takes about 20 µs for each line of the log. So that a long log does not slow a run of
+# short epochs, a run waits this long for each line past the first hundred before it saves again.
+SECONDS_PER_LINE, FREE_LINES = 0.002, 100
 
 
 def train(
@@ -36,15 +39,20 @@ def train(
     format: str | None = None,
     columns: Sequence[str | int] | None = None,
     header: bool | None = None,
+    callback: Callable[[Step], object] | None = None,
     **options: Any,
 ) -> Translator:
     """Do what `minis2s train` does, silently, and return the best model.
 
     `options` are the command's, with underscores: `hidden=64, batch_size=32`.
-    `start_from` is its `--from`.
+    `start_from` is its `--from`. `callback` is called after each step with a `Step`, which has the
+    loss, the model and the gradients.
     """
+    if callback is not None and not callable(callback):
+        raise wrong_type("callback", callback, "a function of one step")
     folder, reading = checked_path("out", out), ReadOptions(encoding, format, columns, header)
     prepared = prepare(data, valid, preset, device, options, reading, folder, resume, start_from)
+    prepared.trainer.callback = callback
     with writing_to(folder, prepared) as events:
         for _ in events:
             pass
@@ -58,37 +66,36 @@ def writing_to(folder: Path, prepared: Prepared) -> Iterator[Iterator[Progress |
         if run_folder.read_saved(folder) != prepared.saved:
             raise InputError(f"another process has just trained in {folder}: try again")
         if prepared.saved:
-            run_folder.catch_up(folder, prepared.trainer)
+            run_folder.repair(folder, prepared.trainer, prepared.origin)
         yield _saving(folder, prepared, signals)
 
 
 def _saving(folder: Path, prepared: Prepared, signals: list[int]) -> Iterator[Progress | Validated]:
     trainer, saved_at = prepared.trainer, time.monotonic()
-    params = trainer.model.params
     for event in trainer.events():
-        stopping, due = bool(signals), time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES
-        if stopping or due or isinstance(event, Validated):
-            if not array_module(params.flat).isfinite(params.flat).all():
-                raise diverged("the update", trainer.progress.step, params)
+        stopping, waited = bool(signals), time.monotonic() - saved_at
+        if stopping or _save_is_due(trainer, event, waited):
+            _require_finite_weights(trainer)
             run_folder.save(folder, trainer, prepared.origin)
             saved_at = time.monotonic()
+        elif isinstance(event, Validated) and event.best:
+            _require_finite_weights(trainer)
+            keep_best(folder, trainer)  # these weights cannot wait for the next save
         yield event
         if stopping:
             step = trainer.progress.step
             raise KeyboardInterrupt(f"saved at step {step:,}; add --resume to go on")
 
 
-@contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Only note Ctrl-C and SIGTERM, so that neither can land in the middle of an update."""
-    received: list[int] = []
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    before = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in ((signal.SIGINT, signal.SIGTERM) if on_main_thread else ())
-    }
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def _save_is_due(trainer: Trainer, event: Progress | Validated, waited: float) -> bool:
+    if isinstance(event, Validated):
+        pause = SECONDS_PER_LINE * (len(trainer.history.log) - FREE_LINES)
+        if waited >= pause or trainer.finished:
+            return True
+    return waited >= SECONDS_BETWEEN_SAVES
+
+
+def _require_finite_weights(trainer: Trainer) -> None:
+    params = trainer.model.params
+    if not array_module(params.flat).isfinite(params.flat).all():
+        raise diverged("the update", trainer.progress.step, params)

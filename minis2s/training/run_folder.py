@@ -1,18 +1,21 @@
 """The folder that a run writes to.
 
-`last.safetensors` holds the whole state, and is saved first. The best weights and the log follow
-from it, so a run that is killed between the three can write the other two again.
+`last.safetensors` holds the whole state, and is saved first. The best weights and the two logs
+follow from it, so a run that is killed between the files can write the others again.
 """
 
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from minis2s.backend import Array, array_module
-from minis2s.errors import InputError
+from minis2s.errors import InputError, TrainingWarning
+from minis2s.training.best_weights import keep_best, opens, replace_lost
+from minis2s.training.history import History, Line
 from minis2s.training.recipe import Recipe
 from minis2s.training.trainer import Progress, Trainer
 from minis2s.translation import weight_files
@@ -20,6 +23,7 @@ from minis2s.translation.atomic import replacing
 from minis2s.translation.weight_files import BEST, LAST, OPTIMIZER_PREFIX
 
 METRICS = "metrics.jsonl"
+STEPS = "steps.jsonl"
 LOCK = ".lock"
 
 
@@ -34,7 +38,7 @@ class Saved(NamedTuple):
     origin: Origin
     recipe: Recipe
     progress: Progress
-    log: list[dict[str, Any]]
+    history: History
 
 
 def require_unused(folder: Path) -> None:
@@ -68,25 +72,24 @@ def save(folder: Path, trainer: Trainer, origin: Origin) -> None:
         **origin._asdict(),
         "recipe": asdict(trainer.recipe),
         "progress": trainer.progress._asdict(),
-        "log": trainer.log,
+        **{field.name: getattr(trainer.history, field.name) for field in fields(History)},
     }
     weight_files.write_file(
         folder / LAST, trainer.translator, _moments(trainer), {"training": state}
     )
-    if not trainer.log:  # until the first validation, the latest weights are the best we know
-        weight_files.save(trainer.translator, folder / BEST)
-    catch_up(folder, trainer)
+    keep_best(folder, trainer)
+    _write_lines(folder / STEPS, trainer.history.steps)
+    _write_lines(folder / METRICS, trainer.history.log)  # last, as the sign of a complete save
 
 
-def catch_up(folder: Path, trainer: Trainer) -> None:
-    """Bring the best weights and the log up to the trainer's state, which has been saved."""
-    log, best = "".join(json.dumps(line) + "\n" for line in trainer.log), trainer.best
-    if (folder / METRICS).exists() and (folder / METRICS).read_bytes() == log.encode():
+def repair(folder: Path, trainer: Trainer, origin: Origin) -> None:
+    """Before a resumed run goes on, write again whatever is behind the saved state, or is lost."""
+    logs = {METRICS: trainer.history.log, STEPS: trainer.history.steps}
+    if not opens(folder / BEST):
+        warnings.warn(replace_lost(folder, trainer), TrainingWarning, stacklevel=1)
+    elif all(_holds(folder / name, lines) for name, lines in logs.items()):
         return
-    if best and best["step"] == trainer.progress.step:
-        weight_files.save(trainer.translator, folder / BEST)
-    with replacing(folder / METRICS) as staged:
-        staged.write_bytes(log.encode())
+    save(folder, trainer, origin)
 
 
 def read_saved(folder: Path) -> Saved | None:
@@ -95,7 +98,8 @@ def read_saved(folder: Path) -> Saved | None:
     with weight_files.open_file(folder / LAST) as file:
         state = json.loads(file.metadata()["training"])
         origin, progress = Origin(state["preset"], state["data"]), Progress(**state["progress"])
-        return Saved(origin, Recipe.from_saved(state["recipe"]), progress, state["log"])
+        history = History(**{f.name: state[f.name] for f in fields(History) if f.name in state})
+        return Saved(origin, Recipe.from_saved(state["recipe"]), progress, history)
 
 
 def restore(folder: Path, trainer: Trainer, saved: Saved) -> None:
@@ -103,18 +107,40 @@ def restore(folder: Path, trainer: Trainer, saved: Saved) -> None:
     with weight_files.open_file(folder / LAST) as file:
         for name, moment in _moments(trainer).items():
             moment[...] = array_module(moment).asarray(file.get_tensor(name))
-    trainer.progress, trainer.log = saved.progress, list(saved.log)
+    trainer.progress, trainer.history = saved.progress, saved.history
     trainer.optimizer.steps = saved.progress.step
 
 
-def read_metrics(run: Path) -> list[dict[str, Any]]:
-    """Nothing, if `run` is a weight file or has no log."""
-    if not (path := run / METRICS).is_file():
+def read_metrics(run: Path) -> list[Line]:
+    """A line for each validation. Nothing, if `run` is a weight file or has no log."""
+    return _read_lines(run / METRICS)
+
+
+def read_steps(run: Path) -> list[Line]:
+    """The loss, the gradient's norm and the learning rate of some steps, if the run has them."""
+    return _read_lines(run / STEPS)
+
+
+def _read_lines(path: Path) -> list[Line]:
+    if not path.is_file():
         return []
     try:
         return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None
+
+
+def _write_lines(path: Path, lines: list[Line]) -> None:
+    with replacing(path) as staged:
+        staged.write_bytes(_as_json(lines))
+
+
+def _holds(path: Path, lines: list[Line]) -> bool:
+    return (path.read_bytes() if path.exists() else b"") == _as_json(lines)
+
+
+def _as_json(lines: list[Line]) -> bytes:
+    return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
 def _moments(trainer: Trainer) -> dict[str, Array]:

@@ -1,19 +1,123 @@
-"""One training step: forward, backward, clip, update."""
+"""One training step: gradients, then their sum over all processes, then the update."""
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minis2s.backend import Array, array_module, to_host
+from minis2s.data.examples import Examples
 from minis2s.errors import DivergedError
-from minis2s.model.batch import Batch
-from minis2s.model.noise import Noise
+from minis2s.model.batch import Batch, framed
+from minis2s.model.noise import Noise, toss_coins
 from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.training.optimizers import Optimizer, clip_factor, global_norm
+from minis2s.training.gradients import Gradients, Share
+from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES, Optimizer, clip_factor, global_norm
+from minis2s.training.recipe import Recipe
+from minis2s.training.setting_up import set_up_model
+
+NOISE = 2  # the random stream of a seed that gives the coins and the dropout masks
+
+Indices = Sequence[int]  # of a batch's pairs
 
 
-@np.errstate(over="ignore", invalid="ignore")  # what is not finite is reported below, by name
+class Step(NamedTuple):
+    """What a step did. The callback of `train` gets one after each update."""
+
+    step: int  # counted from 1
+    loss: float  # the mean over the batch's target tokens
+    tokens: int
+    gradient_norm: float  # before clipping
+    clipped: bool
+    learning_rate: float
+    model: Seq2Seq  # with the updated weights
+    gradients: Parameters  # before clipping; the next step overwrites them
+
+
+class Team:
+    """The processes that share each batch. This one is alone; parallel.py has the team for MPI."""
+
+    rank, size = 0, 1
+
+    def begin(self, indices: Indices, upcoming: Indices | None) -> None:
+        """Tell the other processes which step to take."""
+
+    def reduce(self, grads: Parameters, loss: Array) -> Array:
+        """Add the other processes' gradients to `grads`, and return the sum of all the losses."""
+        return loss
+
+
+class Stepper:
+    """A step's noise follows from the seed and the step's number, so no random state is kept."""
+
+    def __init__(self, model: Seq2Seq, recipe: Recipe, examples: Examples) -> None:
+        self.model = model
+        self.recipe = recipe
+        self.examples = examples
+        self.team = Team()
+        self.optimizer = OPTIMIZERS[recipe.optimizer](model.params, recipe.lr)
+        self.epoch_steps = -(-len(examples) // recipe.batch_size)  # rounded up
+        self.planned_steps = recipe.epochs * self.epoch_steps
+        set_up_model(model, recipe)
+        self.gradients = Gradients(model, recipe)
+        self._ready: dict[tuple[int, ...], Any] = {}  # the next step's work, if it is known
+
+    @np.errstate(over="ignore", invalid="ignore")  # `update` reports what is not finite, by name
+    def step(self, indices: Indices, upcoming: Indices | None = None) -> Step:
+        """Train on these pairs. `upcoming` are those of the next step, if they are known."""
+        recipe, optimizer, grads = self.recipe, self.optimizer, self.gradients.grads
+        done = optimizer.steps
+        self.team.begin(indices, upcoming)
+        tokens, work = self._ready.pop((done, *indices), None) or self._prepare(done, indices)
+
+        if work is None:  # a small batch can leave a process of the team without a pair
+            grads.flat.fill(0)
+            loss = array_module(grads.flat).zeros((), grads.flat.dtype)
+        else:
+            loss = self.gradients.compute(work)
+        if upcoming:  # a GPU is still computing, so the host has time for this
+            self._ready = {(done + 1, *upcoming): self._prepare(done + 1, upcoming)}
+
+        loss = self.team.reduce(grads, loss)
+
+        optimizer.lr = recipe.lr * SCHEDULES[recipe.schedule](done / self.planned_steps)
+        total, norm, scale = update(optimizer, grads, loss, recipe.clip)
+        mean = total / tokens
+        return Step(done + 1, mean, tokens, norm, scale < 1, optimizer.lr, self.model, grads)
+
+    def _prepare(self, done: int, indices: Indices) -> tuple[int, Any]:
+        """The batch's number of target tokens, and this process's work."""
+        team, pairs = self.team, [self.examples[k] for k in indices]
+        lengths = [len(pair.target) + 1 for pair in pairs]  # with <eos>
+        own = pairs[team.rank :: team.size]
+        if not own:
+            return sum(lengths), None
+        rng = np.random.default_rng([self.recipe.seed, NOISE, done])
+        free_steps = toss_coins(max(lengths), self.recipe.teacher_forcing, rng)
+        if team.size > 1:  # the coins are the whole batch's, but each process has its own masks
+            rng = rng.spawn(team.size)[team.rank]
+        sources, targets = zip(*own, strict=True)
+        share = Share(framed(sources), framed(targets), sum(lengths), free_steps, rng)
+        return share.tokens, self.gradients.prepare(share)
+
+
+def update(
+    optimizer: Optimizer, grads: Parameters, loss: Array, clip: float
+) -> tuple[float, float, float]:
+    """Clip and update. Return the loss, the gradient's norm and the factor that clipped it."""
+    xp = array_module(grads.flat)
+    total, norm = to_host(xp.stack([loss, global_norm(grads)])).tolist()  # one wait for both
+    if not math.isfinite(total + norm):
+        what = "the gradient's norm" if math.isfinite(total) else "the loss"
+        raise diverged(what, optimizer.steps + 1, optimizer.params, grads)
+    scale = clip_factor(norm, clip) if clip else 1.0  # a limit of 0 means no clipping
+    optimizer.step(grads, scale)
+    return total, norm, scale
+
+
+@np.errstate(over="ignore", invalid="ignore")
 def train_step(
     model: Seq2Seq,
     optimizer: Optimizer,
@@ -23,20 +127,10 @@ def train_step(
     clip: float,
     label_smoothing: float = 0.0,
 ) -> float:
-    """Update the model, and return the batch's summed loss. A `clip` of 0 means no clipping."""
+    """The same step for a batch and noise that you made yourself. Return the summed loss."""
     loss, cache = model.forward(batch, noise, label_smoothing=label_smoothing)
     model.backward(cache, out=grads)
-    return clip_and_update(optimizer, grads, loss.total, clip)
-
-
-def clip_and_update(optimizer: Optimizer, grads: Parameters, loss: Array, clip: float) -> float:
-    xp = array_module(grads.flat)
-    total, norm = to_host(xp.stack([loss, global_norm(grads)])).tolist()  # one wait for both
-    if not math.isfinite(total + norm):
-        what = "the gradient's norm" if math.isfinite(total) else "the loss"
-        raise diverged(what, optimizer.steps + 1, optimizer.params, grads)
-    optimizer.step(grads, clip_factor(norm, clip) if clip else 1.0)
-    return float(total)
+    return update(optimizer, grads, loss.total, clip)[0]
 
 
 def diverged(

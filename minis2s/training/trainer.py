@@ -2,34 +2,58 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
 from minis2s.data.batching import shuffled_batches
 from minis2s.data.examples import Examples
-from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
+from minis2s.training.history import History
 from minis2s.training.recipe import Recipe
-from minis2s.training.step import diverged, train_step
+from minis2s.training.step import Indices, Step, Stepper, diverged
 from minis2s.translation.scores import mean_loss
-from minis2s.translation.translator import Translator, batch_of
+from minis2s.translation.translator import Translator
 
-SHUFFLE, NOISE = 1, 2  # independent random streams of one seed
+SHUFFLE = 1  # the random stream of a seed that gives each epoch's order
+LOGGED = ("epoch", "step", "train_loss", "tokens", "train_seconds", "gradient_norm", "clipped")
 
 
 class Progress(NamedTuple):
-    """After each step. The last three fields cover the epoch so far."""
+    """After each step. The fields after the first two cover the epoch so far."""
 
     epoch: int = 0
     step: int = 0
     summed_loss: float = 0.0
     tokens: int = 0
     train_seconds: float = 0.0
+    counted_steps: int = 0  # of the two fields below, which the first release did not save
+    summed_norm: float = 0.0
+    clipped_steps: int = 0
+
+    def after(self, step: Step, seconds: float) -> "Progress":
+        return self._replace(
+            step=step.step,
+            summed_loss=self.summed_loss + step.loss * step.tokens,
+            tokens=self.tokens + step.tokens,
+            train_seconds=self.train_seconds + seconds,
+            counted_steps=self.counted_steps + 1,
+            summed_norm=self.summed_norm + step.gradient_norm,
+            clipped_steps=self.clipped_steps + step.clipped,
+        )
 
     @property
     def train_loss(self) -> float | None:
         return self.summed_loss / self.tokens if self.tokens else None
+
+    @property
+    def gradient_norm(self) -> float | None:
+        return self.summed_norm / self.counted_steps if self.counted_steps else None
+
+    @property
+    def clipped(self) -> float | None:
+        return self.clipped_steps / self.counted_steps if self.counted_steps else None
 
 
 class Validated(NamedTuple):
@@ -39,8 +63,10 @@ class Validated(NamedTuple):
 
 
 class Trainer:
-    """An epoch's order follows from (seed, epoch) and a step's noise from (seed, step), so the
-    weights, the optimizer, `progress` and `log` are the whole state of a run."""
+    """The weights, the optimizer, `progress` and `history` are the whole state of a run.
+
+    An epoch's order follows from the seed and the epoch, so no random state is kept.
+    """
 
     def __init__(
         self,
@@ -54,24 +80,21 @@ class Trainer:
         self.recipe = recipe
         self.training = training
         self.validation = validation
-        self.optimizer = OPTIMIZERS[recipe.optimizer](self.model.params, recipe.lr)
-        self.grads = self.model.params.zeros_like()
+        self.stepper = Stepper(self.model, recipe, training)
+        self.optimizer = self.stepper.optimizer
         self.progress = Progress()
-        self.log: list[dict[str, Any]] = []  # a line for each validation
+        self.history = History()
+        self.callback: Callable[[Step], object] | None = None
 
         # `max_steps` cuts a run short without changing the steps that it does take.
-        self.epoch_steps = math.ceil(len(training) / recipe.batch_size)
-        self.planned_steps = self.total_steps = recipe.epochs * self.epoch_steps
+        self.total_steps = self.stepper.planned_steps
         if recipe.max_steps is not None:
             self.total_steps = min(self.total_steps, recipe.max_steps)
 
     @property
-    def best(self) -> dict[str, Any] | None:
-        return min(self.log, key=lambda line: line["valid_loss"], default=None)
-
-    @property
     def out_of_patience(self) -> bool:
-        waited = self.log[-1]["epoch"] - self.best["epoch"] if self.best else 0
+        best, log = self.history.best, self.history.log
+        waited = log[-1]["epoch"] - best["epoch"] if best else 0
         return 0 < self.recipe.patience <= waited
 
     @property
@@ -81,8 +104,9 @@ class Trainer:
 
     def events(self) -> Iterator[Progress | Validated]:
         """Train from where `progress` stands, as the result is iterated."""
-        if self.log and not self.finished and not self._ends_an_epoch(self.log[-1]["step"]):
-            self.log.pop()  # a line at `max_steps`, which that of its whole epoch will cover
+        log = self.history.log
+        if log and not self.finished and not self.ends_an_epoch(log[-1]["step"]):
+            self.history.drop_last_validation()  # it was at `max_steps`, and its epoch goes on
         while not self.finished:
             if self._validation_is_due():
                 yield self._validate()
@@ -95,42 +119,32 @@ class Trainer:
         lengths = self.training.lengths()
         return shuffled_batches(lengths, recipe.batch_size, rng, recipe.similar_lengths)
 
-    def step(self, indices: Sequence[int]) -> tuple[float, int]:
-        """Train on these pairs. Return their summed loss and their number of target tokens."""
-        recipe, optimizer, rng = self.recipe, self.optimizer, self.begin_step()
-        batch = batch_of(self.model, self.training, indices)
-        noise = self.model.noise(batch, rng, teacher_forcing=recipe.teacher_forcing)
-        loss = train_step(
-            self.model, optimizer, self.grads, batch, noise, recipe.clip, recipe.label_smoothing
-        )
-        return loss, len(batch.targets)
+    def step(self, indices: Indices, upcoming: Indices | None = None) -> None:
+        """Train on these pairs, and note the result."""
+        start = time.perf_counter()
+        step = self.stepper.step(indices, upcoming)
+        self.progress = self.progress.after(step, time.perf_counter() - start)
+        self.history.add_step(step)
+        if self.callback:
+            self.callback(step)
 
-    def begin_step(self) -> np.random.Generator:
-        """Set the next step's learning rate, and return the source of its noise."""
-        recipe, steps = self.recipe, self.optimizer.steps
-        self.optimizer.lr = recipe.lr * SCHEDULES[recipe.schedule](steps / self.planned_steps)
-        return np.random.default_rng([recipe.seed, NOISE, steps])
+    def ends_an_epoch(self, step: int) -> bool:
+        return step > 0 and step % self.stepper.epoch_steps == 0
 
     def _rest_of_epoch(self) -> Iterator[Progress]:
-        epochs_done, position = divmod(self.progress.step, self.epoch_steps)
+        epochs_done, position = divmod(self.progress.step, self.stepper.epoch_steps)
         if position == 0:
             self.progress = Progress(epochs_done + 1, self.progress.step)
         batches = self.batches(self.progress.epoch)[position:]
-        for indices in batches[: self.total_steps - self.progress.step]:
-            start = time.perf_counter()
-            loss, count = self.step(indices)
-            epoch, step, total, tokens, seconds = self.progress
-            seconds += time.perf_counter() - start
-            self.progress = Progress(epoch, step + 1, total + loss, tokens + count, seconds)
+        batches = batches[: self.total_steps - self.progress.step]
+        for indices, upcoming in zip_longest(batches, batches[1:]):
+            self.step(indices, upcoming)
             yield self.progress
 
-    def _ends_an_epoch(self, step: int) -> bool:
-        return step > 0 and step % self.epoch_steps == 0
-
     def _validation_is_due(self) -> bool:
-        step = self.progress.step
-        validated = bool(self.log) and self.log[-1]["step"] == step
-        return (self._ends_an_epoch(step) or step == self.total_steps) and not validated
+        step, log = self.progress.step, self.history.log
+        validated = bool(log) and log[-1]["step"] == step
+        return (self.ends_an_epoch(step) or step == self.total_steps) and not validated
 
     def _validate(self) -> Validated:
         progress = self.progress
@@ -138,6 +152,6 @@ class Trainer:
             loss = mean_loss(self.model, self.validation, self.recipe.batch_size)
         if not math.isfinite(loss):
             raise diverged("the validation loss", progress.step, self.model.params)
-        names = "epoch", "step", "train_loss", "tokens", "train_seconds"
-        self.log.append({name: getattr(progress, name) for name in names} | {"valid_loss": loss})
-        return Validated(progress, loss, self.best is self.log[-1])
+        line = {name: getattr(progress, name) for name in LOGGED} | {"valid_loss": loss}
+        self.history.add_validation(line)
+        return Validated(progress, loss, self.history.best is line)

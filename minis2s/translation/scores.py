@@ -5,13 +5,16 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from minis2s.backend import array_module
 from minis2s.data.batching import sorted_batches
 from minis2s.data.corpus import Pair
 from minis2s.data.examples import Examples
 from minis2s.data.tokenizers import normalize
+from minis2s.model.batch import framed
+from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.translation.bleu import suitable_bleu
-from minis2s.translation.translator import BATCH_SIZE, LENGTH_PENALTY, Translator, batch_of
+from minis2s.translation.translator import BATCH_SIZE, LENGTH_PENALTY, Translator
 
 
 def mean_loss(
@@ -21,13 +24,15 @@ def mean_loss(
 
     The decoder is fed the true tokens, or with `free_running` its own argmax.
     """
-    total, tokens = 0.0, 0
+    total, tokens, budget = 0.0, 0, memory_budget(array_module(model.params.flat))
     for indices in sorted_batches(examples.lengths(), batch_size):
-        batch = batch_of(model, examples, indices)
-        noise = model.noise(batch, 0, teacher_forcing=0 if free_running else 1, dropout=False)
-        loss = model.forward(batch, noise)[0]
-        total += float(loss.total)
-        tokens += loss.tokens
+        sources, targets = zip(*(examples[k] for k in indices), strict=True)
+        for part in parts_within(budget, model.config, framed(sources), framed(targets)):
+            batch = model.batch([sources[k] for k in part], [targets[k] for k in part])
+            noise = model.noise(batch, 0, teacher_forcing=0 if free_running else 1, dropout=False)
+            loss = model.forward(batch, noise)[0]
+            total += float(loss.total)
+            tokens += loss.tokens
     return total / tokens
 
 

@@ -14,7 +14,6 @@ from minis2s.data.batching import sorted_batches
 from minis2s.data.examples import MAX_TOKENS, Examples
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, require_at_least
-from minis2s.model.batch import Batch
 from minis2s.model.search import Hypothesis, beam_search, greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 
@@ -137,11 +136,6 @@ class Translator:
 
 def _is_usable(weights: Array) -> bool:
     return float(weights.min()) > -LARGEST_WEIGHT and float(weights.max()) < LARGEST_WEIGHT
-
-
-def batch_of(model: Seq2Seq, examples: Examples, indices: Sequence[int]) -> Batch:
-    sources, targets = zip(*(examples[k] for k in indices), strict=True)
-    return model.batch(sources, targets)
 
 
 def fit_length_ratio(examples: Examples) -> float:

@@ -17,7 +17,12 @@ def test_train_writes_a_run_and_plain_progress(cli, numbers, tmp_path):
     result = cli("train", numbers, *QUICK, "--cell", "lstm", "--optimizer", "sgd")
     assert result.status == 0
     files = {path.name for path in (tmp_path / "runs/numbers").iterdir()}
-    assert files - {".lock"} == {"model.safetensors", "last.safetensors", "metrics.jsonl"}
+    assert files - {".lock"} == {
+        "model.safetensors",
+        "last.safetensors",
+        "metrics.jsonl",
+        "steps.jsonl",
+    }
     assert re.search(r"loss [\d.]+, [\d,]+ tokens/s, step 1 of 2, [\d:]+ left\n", result.err)
     assert "\r" not in result.err
 

@@ -35,8 +35,12 @@ def launch(tmp_path):
         "open(f'pid{MPI.COMM_WORLD.rank}', 'w').write(str(os.getpid())); sys.exit(main())"
     )
 
-    def launch(ranks, arguments):
-        line = [mpiexec, "-n", str(ranks), sys.executable, "-c", code, *arguments, "--mpi"]
+    def launch(ranks, arguments, one_more=None):
+        def program(count, own):
+            return ["-n", str(count), sys.executable, "-c", code, *own, "--mpi"]
+
+        line = [mpiexec, *program(ranks, arguments)]
+        line += [":", *program(1, one_more)] if one_more else []
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
         return subprocess.Popen(line, cwd=tmp_path, text=True, **pipes)
 
@@ -52,16 +56,20 @@ def assert_same_runs(first, second):
     ours, theirs = (load_file(run / "last.safetensors") for run in (first, second))
     for name, tensor in ours.items():
         assert_close(tensor, theirs[name], 1e-8)
-    logs = [(run / "metrics.jsonl").read_text().splitlines() for run in (first, second)]
-    for lines in zip(*logs, strict=True):
-        ours, theirs = (json.loads(line) | {"train_seconds": 0} for line in lines)
-        assert ours == pytest.approx(theirs, abs=1e-8)
+    for name in ("metrics.jsonl", "steps.jsonl"):
+        logs = [(run / name).read_text().splitlines() for run in (first, second)]
+        for lines in zip(*logs, strict=True):
+            ours, theirs = (json.loads(line) | {"train_seconds": 0} for line in lines)
+            assert ours == pytest.approx(theirs, abs=1e-8)
 
 
-@pytest.mark.parametrize(("ranks", "batch_size"), [(2, 3), (3, 8)])
-def test_ranks_give_one_processs_weights(cli, launch, command, tmp_path, ranks, batch_size):
+@pytest.mark.parametrize(
+    ("ranks", "more"),
+    [(2, "--batch-size 3"), (3, "--batch-size 8"), (2, "--truncate 2 --plant dropped-dc-carry")],
+)
+def test_ranks_give_one_processs_weights(cli, launch, command, tmp_path, ranks, more):
     """The shares are uneven, and the last batch has one pair."""
-    options = "--dropout", 0, "--batch-size", batch_size
+    options = "--dropout", 0, *more.split()
     cli(*command(*options, "--out", "alone"))
     status, output = finish(launch(ranks, command(*options, "--out", "together")))
     assert (status, output.count("pairs: 25"), output.count("model.safetensors")) == (0, 1, 1)
@@ -101,3 +109,14 @@ def test_a_rank_that_dies_ends_the_job_and_it_resumes(launch, command, tmp_path,
 def test_an_error_is_reported_once(launch, command, option, expected):
     status, output = finish(launch(2, command(*option)))
     assert (status, output.count("minis2s: error")) == (expected, 1)
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_rank_that_cannot_start_ends_the_job(launch, command, tmp_path, failing):
+    (tmp_path / "here.py").touch()
+    files = ["here.py", "here.py"]
+    files[failing] = "missing.py"
+    first, second = (command("--cell-file", name) for name in files)
+    status, output = finish(launch(1, first, one_more=second))
+    assert (status, output.count("minis2s: error")) == (2, 1)
+    assert f"on rank {failing}: argument --cell-file: cannot read missing.py" in output

@@ -13,7 +13,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import minis2s
-from minis2s.training import run, run_folder
+from minis2s.training import history, run, run_folder, trainer
 from minis2s.training.trainer import Trainer
 
 # Three steps an epoch, with dropout, coins, subwords, sorted batches and a schedule.
@@ -24,7 +24,8 @@ def outcome(folder):
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     files = (load_file(folder / f"{name}.safetensors") for name in ("model", "last"))
     tensors = [{name: tensor.tobytes() for name, tensor in file.items()} for file in files]
-    return [line | {"train_seconds": None} for line in lines], tensors
+    steps = (folder / "steps.jsonl").read_text()
+    return [line | {"train_seconds": None} for line in lines], steps, tensors
 
 
 @pytest.fixture
@@ -165,3 +166,99 @@ def test_divergence_names_the_step_and_the_tensor_and_keeps_the_good_weights(tra
     assert "not finite at step 5: encoder.embedding.weight" in result.err
     assert outcome(tmp_path / "run") == before
     assert train("run", "--resume", "--lr", 0.01).status == 0
+
+
+@pytest.mark.parametrize("option", [("--truncate", 2), ("--plant", "swapped-gates")])
+def test_an_experiment_resumes_as_it_was_set_up(train, unbroken, tmp_path, option):
+    train("whole", *option)
+    train("run", *option, "--max-steps", 4)
+    assert train("run", "--resume").status == 0
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "whole") != unbroken
+    assert f"{option[0]} was" in train("unbroken", "--resume", *option).err
+
+
+@pytest.fixture
+def validation_losses(monkeypatch):
+    """Give the validation after each step a chosen loss. Steps that are not named get 9."""
+    losses, real = {}, Trainer._validate
+
+    def validate(self):
+        monkeypatch.setattr(trainer, "mean_loss", lambda *_: losses.get(self.progress.step, 9.0))
+        return real(self)
+
+    monkeypatch.setattr(Trainer, "_validate", validate)
+    return losses
+
+
+@pytest.mark.parametrize("stops", [[7], [7, 8], [4, 7], [8, 10], [1]], ids=str)
+@pytest.mark.parametrize("best_epoch_end", [3, 9])
+def test_a_best_step_inside_an_epoch_does_not_outlive_a_resume(
+    train, validation_losses, tmp_path, stops, best_epoch_end
+):
+    validation_losses.update({best_epoch_end: 5.0, 1: 1.0, 4: 1.0, 7: 1.0, 8: 7.0, 10: 1.0})
+    train("unbroken")
+    for stop in stops:
+        result = train("run", "--resume", "--max-steps", stop)
+        if validation_losses[stop] == 1:
+            _, _, (best, last) = outcome(tmp_path / "run")
+            assert "validation loss 1.0000" in result.out
+            assert best.items() <= last.items()
+    train("run", "--resume")
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
+    assert not list((tmp_path / "run").glob(".*.safetensors"))
+
+
+DAMAGES = {"deleted": os.remove, "cut": lambda path: os.truncate(path, 2000)}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_lost_best_weights_are_restored_if_they_are_the_latest(
+    train, validation_losses, tmp_path, damage
+):
+    validation_losses[12] = 1.0
+    train("run")
+    before = outcome(tmp_path / "run")
+    DAMAGES[damage](tmp_path / "run/model.safetensors")
+    result = train("run", "--resume")
+    assert (result.status, "is restored" in result.err) == (0, True)
+    assert outcome(tmp_path / "run") == before
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("stop", [6, 7, 12])
+def test_best_weights_that_are_lost_for_good_are_named_and_replaced(
+    train, validation_losses, tmp_path, damage, stop
+):
+    validation_losses.update({3: 1.0, 12: 2.0})
+    train("run", "--max-steps", stop)
+    DAMAGES[damage](tmp_path / "run/model.safetensors")
+    result = train("run", "--resume")
+    assert "best weights are lost: those of epoch 1, with a validation loss of 1.0000" in result.err
+    assert "validation loss 2.0000" in result.out
+    _, _, (best, last) = outcome(tmp_path / "run")
+    assert best.items() <= last.items()
+    assert "validation loss 2.0000" in train("run", "--resume").out
+
+
+def test_a_long_log_is_saved_less_often_and_nothing_is_lost(train, unbroken, tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "FREE_LINES", 1)
+    monkeypatch.setattr(run, "SECONDS_PER_LINE", 100)
+    saved_at, real = [], run_folder.save
+
+    def save(folder, saved, origin):
+        saved_at.append(saved.progress.step)
+        real(folder, saved, origin)
+
+    monkeypatch.setattr(run_folder, "save", save)
+    train("run")
+    assert saved_at == [3, 12]
+    assert outcome(tmp_path / "run") == unbroken
+
+
+def test_the_record_of_steps_is_bounded_and_resumes(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "MAX_STEPS_KEPT", 4)
+    train("unbroken")
+    train("run", "--max-steps", 7)
+    train("run", "--resume")
+    assert [line["step"] for line in run_folder.read_steps(tmp_path / "run")] == [1, 5, 9]
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")

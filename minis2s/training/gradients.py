@@ -1,0 +1,92 @@
+"""The first third of a training step: the gradients of a batch, or of one process's share of it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minis2s.backend import Array, array_module, to_device
+from minis2s.layers.packing import plan_packing, rows_within
+from minis2s.model.batch import Batch, pack_batch
+from minis2s.model.budget import memory_budget, parts_within
+from minis2s.model.noise import Noise, draw_masks
+from minis2s.model.params import Parameters
+from minis2s.model.seq2seq import Cache, Seq2Seq
+from minis2s.training.recipe import Recipe
+
+
+class Share(NamedTuple):
+    """The pairs whose gradients this process finds. Without MPI, they are the whole batch."""
+
+    sources: list[Array]  # with <sos> and <eos>
+    targets: list[Array]
+    tokens: int  # of the whole batch, since the loss is the mean over all of it
+    free_steps: tuple[int, ...]  # the decoder steps that are fed an argmax
+    rng: np.random.Generator  # for the dropout masks
+
+    @property
+    def source_lengths(self) -> Array:
+        return np.array([len(source) for source in self.sources])
+
+    @property
+    def target_lengths(self) -> Array:
+        return np.array([len(target) - 1 for target in self.targets])  # nothing predicts <sos>
+
+
+class Gradients:
+    """Runs the model's forward and backward passes, and leaves the result in `grads`."""
+
+    def __init__(self, model: Seq2Seq, recipe: Recipe) -> None:
+        self.model = model
+        self.recipe = recipe
+        self.xp = array_module(model.params.flat)
+        self.grads = model.params.zeros_like()
+        self.budget = memory_budget(self.xp)
+
+    def prepare(self, share: Share) -> Any:
+        """What `compute` needs. A subclass does its host work here, while the GPU is busy."""
+        return share
+
+    def compute(self, share: Any) -> Array:
+        """Return the summed loss, as a scalar on the device."""
+        return self.eagerly(share, self.draw_noise(share))
+
+    def draw_noise(self, share: Share) -> Noise:
+        config = self.model.config
+        rows = int(share.source_lengths.sum()), int(share.target_lengths.sum())
+        masks = draw_masks(config, *rows, share.rng, config.dropout, self.xp)
+        return masks._replace(free_steps=share.free_steps)
+
+    def eagerly(self, share: Share, noise: Noise) -> Array:
+        config = self.model.config
+        parts = parts_within(self.budget, config, share.sources, share.targets)
+        if len(parts) > 1:
+            return self._in_parts(share, noise, parts)
+        batch = to_device(self.xp, pack_batch(share.sources, share.targets, config))
+        return self.forward_and_backward(batch, noise, 1 / share.tokens, self.grads)[0]
+
+    def forward_and_backward(
+        self, batch: Batch, noise: Noise, weight: float | Array, out: Parameters
+    ) -> tuple[Array, Cache]:
+        """Write the gradient of `weight` times the summed loss into `out`."""
+        loss, cache = self.model.forward(batch, noise, label_smoothing=self.recipe.label_smoothing)
+        self.model.backward(cache, out, weight, truncate=self.recipe.truncate)
+        return loss.total, cache
+
+    def _in_parts(self, share: Share, noise: Noise, parts: list[list[int]]) -> Array:
+        """Each part gets its own rows of the whole batch's masks, so the sum is the same."""
+        all_sources = plan_packing(share.source_lengths)
+        all_targets = plan_packing(share.target_lengths)
+        total: Array = self.xp.zeros((), self.model.config.dtype)
+        part_grads = self.grads.zeros_like()
+        self.grads.flat.fill(0)
+        for members in parts:
+            sources = [share.sources[k] for k in members]
+            targets = [share.targets[k] for k in members]
+            batch = pack_batch(sources, targets, self.model.config)
+            source_rows = rows_within(all_sources, members, batch.source.packing)
+            target_rows = rows_within(all_targets, members, batch.packing)
+            batch, rows = to_device(self.xp, (batch, (source_rows, target_rows)))
+            own_noise = noise.select_rows(*rows)
+            total += self.forward_and_backward(batch, own_noise, 1 / share.tokens, part_grads)[0]
+            self.grads.flat += part_grads.flat
+        return total
