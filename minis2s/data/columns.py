@@ -76,9 +76,11 @@ def _by_role(table: Table) -> tuple[int, int] | None:
     pairs = [(source, target) for source in sources for target in targets]
     # "source" often means where a pair came from. Each line narrows the choice, if it can.
     outer = [name.rpartition(".")[0] for name in names]
+    inner = [name.rpartition(".")[2] for name in names]
     pairs = [(s, t) for s, t in pairs if outer[s] == outer[t]] or pairs
+    pairs = [(s, t) for s, t in pairs if role(inner[s]) and role(inner[t])] or pairs
     pairs = [(s, t) for s, t in pairs if table.varies(s)] or pairs
-    pairs = [(s, t) for s, t in pairs if (names[s], names[t]) == ("source", "target")] or pairs
+    pairs = [(s, t) for s, t in pairs if (inner[s], inner[t]) == ("source", "target")] or pairs
     return pairs[0] if len(pairs) == 1 else None
 
 
@@ -99,12 +101,12 @@ def _by_position(table: Table) -> tuple[int, int] | None:
         return not table.varies(k) or 2 * sum(bool(NOT_A_SIDE.match(c)) for c in cells) > len(cells)
 
     first, second, *_ = [*table.names, "?", "?"]
-    if {first, second} & {"", "id", "index", "key"}:
+    if first in ("", "id", "index", "key") or second == "id":
         return None
     if table.width != 2 and (table.width != 3 or is_no_side(0) or not is_no_side(2)):
         return None
-    backwards = (role(first), role(second)) in (("target", "source"), ("target", None))
-    return (1, 0) if backwards or (role(first), role(second)) == (None, "source") else (0, 1)
+    backwards = [("target", "source"), ("target", None), (None, "source")]
+    return (1, 0) if (role(first), role(second)) in backwards else (0, 1)
 
 
 def parts_of(column: str) -> list[str]:

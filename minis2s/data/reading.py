@@ -92,7 +92,7 @@ def _sides(table: Table, columns: list[str] | None, name: str, notes: list[str])
     if not table.sample:
         return
     chosen = choose_columns(table, columns, name)
-    if table.width > 2 or chosen != ([0], [1]):
+    if table.width > 2 or chosen != ([0], [1]) or table.names not in ([], ["source", "target"]):
         source, target = ("+".join(label(table, k) for k in side) for side in chosen)
         notes.append(f"{name}: took column {source} as the source, and {target} as the target")
 

@@ -24,7 +24,7 @@ QUOTED_BETWEEN_TABS = re.compile(r'(?<![^\t\n]) *"([^"]*(?:""[^"]*)*)" *(?![^\t\
 LABEL = re.compile(
     rf"({SOURCE}|{TARGET}|{TEXT}|{LANGUAGE})([ _.-]?({TEXT})|[ _.-]({LANGUAGE})| ?\(.*\))?"
     rf"|(\w+_)?({SOURCE}|{TARGET})s?(_\w+)?"
-    r"|question|answer|prompt|completion|response|lemma|form|tags|word|pronunciation"
+    r"|id|key|question|answer|prompt|completion|response|lemma|form|tags|word|pronunciation"
 )
 
 
@@ -105,11 +105,15 @@ def find_quoting(lines: Iterable[str], name: str, notes: list[str]) -> tuple[str
     with_marks = [line for line in held if '"' in line]
     text, form = "\n".join(with_marks), "tsv"
     if with_marks and '"' not in QUOTED_BETWEEN_TABS.sub("", text):
-        has_doubled_marks = any('""' in cell for cell in QUOTED_BETWEEN_TABS.findall(text))
+        cells = QUOTED_BETWEEN_TABS.findall(text)
+        has_doubled_marks = any('""' in cell and "\t" not in cell for cell in cells)
         has_broken_line = any("\t" not in line for line in with_marks)
         in_every_row = len(with_marks) == sum(bool(line.strip()) for line in held)
         if has_doubled_marks or has_broken_line or in_every_row:
             form = "quoted-tsv"
+            notes.append(
+                f"{name}: removed the quotation marks around cells; --format tsv keeps them"
+            )
         else:
             notes.append(
                 f"warning: {name} has quotation marks around some cells, and they are kept as "

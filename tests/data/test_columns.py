@@ -89,6 +89,7 @@ def test_names_or_places_give_the_pair(read):
 def test_a_doubt_is_refused_with_the_columns_and_the_way_out(read):
     unnamed = [("", layout) for layout in ("#ST", "kST", "=ST", "STk", "#S#T")]
     named = [("de en fr", "STk"), ("input output source", "STk"), ("source en de", "STk")]
+    named += [("key en", "kS"), ("id text", "#S")]
     for names, layout in unnamed + named:
         with pytest.raises(InputError, match=r"\('Ja, gut\.'\).*--columns SOURCE TARGET"):
             read(names, layout)
@@ -105,6 +106,7 @@ def test_several_columns_are_joined(read):
     [
         ({"translation": {"source": "S", "target": "T"}, "meta": {"source": "web"}}, None),
         ({"source": "web", "pair": {"target": "T", "source": "S"}}, None),
+        ({"translation": {"tgt": "T", "src": "S", "note": "new"}}, None),
         ({"id": 7, "translation": {"de": "S", "en": "T"}}, None),
         ({"target": {"text": "T", "lang": "en"}, "source": {"text": "S", "lang": "de"}}, None),
         ({"a": {"text": "T"}, "b": {"text": "S"}}, ["b.text", "a.text"]),

@@ -132,7 +132,7 @@ def test_what_the_standard_library_writes_is_read_back(tmp_path_factory, form, p
         csv.writer(text, delimiter=DELIMITERS[form]).writerows([("source", "target"), *pairs])
     path = tmp_path_factory.getbasetemp() / f"pairs.{form.replace('semicolon', 'csv')}"
     path.write_bytes(text.getvalue().encode())
-    reading = {"format": form} if form == "quoted-tsv" else {}
+    reading = {"format": form} if "tsv" in form else {}  # each can look like the other
     assert pairs_of(path, **reading) == [pair for pair in clean if all(pair)]
 
 
