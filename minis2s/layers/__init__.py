@@ -16,7 +16,7 @@ Shapes, here and in the model:
     L  layers
 """
 
-from minis2s.backend import array_module
+from minis2s.backend import array_module, matmul
 from minis2s.layers.attention import (
     additive_backward,
     additive_forward,
@@ -68,6 +68,7 @@ __all__ = [
     "linear_forward",
     "lstm_backward",
     "lstm_forward",
+    "matmul",
     "recurrent_backward",
     "recurrent_forward",
     "rnn_backward",

@@ -10,7 +10,7 @@ from minis2s.model.batch import Batch, pack_batch
 from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.noise import Noise, draw_masks
 from minis2s.model.params import Parameters
-from minis2s.model.seq2seq import Cache, Seq2Seq
+from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.recipe import Recipe
 
 
@@ -41,14 +41,17 @@ class Gradients:
         self.xp = array_module(model.params.flat)
         self.grads = model.params.zeros_like()
         self.budget = memory_budget(self.xp)
+        # These two are for replay.py, which does the same work on a GPU with fewer launches.
+        self.replays = 0  # the number of steps whose gradients came from a graph
+        self.fallback: str | None = None  # why graphs were given up
 
     def prepare(self, share: Share) -> Any:
         """What `compute` needs. A subclass does its host work here, while the GPU is busy."""
         return share
 
-    def compute(self, share: Any) -> Array:
+    def compute(self, work: Any) -> Array:
         """Return the summed loss, as a scalar on the device."""
-        return self.eagerly(share, self.draw_noise(share))
+        return self.eagerly(work, self.draw_noise(work))
 
     def draw_noise(self, share: Share) -> Noise:
         config = self.model.config
@@ -66,11 +69,14 @@ class Gradients:
 
     def forward_and_backward(
         self, batch: Batch, noise: Noise, weight: float | Array, out: Parameters
-    ) -> tuple[Array, Cache]:
-        """Write the gradient of `weight` times the summed loss into `out`."""
+    ) -> tuple[Array, Array]:
+        """Write the gradient of `weight` times the summed loss into `out`.
+
+        Return that loss, and the tokens that the decoder was fed.
+        """
         loss, cache = self.model.forward(batch, noise, label_smoothing=self.recipe.label_smoothing)
         self.model.backward(cache, out, weight, truncate=self.recipe.truncate)
-        return loss.total, cache
+        return loss.total, cache.decoder.side.embedding.ids
 
     def _in_parts(self, share: Share, noise: Noise, parts: list[list[int]]) -> Array:
         """Each part gets its own rows of the whole batch's masks, so the sum is the same."""

@@ -16,6 +16,7 @@ from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.gradients import Gradients, Share
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES, Optimizer, clip_factor, global_norm
 from minis2s.training.recipe import Recipe
+from minis2s.training.replay import ReplayedGradients
 from minis2s.training.setting_up import set_up_model
 
 NOISE = 2  # the random stream of a seed that gives the coins and the dropout masks
@@ -61,7 +62,9 @@ class Stepper:
         self.epoch_steps = -(-len(examples) // recipe.batch_size)  # rounded up
         self.planned_steps = recipe.epochs * self.epoch_steps
         set_up_model(model, recipe)
-        self.gradients = Gradients(model, recipe)
+        # Some planted bugs read the batch on the host, and a graph cannot record that.
+        replay = recipe.graphs and array_module(model.params.flat) is not np and not recipe.plant
+        self.gradients = (ReplayedGradients if replay else Gradients)(model, recipe)
         self._ready: dict[tuple[int, ...], Any] = {}  # the next step's work, if it is known
 
     @np.errstate(over="ignore", invalid="ignore")  # `update` reports what is not finite, by name

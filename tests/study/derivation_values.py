@@ -1,6 +1,5 @@
 """The arrays that the real code holds while it runs, under the derivation's names."""
 
-
 import numpy as np
 
 import minis2s

@@ -35,9 +35,9 @@ def launch(tmp_path):
         "open(f'pid{MPI.COMM_WORLD.rank}', 'w').write(str(os.getpid())); sys.exit(main())"
     )
 
-    def launch(ranks, arguments, one_more=None):
+    def launch(ranks, arguments, one_more=None, before=""):
         def program(count, own):
-            return ["-n", str(count), sys.executable, "-c", code, *own, "--mpi"]
+            return ["-n", str(count), sys.executable, "-c", before + code, *own, "--mpi"]
 
         line = [mpiexec, *program(ranks, arguments)]
         line += [":", *program(1, one_more)] if one_more else []
@@ -120,3 +120,20 @@ def test_a_rank_that_cannot_start_ends_the_job(launch, command, tmp_path, failin
     status, output = finish(launch(1, first, one_more=second))
     assert (status, output.count("minis2s: error")) == (2, 1)
     assert f"on rank {failing}: argument --cell-file: cannot read missing.py" in output
+
+
+def test_ranks_replay_graphs_and_give_the_cpus_weights(
+    cupy, cli, launch, command, tmp_path, pytestconfig
+):
+    before = ""
+    if pytestconfig.getoption("device") != "cuda":
+        before = (
+            f"import sys; sys.path.insert(0, {str(pytestconfig.rootpath)!r});"
+            "from tests.devices import installed_stand_in;"
+            "stand_in = installed_stand_in(); stand_in.__enter__();"
+        )
+    options = "--dropout", 0, "--hidden", 2, "--embedding", 2, "--epochs", 2, "--out"
+    cli(*command(*options, "alone"))
+    status, output = finish(launch(2, command(*options, "gpu", "--device", "cuda"), before=before))
+    assert (status, "without CUDA graphs" in output) == (0, False), output
+    assert_same_runs(tmp_path / "alone", tmp_path / "gpu")

@@ -59,6 +59,7 @@ class StandIn(ModuleType):
             runtimeGetVersion=lambda: 13000,
             getDeviceCount=lambda: 1,
             getDevice=lambda: 0,
+            setDevice=lambda _: None,
             getDeviceProperties=lambda _: {"name": b"stand-in"},
             memGetInfo=lambda: (8 << 30, 8 << 30),
         )
