@@ -1,72 +1,111 @@
 """`check_layer`: a forward function and its backward function, under a random upstream gradient."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, to_host
+from minis2s.backend import Array
 from minis2s.errors import InputError
-from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, check_gradients
-from minis2s.gradcheck.report import Report
+from minis2s.gradcheck import arrays
+from minis2s.gradcheck.binding import bind
+from minis2s.gradcheck.passes import run_forward, run_passes
+from minis2s.gradcheck.report import Report, TensorCheck
+from minis2s.gradcheck.tensors import MAX_ENTRIES, RTOL, check_tensors
+from minis2s.gradcheck.trees import Path, float_arrays, leaves, marked_constant, name_of, replaced
 
 
 def check_layer(
     forward: Callable[..., Any],
-    backward: Callable[[Any, Any], Any],
-    arguments: Mapping[str, Any],
+    backward: Callable[..., Any],
+    arguments: Any,
     *,
+    constant: str | Collection[str] = (),
     rtol: float = RTOL,
     max_entries: int = MAX_ENTRIES,
     seed: int = 0,
 ) -> Report:
-    """Check `backward(dy, cache)` against `forward(*arguments.values())`, which returns (y, cache).
+    """Check `backward(dy, cache)` against `forward(**arguments)`, which returns (y, cache).
 
-    Each array of floats among the arguments is checked, input or parameter. `backward` returns
-    their gradients: in order, or as a dict by name. If y is a tuple of arrays, so is dy.
+    Each array of floats among the arguments is checked, at any depth, unless `constant` names it.
+    `backward` returns their gradients: in the order of forward's parameters, or as a dict by name.
+    It may also write them into a further parameter, called `grads` for the weights or `dx` for x.
 
-    The loss is Σ dy ⊙ y with a random dy. A plain sum could hide errors: a softmax's is always 1.
+    The loss is Σ dy ⊙ y with a random dy, nested as y is. A plain sum could hide errors: a
+    softmax's is always 1. Both functions get copies, so the caller's arrays stay as they are.
     """
-    tensors = {name: value.copy() for name, value in arguments.items() if _holds_floats(value)}
+    binding = bind(forward, arguments)
+    given = leaves(binding.arguments)
+    constants = marked_constant(binding.arguments, constant)
+    floats = [path for path in float_arrays(binding.arguments) if path not in constants]
+    # The tensors are what is nudged. Each call of forward gets its own copy of them.
+    nudged = {path: arrays.duplicate(given[path]) for path in floats}
+    tensors = {path: arrays.view(name_of(path), leaf) for path, leaf in nudged.items()}
+    if not floats and not any(map(arrays.is_float, given.values())):
+        raise InputError("none of the arguments is an array of floats, so nothing can be checked")
+
+    passes = run_passes(forward, backward, binding, constants, seed)
+    if extra := [str(name_of(path)) for path in passes.grads if path not in given]:
+        known = ", ".join(str(name_of(path)) for path in floats)
+        raise InputError(
+            f"backward returned a gradient for {', '.join(extra)}, but the arrays of floats among "
+            f"the arguments are {known}"
+        )
+    grads = {path: grad for path, grad in passes.grads.items() if path not in constants}
+    # A plain number is a setting, such as an epsilon, unless backward gives it a gradient.
+    numbers = [path for path in grads if arrays.is_float(given[path])]
+    tensors |= {path: np.array(given[path]) for path in numbers}
     if not tensors:
         raise InputError("none of the arguments is an array of floats, so nothing can be checked")
 
-    def run() -> tuple[Any, Any]:
-        copies = {name: tensor.copy() for name, tensor in tensors.items()}  # it may work in place
-        result = forward(*{**arguments, **copies}.values())
-        if not isinstance(result, tuple) or len(result) != 2:
-            raise InputError("forward must return a pair: (output, cache)")
-        return result
+    def loss() -> Array:
+        values = nudged | {path: type(given[path])(tensors[path]) for path in numbers}
+        y, _, _ = run_forward(forward, binding, replaced(binding.arguments, values))
+        return np.array(_weighted_sum(passes.upstream, leaves(y)))
 
-    y, cache = run()
-    rng = np.random.default_rng([seed, 1])  # not the stream that the caller's inputs may come from
-    upstream = [rng.standard_normal(part.shape).astype(part.dtype) for part in _host_parts(y)]
-    xp = array_module(next(iter(tensors.values())))
-    dy = tuple(xp.array(part) for part in upstream)
-    grads = _by_name(backward(dy if isinstance(y, tuple) else dy[0], cache), list(tensors))
+    checks = {}
+    if claimed := {name_of(path): grads[path] for path in tensors if path in grads}:
+        checked = {name_of(path): tensors[path] for path in tensors if path in grads}
+        checks = check_tensors(loss, checked, claimed, rtol, max_entries, seed).tensors
 
-    def loss(_: object) -> float:
-        pairs = zip(upstream, _host_parts(run()[0]), strict=True)
-        return float(sum(np.vdot(dpart.astype(np.float64), part) for dpart, part in pairs))
+    # The rows of the report, in the order of the arguments.
+    rows = {}
+    for path in given:
+        name = name_of(path)
+        if path in passes.changed_by_backward:
+            rows[name] = TensorCheck("wrong", _changed(name))
+        elif path in grads:
+            parts = arrays.real_parts(name, tensors[path], tensors[path].dtype.kind == "c")
+            rows |= {part: checks[part] for part in parts}
+        elif path in tensors:
+            rows[name] = TensorCheck("unresolved", _no_gradient(name))
+    notes = [
+        f"forward changes {name_of(path)} in place, so its caller cannot use that array again"
+        for path in passes.changed_by_forward
+    ]
+    if passes.cache_changed:
+        notes.append("backward changes its cache in place, so it can run only once on it")
+    return Report(rows, tuple(map(name_of, constants)), tuple(notes))
 
-    return check_gradients(loss, tensors, grads, rtol=rtol, max_entries=max_entries, seed=seed)
+
+def _weighted_sum(upstream: Mapping[Path, Array], output: Mapping[Path, Any]) -> float:
+    """Σ dy ⊙ y in double precision. For complex y, it is Σ dy.real ⊙ y.real + dy.imag ⊙ y.imag."""
+    total = 0.0
+    for path, dy in upstream.items():
+        y = arrays.read("the output", output[path])
+        total += float(np.vdot(dy.astype(np.result_type(dy, np.float64)), y).real)
+    return total
 
 
-def _holds_floats(value: Any) -> bool:
-    return isinstance(value, array_module(value).ndarray) and value.dtype.kind == "f"
+def _changed(name: str) -> str:
+    return (
+        f"backward changes {name} in place, but that array is its caller's. "
+        "Write `a = a * b` for `a *= b`, or work on a copy"
+    )
 
 
-def _host_parts(output: Any) -> list[Array]:
-    return [to_host(part) for part in (output if isinstance(output, tuple) else (output,))]
-
-
-def _by_name(grads: Any, names: list[str]) -> Mapping[str, Any]:
-    if isinstance(grads, Mapping):
-        return grads
-    grads = grads if isinstance(grads, tuple | list) else (grads,)
-    if len(grads) != len(names):
-        raise InputError(
-            f"backward returned {len(grads)} gradients for {len(names)} arrays of floats "
-            f"({', '.join(names)})"
-        )
-    return dict(zip(names, grads, strict=True))
+def _no_gradient(name: str) -> str:
+    return (
+        f"backward returned no gradient for {name}. Return one; or, if it is a constant such as "
+        f"a mask, pass constant=[{name!r}]"
+    )

@@ -1,4 +1,4 @@
-"""The check itself, on a flat dict of real arrays. Every public function ends up here."""
+"""The check itself, on a flat dict of arrays. Every public function ends up here."""
 
 import copy
 import math
@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from minis2s.backend import Array
+from minis2s.errors import InputError, require_at_least
+from minis2s.gradcheck.arrays import real_parts
 from minis2s.gradcheck.coverage import examine
 from minis2s.gradcheck.noise import measure_noise
 from minis2s.gradcheck.objective import Objective
@@ -14,6 +16,8 @@ from minis2s.gradcheck.probes import Prober
 from minis2s.gradcheck.report import Report, TensorCheck
 from minis2s.gradcheck.verdicts import Judgement, judge
 
+MAX_ENTRIES = 64
+RTOL = 1e-5  # a smaller relative difference comes from a guard such as log(p + 1e-8), not a bug
 REPEATS = 4  # calls at one point, to see whether the loss is deterministic
 REPEAT_ROUNDINGS = 64  # they may differ by this many roundings, since a sum's order may vary
 
@@ -27,6 +31,8 @@ def check_tensors(
     seed: int,
 ) -> Report:
     """Judge `grads`, which are on the host, while `tensors` are nudged in place under `loss`."""
+    require_at_least("rtol", rtol, 0)
+    tensors, grads = _as_real(tensors, grads)
     objective = Objective(lambda _: loss(), tensors)
     rng = np.random.default_rng(seed)
 
@@ -61,6 +67,22 @@ def check_tensors(
     }
     notes = tuple(f"the loss changes {name} in place" for name in objective.overwritten)
     return Report(checks, notes=notes)
+
+
+def _as_real(
+    tensors: Mapping[str, Array], grads: Mapping[str, Array]
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    real_tensors: dict[str, Array] = {}
+    real_grads: dict[str, Array] = {}
+    for name, tensor in tensors.items():
+        is_complex, grad = tensor.dtype.kind == "c", grads[name]
+        if not is_complex and grad.dtype.kind == "c":
+            raise InputError(
+                f"{name} is real, but its gradient has dtype {grad.dtype}: give its real part"
+            )
+        real_tensors |= real_parts(name, tensor, is_complex)
+        real_grads |= real_parts(name, grad, is_complex)
+    return real_tensors, real_grads
 
 
 def _prepare(

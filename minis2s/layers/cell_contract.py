@@ -58,23 +58,30 @@ def random_inputs(
 
 def require_contract(cell: Cell, hidden: int, xp: ModuleType = np) -> None:
     """Run one step forward and backward, and raise an InputError if the cell breaks a rule."""
+    if messages := list(changed_arguments(cell, hidden, xp).values()):
+        raise ChangedArgumentError(messages[0])
+
+
+def changed_arguments(cell: Cell, hidden: int, xp: ModuleType = np) -> dict[str, str]:
+    """A message for each array that the cell changes in place. A malformed result raises."""
     check_description(cell)
     rng = np.random.default_rng(0)
     zx, zh, previous, weights = inputs = random_inputs(cell, hidden, rng, xp)
-    watched = {"zx": zx, "zh": zh, "previous": previous}
-    watched |= {f"its weight {name}": weight for name, weight in weights.items()}
+    watched: dict[str, Any] = {"zx": zx, "zh": zh, **weights}
+    for name, part in zip(cell.states, previous, strict=True):
+        watched[f"{name}_prev"] = part
 
     before = _contents(watched)
     result = cell.forward(zx, zh, previous, **weights)
     _require_state(cell, result, previous)
-    _require_unchanged("forward", before, watched)
+    by_forward = _changes("forward", before, watched)
 
     state, cache = result
     dstate = tuple(xp.asarray(rng.standard_normal(part.shape)) for part in previous)
-    watched |= {"the state that forward returned": state, "dstate": dstate, "cache": cache}
+    watched |= {"dstate": dstate, "cache": cache, "the new state": state}
     before = _contents(watched)
     _require_gradients(cell, cell.backward(dstate, cache), inputs)
-    _require_unchanged("backward", before, watched)
+    return _changes("backward", before, watched) | by_forward
 
 
 def _require_state(cell: Cell, result: Any, previous: State) -> None:
@@ -135,15 +142,17 @@ def _require_like(what: str, found: Any, like: Array) -> None:
         raise InputError(f"the cell's {what} with dtype {found.dtype}, not as floats")
 
 
-def _require_unchanged(
+def _changes(
     function: str, before: Mapping[str, list[bytes]], watched: Mapping[str, Any]
-) -> None:
-    for name, contents in _contents(watched).items():
-        if contents != before[name]:
-            raise ChangedArgumentError(
-                f"the cell's {function} changes {name} in place, but that array is used again. "
-                "Write `a = a * b` for `a *= b`, or work on a copy"
-            )
+) -> dict[str, str]:
+    changed = [name for name, contents in _contents(watched).items() if contents != before[name]]
+    if len(changed) > 1 and "cache" in changed:
+        changed.remove("cache")  # it holds one of the others, whose name says more
+    return {
+        name: f"the cell's {function} changes {name} in place, but that array is used again. "
+        "Write `a = a * b` for `a *= b`, or work on a copy"
+        for name in changed
+    }
 
 
 def _contents(watched: Mapping[str, Any]) -> dict[str, list[bytes]]:

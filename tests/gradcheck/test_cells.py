@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from minis2s import InputError
+from minis2s import InputError, check_cell
 from minis2s.layers import GRU, LSTM, RNN, Cell, CellGradients, array_module
 from minis2s.layers.cell_contract import require_contract
 
@@ -62,12 +62,12 @@ MALFORMED = {
 }
 IN_PLACE = {
     "forward changes zx": overwriting("forward", lambda zx, zh, previous, gain: zx),
-    "forward changes previous": overwriting("forward", lambda zx, zh, previous, gain: previous[0]),
-    "forward changes its weight gain": overwriting("forward", lambda *_, gain: gain),
+    "forward changes h_prev": overwriting("forward", lambda zx, zh, previous, gain: previous[0]),
+    "forward changes gain": overwriting("forward", lambda *_, gain: gain),
     "backward changes dstate": overwriting("backward", lambda dstate, cache: dstate[0]),
     "backward changes cache": overwriting("backward", lambda dstate, cache: cache[0]),
-    "backward changes its weight gain": overwriting("backward", lambda dstate, cache: cache[1]),
-    "backward changes previous": overwriting("backward", lambda dstate, cache: cache[2]),
+    "backward changes gain": overwriting("backward", lambda dstate, cache: cache[1]),
+    "backward changes h_prev": overwriting("backward", lambda dstate, cache: cache[2]),
 }
 
 
@@ -86,3 +86,71 @@ def test_a_breach_of_the_contract_is_named(message):
 def test_a_cell_that_raises_keeps_its_own_exception():
     with pytest.raises(ZeroDivisionError):
         require_contract(returning(lambda s, c: 1 / 0), 5)
+
+
+@pytest.mark.parametrize("message", MALFORMED)
+def test_check_cell_refuses_a_malformed_cell(message):
+    with pytest.raises(InputError, match=message):
+        check_cell(MALFORMED[message])
+
+
+@pytest.mark.parametrize("message", IN_PLACE)
+def test_check_cell_reports_an_array_that_the_cell_changes(message):
+    check = check_cell(IN_PLACE[message]).tensors[message.split()[-1]]
+    assert check.verdict == "wrong"
+    assert message in check.reason
+
+
+def test_a_cells_weights_are_checked_away_from_their_initial_values():
+    def without_gain(dstate, cache):  # right while the gain is 1
+        return gain_backward(dstate, (cache[0], 1.0, cache[2]))
+
+    assert check_cell(GAIN).verdicts == dict.fromkeys(["zx", "zh", "h_prev", "gain"], "ok")
+    assert check_cell(GAIN._replace(backward=without_gain)).verdicts["zx"] == "wrong"
+    assert check_cell(with_gradients(dweights={"gain": np.ones(5)})).verdicts["gain"] == "wrong"
+
+
+def test_no_dzh_means_zero():
+    unused = with_gradients(dzh=None)
+    assert check_cell(unused).verdicts["zh"] == "wrong"
+    unused = unused._replace(forward=lambda zx, zh, *rest, gain: gain_forward(zx, 0, *rest, gain))
+    assert check_cell(unused).ok
+
+
+@pytest.mark.parametrize("hidden", [1, 5, 40])
+def test_check_cell_names_the_wrong_gates(hidden):
+    def backward(dstate, cache):
+        found = LSTM.backward(dstate, cache)
+        return found._replace(dzx=found.dzx * np.repeat([1, -1, 1, 2], hidden))
+
+    reason = check_cell(LSTM._replace(backward=backward), hidden=hidden).tensors["zx"].reason
+    assert reason == (
+        "gate f is wrong: the sign is flipped; "
+        "gate o is wrong: the gradient is 2 times what it should be"
+    )
+
+
+def test_a_false_adds_projections_is_pointed_out():
+    assert (
+        "adds_projections" in check_cell(GRU._replace(adds_projections=True)).tensors["zh"].reason
+    )
+
+
+@pytest.mark.parametrize("hidden", [3, 8, 50])
+@pytest.mark.parametrize(("share", "verdict"), [(1, "ok"), (0, "wrong")])
+def test_a_cell_that_normalizes_across_its_units_is_checked(hidden, share, verdict):
+    def forward(zx, zh, previous, gain):
+        z = zx + zh
+        std = np.sqrt(z.var(axis=1, keepdims=True) + 1e-5)
+        unit = (z - z.mean(axis=1, keepdims=True)) / std
+        return (gain * unit,), (unit, std, gain)
+
+    def backward(dstate, cache):
+        (dh,), (unit, std, gain) = dstate, cache
+        dunit = dh * gain
+        through_std = share * unit * (dunit * unit).mean(axis=1, keepdims=True)
+        dz = (dunit - dunit.mean(axis=1, keepdims=True) - through_std) / std
+        return CellGradients(dz, dz, (None,), dweights={"gain": (dh * unit).sum(axis=0)})
+
+    report = check_cell(GAIN._replace(forward=forward, backward=backward), hidden=hidden)
+    assert report.verdicts == {"zx": verdict, "zh": verdict, "h_prev": "ok", "gain": "ok"}
