@@ -1,6 +1,7 @@
 """Where arrays live (NumPy or CuPy), and the tuning that the layers should not have to show."""
 
-from minis2s.backend.arrays import Array, array_module, to_device, to_host
+from minis2s.backend.arrays import Array, array_module, device_of, to_device, to_host
+from minis2s.backend.choice import Choice, choose_device, forward_flops
 from minis2s.backend.cpu import in_blocks, keep_freed_memory
 from minis2s.backend.cuda import Kernel, by_device
 from minis2s.backend.devices import (
@@ -19,13 +20,17 @@ from minis2s.backend.trees import leaves, map_leaves
 __all__ = [
     "DEVICES",
     "Array",
+    "Choice",
     "Graph",
     "Kernel",
     "Recorder",
     "array_module",
     "by_device",
+    "choose_device",
     "cuda_obstacle",
     "device_module",
+    "device_of",
+    "forward_flops",
     "gpu_name",
     "in_blocks",
     "keep_freed_memory",

@@ -18,6 +18,10 @@ def array_module(array: object) -> ModuleType:
     return cupy if cupy is not None and isinstance(array, cupy.ndarray) else np
 
 
+def device_of(array: object) -> str:
+    return "cpu" if array_module(array) is np else "cuda"
+
+
 def to_host(array: object) -> Array:
     """The array as NumPy's. For a CuPy array this waits for the device."""
     xp = array_module(array)

@@ -20,7 +20,7 @@ INSUFFICIENT_DRIVER, NO_DEVICE = 35, 100  # CUDA's error codes
 
 
 def resolve_device(device: str) -> str:
-    """Return "cpu" or "cuda". "auto" takes the GPU if there is one that works."""
+    """Return "cpu" or "cuda". "auto" takes any GPU that works: see choice.py for a known job."""
     require_one_of("device", device, DEVICES)
     if device == "cpu":
         return device

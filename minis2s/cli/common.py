@@ -6,15 +6,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
-
-from minis2s.backend import DEVICES, device_module, gpu_name
+from minis2s.backend import DEVICES
 from minis2s.data.datasets import NAMES
 from minis2s.data.reading import FORMATS, ReadOptions
 from minis2s.errors import InputError
 from minis2s.model.config import ATTENTIONS, DTYPES
 from minis2s.training.recipe import Recipe
-from minis2s.translation.translator import BATCH_SIZE, LENGTH_PENALTY
+from minis2s.translation.translator import BATCH_SIZES, LENGTH_PENALTY
 from minis2s.user_code import run_user_file
 
 RUN_HELP = "a run folder or a .safetensors file"
@@ -33,11 +31,10 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def say_device(asked: str) -> None:
-    """Say which device `auto` takes."""
-    if asked == "auto":
-        xp = device_module(asked)
-        say("device: cpu" if xp is np else f"device: cuda ({gpu_name(xp)})")
+def say_device(note: str) -> None:
+    """Say which device `auto` took, and why. There is no note if the user chose."""
+    if note:
+        say(note)
 
 
 def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -72,7 +69,8 @@ def add_encoding(parser: Parser) -> None:
 
 
 def add_device(parser: Parser) -> None:
-    parser.add_argument("--device", choices=DEVICES, default="auto", help="default: auto")
+    meaning = "default: auto, which takes a GPU only for a large job"
+    parser.add_argument("--device", choices=DEVICES, default="auto", help=meaning)
 
 
 def add_cell_file(parser: Parser) -> None:
@@ -106,7 +104,8 @@ def add_search_options(parser: Parser) -> None:
         metavar="X",
         help=f"rank by log probability / length^X; default: {LENGTH_PENALTY:g}",
     )
-    add("--batch-size", type=int, default=BATCH_SIZE, metavar="N", help=f"default: {BATCH_SIZE}")
+    sizes = f"default: {BATCH_SIZES['cpu']} on a CPU, and {BATCH_SIZES['cuda']} on a GPU"
+    add("--batch-size", type=int, metavar="N", help=sizes)
 
 
 def add_model_options(parser: Parser) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import json
 
+from minis2s.backend import choose_device
 from minis2s.cli.common import (
     RUN_HELP,
     Parser,
@@ -18,6 +19,7 @@ from minis2s.cli.common import (
 from minis2s.data.datasets import dataset_name, load_split
 from minis2s.data.examples import encode_corpus
 from minis2s.translation.evaluation import SPLITS
+from minis2s.translation.placing import choose_for_scoring, moved
 from minis2s.translation.scores import evaluate
 from minis2s.translation.translator import SearchOptions
 from minis2s.translation.weight_files import load
@@ -45,7 +47,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     search = SearchOptions(args.beam, args.length_penalty, args.batch_size)
-    translator = load(args.run, args.device)
+    translator = load(args.run, choose_device(args.device).device)
     translator.require_usable_weights()
     corpus = load_split(args.data, args.split or "test", reading_options(args))
     corpus, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
@@ -53,7 +55,9 @@ def run(args: argparse.Namespace) -> int:
         say(f"files have no splits, so --split {args.split} is ignored and all pairs are scored")
     for note in corpus.notes:
         say(note)
-    say_device(args.device)
+    choice = choose_for_scoring(args.device, translator, examples, search.beam)
+    translator = moved(translator, choice.device)
+    say_device(choice.note)
     scores = evaluate(
         translator, corpus.pairs, examples, search.beam, search.batch_size, search.length_penalty
     )

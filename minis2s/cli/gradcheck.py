@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from minis2s.backend import to_host
+from minis2s.backend import choose_device, to_host
 from minis2s.cli.common import (
     RUN_HELP,
     Parser,
@@ -42,6 +42,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    args.device, note = choose_device(args.device)
     figure, options = new_figure(args.plot), recipe_options(args)
     needs = BUGS[args.plant].needs if args.plant else {}
     small = SMALL.architecture() | needs
@@ -59,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         recipe = recipe.with_options({"dropout": model.config.dropout, **options})
 
     frozen = _freeze(model, recipe, recipe.dtype, args)
-    say_device(args.device)
+    say_device(note)
     if args.plant:
         say(f"planted: {BUGS[args.plant].description}")
     report = frozen.check()

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from minis2s.backend import choose_device
 from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device, say_device
 from minis2s.errors import InputError
 from minis2s.study.report import inspect
@@ -24,8 +25,9 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--out {args.out}: the name must end in .html")
     if not args.out.parent.is_dir():
         raise InputError(f"--out {args.out}: there is no folder {args.out.parent}")
-    page = inspect(args.run, args.source, args.target, unit=args.unit, device=args.device)
-    say_device(args.device)
+    device, note = choose_device(args.device)
+    page = inspect(args.run, args.source, args.target, unit=args.unit, device=device)
+    say_device(note)
     args.out.write_text(page.html, encoding="utf-8")
     print(args.out)
     return 0

@@ -116,7 +116,7 @@ def _introduce(prepared: Prepared, args: argparse.Namespace) -> None:
     )
     if recipe.plant:
         say(f"planted: {BUGS[recipe.plant].description}")
-    say_device(args.device)
+    say_device(prepared.device_note)
     if prepared.saved:
         say(f"resuming after step {trainer.progress.step:,}")
         return

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from minis2s.backend import Choice, choose_device
 from minis2s.cli.common import (
     RUN_HELP,
     Parser,
@@ -27,11 +28,13 @@ from minis2s.data.reading import MAX_CHARACTERS
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
 from minis2s.symbols import UNK
-from minis2s.translation.translator import SearchOptions
+from minis2s.translation.placing import choose_for_tokens, moved
+from minis2s.translation.translator import SearchOptions, Translator
 from minis2s.translation.weight_files import load
 
 BATCHES_AT_ONCE = 8  # read together, so that each batch can hold lines of similar length
 PAUSE = 0.05  # seconds without input, after which the lines so far are answered
+BYTES_PER_WORD = 6  # roughly, with the space after it
 CHARACTERS_SHOWN = 30  # of an unknown token
 
 
@@ -52,8 +55,10 @@ def run(args: argparse.Namespace) -> int:
     check_encoding(args.encoding)
     if args.n_best is not None and not 1 <= args.n_best <= args.beam:
         raise InputError(f"--n-best must be from 1 to --beam, {args.beam}, not {args.n_best}")
-    translator = load(args.run, args.device)
+    translator = load(args.run, choose_device(args.device).device)
     translator.require_usable_weights()
+    device, note = _choose_device(args, translator)
+    translator = moved(translator, device)
     waiting: list[str] = []
 
     def answer() -> None:
@@ -69,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
 
     lines = _input_lines(args.file, args.encoding, before_waiting=answer)
     unknown = UnknownTokens(translator.source_vocab)
-    say_device(args.device)
+    say_device(note)
     for number, line in enumerate(lines, start=1):
         if not results_are_read():  # as under `| head`
             break
@@ -81,11 +86,22 @@ def run(args: argparse.Namespace) -> int:
             )
         unknown.count_in(sentence, number)
         waiting.append(sentence)
-        if len(waiting) >= BATCHES_AT_ONCE * args.batch_size:
+        if len(waiting) >= BATCHES_AT_ONCE * (args.batch_size or translator.default_batch_size):
             answer()
     answer()
     unknown.warn()
     return 0
+
+
+def _choose_device(args: argparse.Namespace, translator: Translator) -> Choice:
+    """The lines are translated as they are read, so a file's size stands in for its tokens."""
+    path = Path(args.file)
+    if args.device == "auto" and args.file == "-":
+        return Choice("cpu", "device: cpu, since standard input may be only a few lines")
+    tokens = path.stat().st_size if path.is_file() else 0
+    if translator.source_vocab.tokenizer != "char":
+        tokens //= BYTES_PER_WORD
+    return choose_for_tokens(args.device, translator, args.beam * tokens)
 
 
 def _input_lines(file: str, encoding: str, before_waiting: Callable[[], None]) -> Iterator[str]:

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from minis2s.backend import device_module
+from minis2s.backend import choose_device, device_module
 from minis2s.cli.common import Parser, add_device, add_json, say_device
 from minis2s.cli.figures import add_plot, new_figure
 from minis2s.errors import InputError
@@ -43,8 +43,9 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(f"--{name} must be from 1 to {most:,}, not {getattr(args, name)}")
     if not all(abs(bias) <= MAX_BIAS for bias in args.forget_bias):
         raise InputError(f"--forget-bias must be from -{MAX_BIAS} to {MAX_BIAS}")
-    figure, xp = new_figure(args.plot), device_module(args.device)
-    say_device(args.device)
+    device, note = choose_device(args.device)
+    figure, xp = new_figure(args.plot), device_module(device)
+    say_device(note)
     curves = experiment(args.distance, args.hidden, args.seeds, args.forget_bias, xp)
     if args.json:
         print(json.dumps({"curves": [c._asdict() | {"norms": c.norms.tolist()} for c in curves]}))

@@ -13,7 +13,7 @@ class Job(NamedTuple):
     data: Data
     valid: Data | None  # None: the data set's own, or a share of the training pairs
     preset: str | None  # None: the one that suits the data
-    device: str
+    device: str  # "auto" is settled once the data has been read
     options: dict[str, Any]  # only those that the user gave
     reading: ReadOptions
     start_from: PathLike | Translator | None  # None: fresh weights
@@ -24,3 +24,4 @@ class Prepared(NamedTuple):
     origin: Origin
     saved: Saved | None  # the state that the trainer goes on from
     summary: list[str]  # of the data, for the user to see
+    device_note: str = ""  # which device `auto` took, and why

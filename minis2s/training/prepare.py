@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from minis2s.arguments import checked
-from minis2s.backend import resolve_device
+from minis2s.backend import choose_device
 from minis2s.data.datasets import Data, PathLike, checked_data
 from minis2s.data.reading import ReadOptions
 from minis2s.training import run_folder
@@ -30,8 +30,8 @@ def prepare(
     """Nothing is written yet. With `resume`, go on from the run in `folder` if there is one."""
     data = checked_data("data", data)
     valid = None if valid is None else checked_data("valid", valid)
-    device, reading = resolve_device(device), reading or ReadOptions()
-    job = Job(data, valid, preset, device, options, reading, start_from)
+    choose_device(device)  # a missing GPU is reported before the data is read
+    job = Job(data, valid, preset, device, options, reading or ReadOptions(), start_from)
     if folder is not None:
         saved = run_folder.read_saved(folder) if checked("resume", resume, bool) else None
         if saved:

@@ -16,7 +16,9 @@ from minis2s.training import run_folder
 from minis2s.training.job import Job, Prepared
 from minis2s.training.recipe import Recipe
 from minis2s.training.run_folder import Saved
+from minis2s.training.sizing import choose_for_training
 from minis2s.training.trainer import Trainer
+from minis2s.translation.placing import moved
 from minis2s.translation.weight_files import LAST, load
 
 MAY_CHANGE = ("epochs", "max_steps", "patience", "lr", "clip", "graphs")
@@ -28,15 +30,16 @@ def resume_run(job: Job, folder: Path, saved: Saved) -> Prepared:
     recipe = _resumed_recipe(job, saved)
     training, validation = _same_data(job, saved)
 
-    translator = load(folder / LAST, job.device)
+    translator = load(folder / LAST)
     source, target = translator.source_vocab, translator.target_vocab
     training, examples = encode_corpus(training, source, target)
     validation, held_out = encode_corpus(validation, source, target)
 
-    trainer = Trainer(translator, recipe, examples, held_out)
+    device, note = choose_for_training(job.device, translator.model.config, recipe, examples)
+    trainer = Trainer(moved(translator, device), recipe, examples, held_out)
     run_folder.restore(folder, trainer, saved)
     summary = summarize((training, validation), (examples, held_out), (source, target))
-    return Prepared(trainer, saved.origin, saved, list(summary))
+    return Prepared(trainer, saved.origin, saved, list(summary), note)
 
 
 def fingerprints(training: Corpus, validation: Corpus) -> Fingerprints:

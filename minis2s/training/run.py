@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from minis2s.arguments import checked_path, wrong_type
-from minis2s.backend import array_module
+from minis2s.backend import array_module, device_of
 from minis2s.data.datasets import Data, PathLike
 from minis2s.data.reading import ReadOptions
 from minis2s.errors import InputError
@@ -56,7 +56,7 @@ def train(
     with writing_to(folder, prepared) as events:
         for _ in events:
             pass
-    return load(folder, device)
+    return load(folder, device_of(prepared.trainer.model.params.flat))
 
 
 @contextmanager

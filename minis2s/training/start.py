@@ -22,6 +22,7 @@ from minis2s.training.presets import PRESETS, default_preset, preset_recipe
 from minis2s.training.recipe import Recipe, check_each_option
 from minis2s.training.resume import fingerprints
 from minis2s.training.run_folder import Origin
+from minis2s.training.sizing import choose_for_training
 from minis2s.training.trainer import Trainer
 from minis2s.translation.translator import Translator, fit_length_ratio
 from minis2s.translation.weight_files import as_translator
@@ -51,14 +52,16 @@ def start_run(job: Job) -> Prepared:
     training, examples = encode_corpus(training, source, target)
     validation, held_out = encode_corpus(validation, source, target)
 
+    config = recipe.model_config(len(source), len(target))
+    device, note = choose_for_training(job.device, config, recipe, examples)
     if trained:
-        translator = continuing.copy_of(trained, recipe, fit_length_ratio(examples), job.device)
+        translator = continuing.copy_of(trained, recipe, fit_length_ratio(examples), device)
     else:
-        translator = _fresh_translator(recipe, source, target, examples, job.device)
+        translator = _fresh_translator(recipe, source, target, examples, device)
     trainer = Trainer(translator, recipe, examples, held_out)
     corpora = training, validation
     summary = summarize(corpora, (examples, held_out), (source, target), trained is not None)
-    return Prepared(trainer, origin, None, list(summary))
+    return Prepared(trainer, origin, None, list(summary), note)
 
 
 def _build_vocabularies(

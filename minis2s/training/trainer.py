@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minis2s.backend import device_of
 from minis2s.data.batching import shuffled_batches
 from minis2s.data.examples import Examples
 from minis2s.training.history import History
 from minis2s.training.recipe import Recipe
 from minis2s.training.step import Indices, Step, Stepper, diverged
 from minis2s.translation.scores import mean_loss
-from minis2s.translation.translator import Translator
+from minis2s.translation.translator import BATCH_SIZES, Translator
 
 SHUFFLE = 1  # the random stream of a seed that gives each epoch's order
 LOGGED = ("epoch", "step", "train_loss", "tokens", "train_seconds", "gradient_norm", "clipped")
@@ -147,9 +148,11 @@ class Trainer:
         return (self.ends_an_epoch(step) or step == self.total_steps) and not validated
 
     def _validate(self) -> Validated:
-        progress = self.progress
+        progress, batch_size = self.progress, self.recipe.batch_size
+        if device_of(self.model.params.flat) == "cuda":
+            batch_size = max(batch_size, BATCH_SIZES["cuda"])
         with np.errstate(over="ignore", invalid="ignore"):
-            loss = mean_loss(self.model, self.validation, self.recipe.batch_size)
+            loss = mean_loss(self.model, self.validation, batch_size)
         if not math.isfinite(loss):
             raise diverged("the validation loss", progress.step, self.model.params)
         line = {name: getattr(progress, name) for name in LOGGED} | {"valid_loss": loss}

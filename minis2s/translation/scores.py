@@ -14,7 +14,7 @@ from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.translation.bleu import suitable_bleu
-from minis2s.translation.translator import BATCH_SIZE, LENGTH_PENALTY, Translator
+from minis2s.translation.translator import LENGTH_PENALTY, Translator
 
 
 def mean_loss(
@@ -45,7 +45,7 @@ def evaluate(
     pairs: Sequence[Pair],
     examples: Examples,
     beam: int = 1,
-    batch_size: int = BATCH_SIZE,
+    batch_size: int | None = None,
     length_penalty: float = LENGTH_PENALTY,
 ) -> dict[str, Any]:
     """Score translations against the untokenised references, ignoring case if the model does.
@@ -55,6 +55,7 @@ def evaluate(
     from sacrebleu.metrics.chrf import CHRF
 
     model, lowercase = translator.model, translator.target_vocab.lowercase
+    batch_size = batch_size or translator.default_batch_size
     sources, references = [source for source, _ in pairs], [target for _, target in pairs]
     hypotheses = translator.translate(
         sources, beam=beam, length_penalty=length_penalty, batch_size=batch_size

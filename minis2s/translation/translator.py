@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from minis2s.arguments import check_fields, checked_list
-from minis2s.backend import Array
+from minis2s.backend import Array, device_of
 from minis2s.data.batching import sorted_batches
 from minis2s.data.examples import MAX_TOKENS, Examples
 from minis2s.data.vocabulary import Vocabulary
@@ -17,7 +17,8 @@ from minis2s.errors import InputError, require_at_least
 from minis2s.model.search import Hypothesis, beam_search, greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 
-BATCH_SIZE = 128
+# Sentences in a batch. On a GPU a step takes about as long for hundreds of sentences as for one.
+BATCH_SIZES = {"cpu": 128, "cuda": 512}
 LENGTH_PENALTY = 1.0
 MAX_BEAM = 1000  # and the most hypotheses in a batch
 SPARE_TOKENS = 10  # what any translation may have on top of its share of the source's length
@@ -36,11 +37,12 @@ class Translation(NamedTuple):
 class SearchOptions:
     beam: int
     length_penalty: float
-    batch_size: int
+    batch_size: int | None  # None: the size that suits the device
 
     def __post_init__(self) -> None:
         check_fields(self)
-        require_at_least("batch_size", self.batch_size, 1)
+        if self.batch_size is not None:
+            require_at_least("batch_size", self.batch_size, 1)
         if not 1 <= self.beam <= MAX_BEAM:
             raise InputError(f"beam must be from 1 to {MAX_BEAM:,}, not {self.beam}")
         if not 0 <= self.length_penalty <= 10:
@@ -54,20 +56,25 @@ class Translator:
     target_vocab: Vocabulary
     length_ratio: float = 2.0  # n source tokens get at most length_ratio · n + 10 target tokens
 
+    @property
+    def default_batch_size(self) -> int:
+        return BATCH_SIZES[device_of(self.model.params.flat)]
+
     def translate(
         self,
         sentences: Iterable[str],
         *,
         beam: int = 1,
         length_penalty: float = LENGTH_PENALTY,
-        batch_size: int = BATCH_SIZE,
+        batch_size: int | None = None,
     ) -> list[str]:
         """One translation for each sentence, in order. A blank sentence stays blank."""
         options = SearchOptions(beam, length_penalty, batch_size)
         if options.beam > 1:
             lists = self.n_best(sentences, **asdict(options))
             return [found[0].text if found else "" for found in lists]
-        outputs = self._search(sentences, options.batch_size, partial(greedy_search, self.model))
+        batch_size = options.batch_size or self.default_batch_size
+        outputs = self._search(sentences, batch_size, partial(greedy_search, self.model))
         return [self.target_vocab.decode(ids) for ids in outputs]
 
     def n_best(
@@ -76,7 +83,7 @@ class Translator:
         *,
         beam: int = 5,
         length_penalty: float = LENGTH_PENALTY,
-        batch_size: int = BATCH_SIZE,
+        batch_size: int | None = None,
     ) -> list[list[Translation]]:
         """Up to `beam` different translations for each sentence, the best first.
 
@@ -84,7 +91,8 @@ class Translator:
         """
         beam, length_penalty, batch_size = astuple(SearchOptions(beam, length_penalty, batch_size))
         search = partial(beam_search, self.model, beam=beam, length_penalty=length_penalty)
-        lists = self._search(sentences, min(batch_size, max(1, MAX_BEAM // beam)), search)
+        batch_size = min(batch_size or self.default_batch_size, max(1, MAX_BEAM // beam))
+        lists = self._search(sentences, batch_size, search)
         return [self._distinct(hypotheses) for hypotheses in lists]
 
     def require_usable_weights(self) -> None:

@@ -26,9 +26,10 @@ def test_a_seed_trains_the_same_model_on_both_devices(cupy, numbers, tmp_path, o
 
 
 def test_a_model_from_the_cpu_translates_and_scores_alike(cupy, cli, trained_run, numbers):
-    translated = cli("translate", trained_run, stdin=b"two, five.\none, four.\n")
+    translated = cli(
+        "translate", trained_run, "--device", "cuda", stdin=b"two, five.\none, four.\n"
+    )
     assert translated.out == "zwei, fünf!\neins, vier!\n"
-    assert translated.err.startswith("device: cuda (")
     cpu, gpu = (
         json.loads(cli("evaluate", trained_run, numbers, "--json", "--device", device).out)
         for device in ("cpu", "cuda")
@@ -65,9 +66,8 @@ def test_running_out_of_device_memory_names_the_option(stand_in, cli, numbers, m
     assert "out of memory: lower --batch-size" in result.err
 
 
-def test_without_cupy_auto_takes_the_cpu_and_cuda_says_how_to_get_it(cli, trained_run, monkeypatch):
+def test_without_cupy_cuda_says_how_to_get_it(cli, trained_run, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert cli("translate", trained_run).err == "device: cpu\n"
     refused = cli("translate", trained_run, "--device", "cuda")
     assert refused.status == 2
     assert 'CuPy is not installed: in the clone, run pip install ".[cuda13]"' in refused.err
