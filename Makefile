@@ -1,7 +1,9 @@
 # Every target builds the virtual environment that it needs.
-PYTHON ?= python3
+RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 10))'
+PYTHONS := python3 python3.14 python3.13 python3.12 python3.11 python3.10 python py
+PYTHON ?= $(or $(shell for p in $(PYTHONS); do $$p $(RECENT) 2> /dev/null && echo $$p && break; done),python3)
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 CUDA ?= 13
 DEMO := build/demo
 
@@ -29,7 +31,10 @@ lint: $(VENV)/.has-extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# An environment keeps the Python that first made it, so one from an older Python is cleared.
 $(VENV)/.has-package: pyproject.toml
+	@$(PYTHON) $(RECENT) || { echo 'minis2s needs Python 3.10 or later: install it, or add PYTHON=its path' >&2; exit 1; }
+	@if [ -f $(VENV)/pyvenv.cfg ] && ! $(BIN)/python $(RECENT); then $(PYTHON) -m venv --clear $(VENV); fi
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@

@@ -61,5 +61,12 @@ def checked_list(name: str, values: Any, expected: str) -> list[Any]:
     return list(values)
 
 
+def seeded_generator(name: str, seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise wrong_type(name, seed, "a whole number from 0, a Generator or None") from None
+
+
 def wrong_type(name: str, value: object, expected: str) -> InputError:
     return InputError(f"{name} must be {expected}, not {reprlib.repr(value)}")

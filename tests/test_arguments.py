@@ -82,6 +82,8 @@ def test_train_names_an_argument_of_the_wrong_type(numbers, tmp_path, name, valu
         lambda t: t.n_best([float("nan")]),
         lambda t: t.n_best(["one"], length_penalty=None),
         lambda t: minis2s.load(None),
+        lambda t: minis2s.Seq2Seq(t.model.config, seed="0"),
+        lambda t: minis2s.Adam(t.model.params, lr="0.1"),
         lambda t: minis2s.save(t, None),
         lambda t: minis2s.save(t.model, "model"),
         lambda t: minis2s.evaluate(t.model, "dates"),

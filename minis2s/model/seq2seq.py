@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minis2s.arguments import seeded_generator
 from minis2s.backend import Array, array_module, device_module, keep_freed_memory, to_device
 from minis2s.errors import require_at_least
 from minis2s.layers.softmax import CrossEntropyCache, cross_entropy_backward, cross_entropy_forward
@@ -44,7 +45,9 @@ class Seq2Seq:
         """A model with fresh weights. A seed means the same on both devices."""
         self.config = config
         self.cell = find_cell(config.cell)
-        self.params = initial_parameters(config, np.random.default_rng(seed), device_module(device))
+        self.params = initial_parameters(
+            config, seeded_generator("seed", seed), device_module(device)
+        )
         self.encoder = Encoder(config, self.params, self.cell)
         self.decoder = Decoder(config, self.params, self.cell)
 
@@ -58,7 +61,7 @@ class Seq2Seq:
     ) -> Noise:
         """Draw the dropout masks and the teacher-forcing coins for one forward pass."""
         rate = self.config.dropout if dropout else 0
-        return draw_noise(self.config, batch, np.random.default_rng(rng), teacher_forcing, rate)
+        return draw_noise(self.config, batch, seeded_generator("rng", rng), teacher_forcing, rate)
 
     def forward(
         self, batch: Batch, noise: Noise | None = None, *, label_smoothing: float = 0.0

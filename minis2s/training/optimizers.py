@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from minis2s.arguments import checked
 from minis2s.backend import Array, Kernel, array_module, by_device, in_blocks
 from minis2s.model.params import Parameters
 
@@ -23,7 +24,7 @@ def clip_factor(norm: float | Array, limit: float) -> float:
 class Optimizer:
     def __init__(self, params: Parameters, lr: float) -> None:
         self.params = params
-        self.lr = lr
+        self.lr = checked("lr", lr, float)
         self.steps = 0
         self.moments: dict[str, Parameters] = {}
 

@@ -106,7 +106,10 @@ def _start_mpi() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):
-        raise InputError('--mpi needs mpi4py and MPI: in the clone, pip install ".[mpi]"') from None
+        raise InputError(
+            '--mpi needs mpi4py and MPI: in the clone, pip install ".[mpi]". On a cluster, load '
+            "its own MPI instead, and pip install mpi4py alone"
+        ) from None
     return MPI.COMM_WORLD
 
 
