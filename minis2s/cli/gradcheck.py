@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from minis2s.backend import choose_device, to_host
+from minis2s.backend import choose_device, device_module, to_host
 from minis2s.cli.common import (
     RUN_HELP,
     Parser,
@@ -16,22 +16,28 @@ from minis2s.cli.common import (
     say_device,
 )
 from minis2s.cli.figures import add_plot, new_figure
+from minis2s.diagnosis import explain
 from minis2s.diagnosis.bugs import BUGS, find_bug
 from minis2s.diagnosis.curves import draw_curves
 from minis2s.diagnosis.frozen import SMALL, FrozenBatch, converted, freeze_batch, random_model
 from minis2s.diagnosis.locate import diagnose
-from minis2s.errors import InputError
+from minis2s.errors import InputError, require_at_least
+from minis2s.layers.cell_contract import require_contract
 from minis2s.model.config import DTYPES
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.recipe import Recipe
 from minis2s.translation.weight_files import load
 
 FREE_WITH_A_RUN = {"dropout", "dtype", "teacher_forcing", "label_smoothing", "seed"}
+ROUNDING = 1e-6  # in float32, rounding alone can change a gradient by this share
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN", nargs="?", help=f"{RUN_HELP}; default: a small model")
     parser.add_argument("--plant", choices=BUGS, metavar="NAME", help="plant one of the bugs below")
+    parser.add_argument(
+        "--truncate", type=int, default=0, metavar="K", help="check BPTT in chunks of K steps"
+    )
     add_json(parser)
     add_plot(parser, "error against step size")
     add_cell_file(parser)
@@ -43,21 +49,10 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     args.device, note = choose_device(args.device)
-    figure, options = new_figure(args.plot), recipe_options(args)
-    needs = BUGS[args.plant].needs if args.plant else {}
-    small = SMALL.architecture() | needs
-    if options.get("tie_weights"):  # the two widths must agree, so the one not given follows
-        width = options.get("target_embedding", options.get("embedding", SMALL.hidden))
-        small |= dict.fromkeys(("hidden", "target_embedding"), options.get("hidden", width))
-    recipe = Recipe(**small).with_options(options)
-    if args.run is None:
-        config = recipe.model_config(SMALL.source_vocab_size, SMALL.target_vocab_size)
-        model = random_model(config, recipe.seed, args.device)
-    elif fixed := sorted(options.keys() - FREE_WITH_A_RUN):
-        raise InputError(f"--{fixed[0].replace('_', '-')} cannot change a trained model")
-    else:
-        model = load(args.run).model
-        recipe = recipe.with_options({"dropout": model.config.dropout, **options})
+    require_at_least("--truncate", args.truncate, 0)
+    figure = new_figure(args.plot)
+    model, recipe = _model_to_check(args)
+    require_contract(model.cell, model.config.hidden, device_module(args.device))
 
     frozen = _freeze(model, recipe, recipe.dtype, args)
     say_device(note)
@@ -65,10 +60,15 @@ def run(args: argparse.Namespace) -> int:
         say(f"planted: {BUGS[args.plant].description}")
     report = frozen.check()
     diagnosis = diagnose(frozen, report) if "wrong" in report.verdicts.values() else None
-    if args.json:
-        print(json.dumps({**report.to_dict(), "diagnosis": diagnosis and diagnosis.to_dict()}))
-    else:
-        print(f"{diagnosis.abridged(report)}\n\n{diagnosis}" if diagnosis else report)
+    found = {**report.to_dict(), "diagnosis": diagnosis and diagnosis.to_dict()}
+    paragraphs = [str(diagnosis.abridged(report)), str(diagnosis)] if diagnosis else [str(report)]
+
+    if args.truncate:
+        plain = frozen._replace(held=None).check() if frozen.has_cuts else report
+        explanation = "\n".join(explain.truncation(frozen, plain, report))
+        found["truncation"] = {"explanation": explanation, "plain": plain.to_dict()}
+        paragraphs.insert(1, explanation)
+    print(json.dumps(found) if args.json else "\n\n".join(paragraphs))
 
     if figure is not None:
         draw_curves(figure, [_freeze(model, recipe, dtype, args) for dtype in DTYPES])
@@ -76,16 +76,41 @@ def run(args: argparse.Namespace) -> int:
     return 0 if report.ok else 1
 
 
+def _model_to_check(args: argparse.Namespace) -> tuple[Seq2Seq, Recipe]:
+    options = recipe_options(args)
+    for name in ("plant", "truncate"):  # they change only the backward pass: see `_freeze`
+        options.pop(name, None)
+    small = SMALL.architecture() | (BUGS[args.plant].needs if args.plant else {})
+    if options.get("tie_weights"):  # the two widths must agree, so the one not given follows
+        width = options.get("target_embedding", options.get("embedding", SMALL.hidden))
+        small |= dict.fromkeys(("hidden", "target_embedding"), options.get("hidden", width))
+    recipe = Recipe(**small).with_options(options)
+
+    if args.run is None:
+        config = recipe.model_config(SMALL.source_vocab_size, SMALL.target_vocab_size)
+        return random_model(config, recipe.seed, args.device), recipe
+    if fixed := sorted(options.keys() - FREE_WITH_A_RUN):
+        raise InputError(f"--{fixed[0].replace('_', '-')} cannot change a trained model")
+    model = load(args.run).model
+    return model, recipe.with_options({"dropout": model.config.dropout, **options})
+
+
 def _freeze(model: Seq2Seq, recipe: Recipe, dtype: str, args: argparse.Namespace) -> FrozenBatch:
     model = converted(model, args.device, dtype=dtype, dropout=recipe.dropout)
     frozen = freeze_batch(model, recipe.teacher_forcing, recipe.seed)
-    frozen = frozen._replace(label_smoothing=recipe.label_smoothing)
+    frozen = frozen._replace(label_smoothing=recipe.label_smoothing, truncate=args.truncate)
     if args.plant:
-        right = to_host(frozen.gradients().flat)
-        find_bug(args.plant, model.config).plant(model)
-        if abs(to_host(frozen.gradients().flat) - right).max() <= 1e-6 * abs(right).max():
-            raise InputError(
-                f"{args.plant} changes no gradient here: it needs more --dropout, less "
-                "--teacher-forcing or another --seed"
-            )
-    return frozen
+        _plant(args.plant, frozen)
+    return frozen.holding_states() if frozen.has_cuts else frozen
+
+
+def _plant(name: str, frozen: FrozenBatch) -> None:
+    correct = to_host(frozen.gradients().flat)
+    find_bug(name, frozen.model.config).plant(frozen.model)
+    change = to_host(frozen.gradients().flat) - correct
+    if abs(change).max() <= ROUNDING * abs(correct).max():
+        longer = "a larger --truncate, " if frozen.has_cuts else ""
+        raise InputError(
+            f"{name} changes no gradient here: it needs {longer}more --dropout, less "
+            "--teacher-forcing or another --seed"
+        )

@@ -85,7 +85,7 @@ in_logits = partial(_bug, _in_logits)
 
 @in_cell(cell="lstm")
 def dropped_dc_carry(right: CellBackward, dstate: State, cache: LSTMCache) -> CellGradients:
-    """dc is not handed on to the step before."""
+    """dc is not passed back to the step before."""
     return right(dstate, cache)._replace(dprevious=(None, 0 * cache.f))
 
 
@@ -154,7 +154,7 @@ def missing_reset_gate(right: CellBackward, dstate: State, cache: GRUCache) -> C
 
 @in_cell(cell="gru")
 def dropped_update_path(right: CellBackward, dstate: State, cache: GRUCache) -> CellGradients:
-    """The GRU's dh_prev lacks dh * z, the way round the weights."""
+    """The GRU's dh_prev lacks dh * z, the path that avoids the weights."""
     return _without_direct_dh(right, dstate, cache)
 
 
@@ -198,7 +198,7 @@ def lost_repeated_id(cache: Cache) -> Cache:
 
 @in_cache()
 def scatter_to_true_tokens(cache: Cache) -> Cache:
-    """The decoder's embedding credits the true tokens, not those that were fed."""
+    """The decoder's embedding gradient goes to the true tokens, not to those that were fed."""
     embedding = cache.decoder.side.embedding._replace(ids=cache.batch.inputs)
     return _with_decoder(cache, embedding=embedding)
 
@@ -253,7 +253,7 @@ def wrong_permutation(cache: Cache) -> Cache:
 
 @in_logits()
 def padding_in_the_loss(dlogits: Array, cache: DecoderCache) -> Array:
-    """The backward pass averages over all positions, padding too; the loss over real tokens."""
+    """The loss is a mean over the real tokens, but its backward pass counts padding too."""
     sentences, steps = cache.side.packing.grid.shape
     return dlogits * (len(dlogits) / (sentences * steps))
 

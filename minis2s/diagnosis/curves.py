@@ -1,4 +1,4 @@
-"""The error of a plain central difference against its step: the V that no single step escapes."""
+"""The error of a plain central difference against its step. It is large at both ends, like a V."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from minis2s.gradcheck.objective import Objective, entry_scales
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-LEVELS = range(-44, 1)
+LEVELS = range(-44, 1)  # the steps are 2^level: from too small for float64 to far too large
 TENSORS = ("encoder.embedding.weight", "decoder.rnn.weight_hh_l0", "decoder.fc_out.bias")
 
 

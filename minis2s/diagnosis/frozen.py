@@ -1,4 +1,4 @@
-"""A model, a batch and frozen randomness, chosen so that mistakes have nowhere to hide."""
+"""A model, a batch and frozen randomness, chosen so that every kind of bug changes a gradient."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, array_module
+from minis2s.diagnosis.cuts import with_held_states
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.report import Report
 from minis2s.model.batch import Batch
@@ -20,6 +21,7 @@ from minis2s.symbols import SPECIALS, UNK
 SOURCE_LENGTHS = (2, 1, 3)
 TARGET_LENGTHS = (1, 3, 2)
 WORDS = 4  # in use on each side: few, so that some are repeated
+CELL_SPREAD = 0.5  # a cell's own weights may all start at 0 or 1, so we move them by up to this
 
 SMALL = ModelConfig(
     source_vocab_size=len(SPECIALS) + WORDS,
@@ -38,13 +40,31 @@ class FrozenBatch(NamedTuple):
     noise: Noise  # holds the tokens that were fed, so the loss is smooth
     label_smoothing: float = 0.0
     truncate: int = 0
+    held: Cache | None = None  # a forward pass whose states each chunk starts from
+
+    @property
+    def longest(self) -> int:
+        """The number of steps on the longer side."""
+        return max(self.batch.source.packing.longest, self.batch.packing.longest)
+
+    @property
+    def has_cuts(self) -> bool:
+        return 0 < self.truncate < self.longest
+
+    def holding_states(self) -> "FrozenBatch":
+        """The same batch, with a loss whose exact gradient is the truncated one."""
+        _, cache = self.forward()
+        return self._replace(held=cache)
 
     def loss(self, _: Any = None) -> Array:
         loss, _ = self.forward()
         return loss.smoothed / loss.tokens
 
     def forward(self) -> tuple[Loss, Cache]:
-        return self.model.forward(self.batch, self.noise, label_smoothing=self.label_smoothing)
+        noise = self.noise
+        if self.held is not None:
+            noise = with_held_states(noise, self.held, self.truncate)
+        return self.model.forward(self.batch, noise, label_smoothing=self.label_smoothing)
 
     def gradients(self) -> Parameters:
         grads = self.model.params.zeros_like()
@@ -56,7 +76,7 @@ class FrozenBatch(NamedTuple):
 
 
 def random_model(config: ModelConfig, seed: int, device: str) -> Seq2Seq:
-    """Weights and biases large enough to bend every gate, and small enough to saturate none."""
+    """Weights so large that the gates are not nearly linear, and so small that none saturates."""
     model = Seq2Seq(config, seed=seed, device=device)
     sides = model.params.tree.encoder.side, model.params.tree.decoder.side
     tables = [id(side.embedding) for side in sides]
@@ -64,11 +84,13 @@ def random_model(config: ModelConfig, seed: int, device: str) -> Seq2Seq:
     cells_own = [id(tensor) for layer in layers for tensor in layer.cell.values()]
     rng, xp = np.random.default_rng([seed, 2]), array_module(model.params.flat)
     for tensor in model.params.values():
-        if id(tensor) in cells_own:  # they may all start at 0 or 1, and that would hide mistakes
-            tensor += xp.asarray(rng.uniform(-0.5, 0.5, tensor.shape), config.dtype)
+        if id(tensor) in cells_own:
+            tensor += xp.asarray(rng.uniform(-CELL_SPREAD, CELL_SPREAD, tensor.shape), config.dtype)
         else:
-            summed_over = tensor.shape[1] if tensor.ndim == 2 and id(tensor) not in tables else 1
-            tensor *= min(1.0, 2 / summed_over**0.5) / INITIAL_RANGE
+            # A sum of n random terms grows as √n, so a wider matrix gets smaller entries.
+            terms = tensor.shape[1] if tensor.ndim == 2 and id(tensor) not in tables else 1
+            new_range = min(1.0, 2 / terms**0.5)
+            tensor *= new_range / INITIAL_RANGE
     return model
 
 

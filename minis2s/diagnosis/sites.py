@@ -39,6 +39,31 @@ class Site(NamedTuple):
         return " ".join(map(str, self))
 
 
+class Place(NamedTuple):
+    """The sites of one step whose gradients are wrong: either some states, or some gates."""
+
+    side: str
+    layer: int
+    reverse: bool
+    step: int
+    states: tuple[str, ...]  # their gradients are wrong when they arrive at this step
+    gates: tuple[str, ...]  # the cell computes their gradients wrongly, from correct ones
+
+    @property
+    def parts(self) -> str:
+        if self.states:
+            return " and ".join(f"d{state}" for state in self.states)
+        return f"{'gate' if len(self.gates) == 1 else 'gates'} {', '.join(self.gates)}"
+
+    def __str__(self) -> str:
+        layer = layer_name(self.layer, self.reverse)
+        return f"{self.side}, layer {layer}, step {self.step}, {self.parts}"
+
+
+def layer_name(layer: int, reverse: bool) -> str:
+    return f"{layer} reverse" if reverse else str(layer)
+
+
 def recurrent_layers(cache: Cache) -> dict[Layer, LayerCache]:
     """The cache of each time loop, in the order of the forward pass."""
     found = {}

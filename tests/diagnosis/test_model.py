@@ -61,6 +61,7 @@ def test_the_command_prints_the_place_and_draws_the_plot(cli, tmp_path):
     pytest.importorskip("matplotlib", reason="matplotlib is not installed: no tests of --plot")
     result = cli("gradcheck", *QUICK, "--plant", "wrong-cell-state", "--plot", "v.svg")
     assert "First wrong: decoder, layer 0, step 3, gate f." in result.out
+    assert "The gradients that arrive at step 3 are correct.\nSo the bug is in" in result.out
     assert "float32" in (tmp_path / "v.svg").read_text(encoding="utf-8")
 
 
