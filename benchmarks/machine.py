@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from minis2s.backend import device_module
+from minis2s.backend.cublas import uses_tf32
 from minis2s.bench import machine
 from minis2s.bench.suite import MATMUL_SIZES
 from minis2s.bench.timing import timed
@@ -13,7 +14,7 @@ from minis2s.bench.timing import timed
 
 def match_precision():
     """On a GPU, PyTorch's LSTM uses TF32 unless told not to, and CuPy only when told to."""
-    precision = "tf32" if machine.uses_tf32() else "ieee"
+    precision = "tf32" if uses_tf32() else "ieee"
     torch.backends.cudnn.rnn.fp32_precision = precision
     torch.backends.cuda.matmul.fp32_precision = precision
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import gpu_name
+from minis2s.backend.cublas import uses_tf32
 
 
 def describe_cpu() -> dict[str, Any]:
@@ -35,11 +36,6 @@ def describe_gpu(cupy: ModuleType) -> dict[str, Any]:
         "cuda_driver": runtime.driverGetVersion(),
         "tf32": uses_tf32(),
     }
-
-
-def uses_tf32() -> bool:
-    """Whether CuPy rounds the operands of float32 products to 10 bits."""
-    return os.environ.get("CUPY_TF32", "0") not in ("", "0")
 
 
 def one_line(device: dict[str, Any]) -> str:

@@ -12,8 +12,11 @@ MARKERS = "os^Dv"
 
 
 def draw_sweep(figure: "Figure", columns: Sequence[Column]) -> None:
-    """A panel for each hidden size: the rate above, the share of the matmul rate below."""
-    from matplotlib.ticker import NullLocator, PercentFormatter
+    """A panel for each hidden size: the rate above, the share of the matmul rate below.
+
+    Every axis is logarithmic, since a GPU's share runs from a millionth to over a half.
+    """
+    from matplotlib.ticker import FuncFormatter, NullLocator
 
     keys = sorted({key for column in columns for key in column.rows if key.work == "train_step"})
     sizes = sorted({key.hidden for key in keys})
@@ -28,7 +31,7 @@ def draw_sweep(figure: "Figure", columns: Sequence[Column]) -> None:
             style = f"C{k}{MARKERS[k % len(MARKERS)]}-"
             label = f"{column.label}: {column.hardware.split(',')[0]}".replace("$", r"\$")
             above.loglog(x, [row.tokens_per_second for row in rows], style, label=label)
-            below.plot(x, [row.matmul_share for row in rows], style)
+            below.loglog(x, [row.matmul_share for row in rows], style)
         above.set_title(f"hidden {hidden}")
         below.set_xticks(batches, map(str, batches))
         below.xaxis.set_minor_locator(NullLocator())
@@ -38,7 +41,9 @@ def draw_sweep(figure: "Figure", columns: Sequence[Column]) -> None:
 
     rates[0].set_ylabel("target tokens a second")
     shares[0].set_ylabel("share of the device's own matmul rate")
-    shares[0].set_ylim(0, max(1, shares[0].get_ylim()[1]))
-    shares[0].yaxis.set_major_formatter(PercentFormatter(1))
+    lowest, highest = shares[0].get_ylim()
+    shares[0].set_ylim(min(lowest, 0.01), max(highest, 1))
+    shares[0].yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+    rates[0].yaxis.set_major_formatter(FuncFormatter(lambda rate, _: f"{rate:,.10g}"))
     figure.suptitle("The training step. A device is fast only where the work keeps it busy.")
     figure.legend(*rates[0].get_legend_handles_labels(), loc="outside lower center", frameon=False)

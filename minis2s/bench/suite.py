@@ -1,41 +1,29 @@
 """Run the benchmark. Its result is plain values, as `--json` prints them."""
 
 import platform
-from collections.abc import Callable, Sequence
-from itertools import product
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from minis2s.backend import cuda_obstacle, device_module, keep_freed_memory, resolve_device, to_host
+from minis2s.backend.cublas import uses_tf32
 from minis2s.bench import machine
-from minis2s.bench.timing import allocated, repeated, timed
-from minis2s.bench.workloads import LAYERS, STEPS, VOCABULARY, WORKLOADS, Case
+from minis2s.bench.columns import REPLAYED
+from minis2s.bench.plan import Plan
+from minis2s.bench.rows import NotReplayedError, measure, measure_replayed
+from minis2s.bench.timing import release_gpu_memory, repeated, timed
+from minis2s.bench.workloads import LAYERS, STEPS, VOCABULARY, Case
 from minis2s.errors import CheckFailedError
 from minis2s.version import __version__
 
 MATMUL_SIZES = {"cpu": 2048, "cuda": 8192}  # large enough to keep the device busy
-AGREEMENT = {
-    "float32": 1e-4,
-    "float64": 1e-10,
-    "tf32": 2e-2,
-}  # relative to a tensor's largest entry
-
-
-class Plan(NamedTuple):
-    hidden: Sequence[int] = (32, 128, 512)
-    batch_size: Sequence[int] = (1, 16, 96)
-    dtype: str = "float32"
-    seconds: float = 0.3  # on each row, beyond its first five repeats
-
-    def jobs(self) -> list[tuple[str, Case]]:
-        """Every work at the middle hidden size and the largest batch; the step at every size."""
-        hidden, batch_size = sorted(set(self.hidden)), sorted(set(self.batch_size))
-        detailed = Case(hidden[len(hidden) // 2], batch_size[-1], self.dtype)
-        sweep = [Case(*size, self.dtype) for size in product(hidden, batch_size)]
-        jobs = [(work, detailed) for work in WORKLOADS] + [("train_step", case) for case in sweep]
-        return list(dict.fromkeys(jobs))
+# How far the devices may differ, relative to a tensor's largest entry.
+AGREEMENT = {"float32": 1e-4, "float64": 1e-10, "tf32": 2e-2}
+# A row takes seven steps or more. So that the sizes meant for the GPU do not add minutes, the CPU
+# takes only those whose products alone would need less than this many seconds a step.
+LONGEST_CPU_STEP = 0.25
 
 
 def run_suite(plan: Plan, device: str, announce: Callable[[str], None]) -> dict[str, Any]:
@@ -51,6 +39,8 @@ def run_suite(plan: Plan, device: str, announce: Callable[[str], None]) -> dict[
         "absent": {},
         "agreement": None,
         "results": [],
+        "replayed": [],
+        "left_out": [],
     }
     if resolve_device(device) == "cuda":
         result["devices"]["cuda"] = machine.describe_gpu(device_module("cuda"))
@@ -63,12 +53,44 @@ def run_suite(plan: Plan, device: str, announce: Callable[[str], None]) -> dict[
 
     for name, description in result["devices"].items():
         announce(f"{name}: matmul")
-        peak = matmul_gflops(device_module(name), MATMUL_SIZES[name], plan)
-        description["matmul_gflops"] = peak
-        for work, case in plan.jobs():
-            announce(f"{name}: {work}, hidden {case.hidden}, batch {case.batch_size}")
-            result["results"].append(measure(work, case, name, plan.seconds, peak))
+        description["matmul_gflops"] = matmul_gflops(device_module(name), MATMUL_SIZES[name], plan)
+        for column in [name, REPLAYED] if name == "cuda" else [name]:
+            _time_column(result, column, plan, description["matmul_gflops"], announce)
     return result
+
+
+def _time_column(
+    result: dict[str, Any], column: str, plan: Plan, peak: float, announce: Callable[[str], None]
+) -> None:
+    """Add each job to the result, as a row or with the reason why it is left out."""
+    larger = plan.larger_cases() if "cuda" in result["devices"] else []
+
+    def leave_out(case: Case, reason: str) -> None:
+        size = {"hidden": case.hidden, "batch_size": case.batch_size}
+        result["left_out"].append({"column": column, **size, "reason": reason})
+
+    for work, case in plan.jobs() + [("train_step", case) for case in larger]:
+        if column == REPLAYED and work != "train_step":
+            continue
+        if column == "cpu" and case in larger and case.step_flops / peak / 1e9 > LONGEST_CPU_STEP:
+            leave_out(
+                case, "too slow for the default sweep; --hidden and --batch-size time any size"
+            )
+            continue
+        announce(f"{column}: {work}, hidden {case.hidden}, batch {case.batch_size}")
+        try:
+            if column == REPLAYED:
+                result["replayed"].append(measure_replayed(case, plan.seconds, peak))
+            else:
+                result["results"].append(measure(work, case, column, plan.seconds, peak))
+        except NotReplayedError as error:
+            leave_out(case, f"NOT REPLAYED, since {error}")
+        except MemoryError:
+            if case not in larger:
+                raise
+            leave_out(case, "out of memory")
+        if column != "cpu":
+            release_gpu_memory(device_module("cuda"))
 
 
 def check_agreement(case: Case) -> dict[str, float]:
@@ -83,7 +105,7 @@ def check_agreement(case: Case) -> dict[str, float]:
     cupy = device_module("cuda")
     first, second = (timed(lambda: compute("cuda"), cupy) for _ in range(2))
     expected, found = compute("cpu"), compute("cuda")
-    tolerance = AGREEMENT["tf32" if machine.uses_tf32() and case.dtype == "float32" else case.dtype]
+    tolerance = AGREEMENT["tf32" if uses_tf32() and case.dtype == "float32" else case.dtype]
     differences = []
     for name, tensor in expected.items():
         difference = float(np.abs(to_host(found[name]) - tensor).max() / np.abs(tensor).max())
@@ -107,36 +129,3 @@ def matmul_gflops(xp: ModuleType, size: int, plan: Plan) -> float:
     xp.matmul(a, a, out=out)
     times = repeated(lambda: xp.matmul(a, a, out=out), xp, 3 * plan.seconds)
     return 2 * size**3 / float(np.median(times)) / 1e9
-
-
-def measure(work: str, case: Case, device: str, seconds: float, peak: float) -> dict[str, Any]:
-    xp = device_module(device)
-
-    def build() -> tuple[Any, Any]:
-        model = case.model(device)
-        return model, WORKLOADS[work](case, model)
-
-    (model, workload), held, _ = allocated(build, xp)
-    first_call = timed(workload.run, xp)
-    _, _, working = allocated(workload.run, xp)  # which also warms up once more
-    times = repeated(workload.run, xp, seconds)
-    low, median, high = np.quantile(times, [0.25, 0.5, 0.75]).tolist()
-
-    inputs = [to_host(model.params.flat), *map(np.stack, case.pairs())]
-    transfer = 0.0 if xp is np else timed(lambda: [xp.asarray(part) for part in inputs], xp)
-    gflops = workload.flops and workload.flops / median / 1e9
-    return {
-        "device": device,
-        "work": work,
-        "hidden": case.hidden,
-        "batch_size": case.batch_size,
-        "tokens_per_second": case.tokens / median,
-        "seconds": median,
-        "quartile_seconds": [low, high],
-        "repeats": len(times),
-        "gflops": gflops,
-        "matmul_share": gflops and gflops / peak,
-        "peak_bytes": held + working,
-        "first_call_seconds": first_call,
-        "transfer_seconds": transfer,
-    }

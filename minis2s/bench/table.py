@@ -7,7 +7,8 @@ from minis2s.bench.columns import Column, Key, Row
 LEGEND = """\
 tokens/s is the median; +/- is half the distance between the quartiles. GFLOP/s counts matrix
 products only, and share is against that device's own large matmul. MB is the peak of its arrays."""
-FIELDS = ["tokens/s", "+/-", "GFLOP/s", "share", "MB"]
+RATES, USE = ["tokens/s", "+/-"], ["GFLOP/s", "share", "MB"]
+MOST_IN_ONE_TABLE = 2  # more columns than this are too wide for a terminal, and get two tables
 
 
 def render(columns: Sequence[Column]) -> str:
@@ -19,31 +20,40 @@ def render(columns: Sequence[Column]) -> str:
         dict.fromkeys(key for column in columns for key in column.rows),
         key=lambda key: (key.hidden, key.batch_size) if key.work == "train_step" else (0, 0),
     )
+    for fields in [RATES + USE] if len(columns) <= MOST_IN_ONE_TABLE else [RATES, USE]:
+        lines += ["", *_table(columns, keys, fields)]
+    crossovers = [_overtaking(column, columns[0], keys) for column in columns[1:]]
+    return "\n".join([*lines, "", *crossovers, LEGEND])
+
+
+def _table(columns: Sequence[Column], keys: Sequence[Key], fields: list[str]) -> list[str]:
+    """Beside the rates stands each column's speed-up over the first."""
     base = columns[0]
     blocks = [_block("", ["work", "hidden", "batch"], [list(map(str, key)) for key in keys])]
     for column in columns:
-        header, cells = list(FIELDS), [_cells(column.rows.get(key)) for key in keys]
-        if column is not base:
-            header.append("speed-up")
-            for key, row in zip(keys, cells, strict=True):
-                ratio = _speed_up(column, base, key)
-                row.append("-" if ratio is None else f"{ratio:.2f}x")
+        header = [*fields, "speed-up"] if column is not base and RATES[0] in fields else fields
+        rows = [_cells(column.rows.get(key), _speed_up(column, base, key)) for key in keys]
+        cells = [[row.get(field, "-") for field in header] for row in rows]
         blocks.append(_block(column.label, header, cells))
-    lines += ["", *(" | ".join(parts).rstrip() for parts in zip(*blocks, strict=True)), ""]
-    lines += [_overtaking(column, base, keys) for column in columns[1:]]
-    return "\n".join([*lines, LEGEND])
+    return [" | ".join(parts).rstrip() for parts in zip(*blocks, strict=True)]
 
 
-def _cells(row: Row | None) -> list[str]:
+def _cells(row: Row | None, speed_up: float | None) -> dict[str, str]:
     if row is None:
-        return ["-"] * len(FIELDS)
-    return [
-        f"{row.tokens_per_second:,.0f}",
-        f"{row.spread:.0%}",
-        "-" if row.gflops is None else f"{row.gflops:,.1f}",
-        "-" if row.matmul_share is None else f"{row.matmul_share:.1%}",
-        f"{row.peak_bytes / 1e6:,.0f}",
-    ]
+        return {}
+    return {
+        "tokens/s": f"{row.tokens_per_second:,.0f}",
+        "+/-": f"{row.spread:.0%}",
+        "GFLOP/s": "-" if row.gflops is None else f"{row.gflops:,.1f}",
+        "share": "-" if row.matmul_share is None else _percent(row.matmul_share),
+        "MB": f"{row.peak_bytes / 1e6:,.0f}",
+        "speed-up": "-" if speed_up is None else f"{speed_up:.2f}x",
+    }
+
+
+def _percent(share: float) -> str:
+    """A GPU's share of a small work is far below 0.1%."""
+    return f"{share:.1%}" if share >= 0.001 else f"{share:.3%}"
 
 
 def _block(title: str, header: list[str], cells: list[list[str]]) -> list[str]:

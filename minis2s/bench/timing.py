@@ -1,5 +1,6 @@
 """Time and memory of a call. A GPU works behind Python's back, so every timing waits for it."""
 
+import gc
 import tracemalloc
 from collections.abc import Callable
 from time import perf_counter
@@ -42,3 +43,9 @@ def allocated(call: Callable[[], T], xp: ModuleType) -> tuple[T, int, int]:
         return call(), *tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
+
+
+def release_gpu_memory(cupy: ModuleType) -> None:
+    """CuPy keeps freed memory for later arrays, where the next row's own pool cannot use it."""
+    gc.collect()
+    cupy.get_default_memory_pool().free_all_blocks()

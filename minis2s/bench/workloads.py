@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, array_module
+from minis2s.data.examples import Example, Examples
 from minis2s.layers.softmax import cross_entropy_backward, cross_entropy_forward
 from minis2s.model.config import ModelConfig
 from minis2s.model.search import greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SPECIALS
 from minis2s.training.optimizers import Adam
-from minis2s.training.step import train_step
+from minis2s.training.recipe import Recipe
+from minis2s.training.step import Stepper, train_step
 
 VOCABULARY = 4000
 STEPS = 16  # of the encoder, and of the decoder
@@ -43,6 +45,10 @@ class Case(NamedTuple):
     @property
     def forward_flops(self) -> int:
         return 2 * self.stack_flops + 2 * self.tokens * self.hidden * VOCABULARY
+
+    @property
+    def step_flops(self) -> int:
+        return 3 * self.forward_flops
 
     def model(self, device: str) -> Seq2Seq:
         config = ModelConfig(
@@ -97,7 +103,15 @@ def training_step(case: Case, model: Seq2Seq) -> Workload:
         noise = model.noise(batch, rng, teacher_forcing=1)
         return train_step(model, optimizer, grads, batch, noise, clip=1)
 
-    return Workload(run, 3 * case.forward_flops)
+    return Workload(run, case.step_flops)
+
+
+def stepper_for(case: Case, model: Seq2Seq) -> Stepper:
+    """The same step as `training_step`, on the case's pairs, in the way that `train` takes it."""
+    examples = Examples()
+    for source, target in zip(*case.pairs(), strict=True):
+        examples.append(Example(source.tolist(), target.tolist()))
+    return Stepper(model, Recipe(teacher_forcing=1, batch_size=case.batch_size), examples)
 
 
 def decode(case: Case, model: Seq2Seq) -> Workload:

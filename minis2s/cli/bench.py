@@ -4,11 +4,13 @@ import argparse
 import json
 from pathlib import Path
 
+from minis2s.backend import DEVICES
 from minis2s.bench.columns import columns_of, read_columns
+from minis2s.bench.plan import GPU_BATCH_SIZE, GPU_HIDDEN, Plan
 from minis2s.bench.plot import draw_sweep
-from minis2s.bench.suite import Plan, run_suite
+from minis2s.bench.suite import run_suite
 from minis2s.bench.table import render
-from minis2s.cli.common import Parser, add_device, add_json, say
+from minis2s.cli.common import Parser, add_json, say
 from minis2s.cli.figures import add_plot, new_figure
 from minis2s.errors import InputError, require_at_least
 from minis2s.model.config import DTYPES
@@ -16,19 +18,24 @@ from minis2s.model.config import DTYPES
 
 def add_arguments(parser: Parser) -> None:
     add, default = parser.add_argument, Plan()
-    for flag, sizes in (("--hidden", default.hidden), ("--batch-size", default.batch_size)):
-        add(flag, type=int, nargs="+", metavar="N", help=f"default: {' '.join(map(str, sizes))}")
+    for flag, sizes, larger in (
+        ("--hidden", default.hidden, GPU_HIDDEN),
+        ("--batch-size", default.batch_size, GPU_BATCH_SIZE),
+    ):
+        meaning = f"default: {' '.join(map(str, sizes))}, and with a GPU also {larger}"
+        add(flag, type=int, nargs="+", metavar="N", help=meaning)
     add("--dtype", choices=DTYPES, help=f"default: {default.dtype}")
     add("--seconds", type=float, metavar="X", help=f"to spend on a row; default: {default.seconds}")
     add("--compare", type=Path, nargs="+", metavar="FILE", help="time nothing: show saved --json")
     add_json(parser)
     add_plot(parser, "the sweep")
-    add_device(parser)
+    add("--device", choices=DEVICES, default="auto", help="default: auto, the CPU and any GPU")
 
 
 def run(args: argparse.Namespace) -> int:
-    options = {name: value for name in Plan._fields if (value := getattr(args, name)) is not None}
-    plan, figure = Plan(**options), new_figure(args.plot)
+    options = {name: value for name in Plan._fields if (value := vars(args).get(name)) is not None}
+    own_sizes = args.hidden or args.batch_size
+    plan, figure = Plan(**options, fill_the_gpu=not own_sizes), new_figure(args.plot)
     if args.compare:
         if options or args.json:
             raise InputError("--compare shows saved results, and goes with no option but --plot")
@@ -41,8 +48,9 @@ def run(args: argparse.Namespace) -> int:
         result = run_suite(plan, args.device, say)
         columns = columns_of(result)
         print(json.dumps(result, indent=1) if args.json else render(columns))
-        for note in columns[0].notes if args.json else ():
-            say(note)
+        for column in columns if args.json else ():
+            for note in column.notes:
+                say(f"{column.label}: {note}")
     if figure is not None:
         draw_sweep(figure, columns)
         figure.savefig(args.plot)

@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from minis2s.bench import suite, timing, workloads
+from minis2s.backend import array_module
+from minis2s.bench import plan, suite, timing, workloads
 from minis2s.layers import lstm
 
 SMALL = ["--hidden", 2, 4, "--batch-size", 1, 3, "--seconds", 0]
@@ -71,6 +72,13 @@ def test_both_devices_are_checked_and_then_timed(cupy, cli):
     assert 0 < result["agreement"]["difference"] < 1e-4
     assert result["devices"]["cuda"]["tf32"] is False
     assert [row["device"] for row in result["results"]] == ["cpu"] * 8 + ["cuda"] * 8
+    assert [(row["hidden"], row["batch_size"]) for row in result["replayed"]] == [
+        (row["hidden"], row["batch_size"])
+        for row in result["results"]
+        if (row["device"], row["work"]) == ("cuda", "train_step")
+    ]
+    assert result["replayed"][0].keys() == result["results"][0].keys()
+    assert result["left_out"] == []
 
 
 def test_a_timing_waits_for_the_device_before_and_after(stand_in, counts):
@@ -112,3 +120,80 @@ def test_the_plot_has_a_panel_for_each_hidden_size(cli, tmp_path):
     pytest.importorskip("matplotlib", reason="matplotlib is not installed: no tests of --plot")
     assert cli("bench", *SMALL, "--device", "cpu", "--plot", "sweep.svg").status == 0
     assert all(f"hidden {size}" in (tmp_path / "sweep.svg").read_text() for size in (2, 4))
+
+
+@pytest.fixture
+def small_default_sweep(monkeypatch):
+    monkeypatch.setattr(plan.Plan.__new__, "__defaults__", ((2,), (1,), "float32", 0, False))
+    monkeypatch.setattr(plan, "GPU_HIDDEN", 48)
+    monkeypatch.setattr(timing, "FEWEST_REPEATS", 1)
+    monkeypatch.setattr(plan, "GPU_BATCH_SIZE", 3)
+
+
+def sizes(rows, device):
+    steps = (row for row in rows if (row["device"], row["work"]) == (device, "train_step"))
+    return [(row["hidden"], row["batch_size"]) for row in steps]
+
+
+def test_a_gpu_goes_on_to_larger_sizes_and_the_cpu_says_which_it_leaves_out(
+    cupy, cli, small_default_sweep, tmp_path
+):
+    printed = cli("bench", "--json")
+    result, everything = json.loads(printed.out), [(2, 1), (2, 3), (48, 1), (48, 3)]
+    assert sizes(result["results"], "cuda") == sizes(result["replayed"], "cuda") == everything
+    assert sizes(result["results"], "cpu") == [(2, 1), (2, 3)]
+    assert "cpu: no row for hidden x batch 48 x 1, 48 x 3: too slow" in printed.err
+
+    for row in result["replayed"]:
+        row["tokens_per_second"] *= 2 if row["batch_size"] == 3 else 0.5
+    (tmp_path / "a.json").write_text(json.dumps(result))
+    table = cli("bench", "--compare", "a.json").out
+    assert "a cuda trains faster than a cpu: at hidden 2 not at the largest batch." in table
+    assert "a cuda replayed trains faster than a cpu: at hidden 2 from batch 3." in table
+
+    del result["replayed"], result["left_out"]  # as the first release wrote it
+    (tmp_path / "a.json").write_text(json.dumps(result))
+    table = cli("bench", "--compare", "a.json").out
+    assert "a cuda trains" in table
+    assert "replayed" not in table
+
+
+def test_the_larger_sizes_need_a_gpu_and_no_sizes_of_ones_own(cupy, cli, small_default_sweep):
+    for options in (["--device", "cpu"], ["--hidden", 2]):
+        rows = json.loads(cli("bench", "--json", *options).out)["results"]
+        assert {(row["hidden"], row["batch_size"]) for row in rows} == {(2, 1)}
+
+
+def test_a_larger_size_that_does_not_fit_the_card_is_named(
+    cupy, cli, small_default_sweep, monkeypatch
+):
+    build = workloads.Case.model
+
+    def model(case, device):
+        if case.hidden == 48:
+            raise MemoryError
+        return build(case, device)
+
+    monkeypatch.setattr(workloads.Case, "model", model)
+    assert cli("bench").out.count("48 x 1, 48 x 3: out of memory") == 2
+
+
+def eager_product(a, b, out=None):
+    return array_module(a).matmul(a, b, out=out)
+
+
+@pytest.mark.filterwarnings("ignore:the step cannot be recorded")
+@pytest.mark.parametrize(
+    ("name", "value", "reason"),
+    [
+        ("minis2s.layers.bptt.matmul", eager_product, "the step cannot be recorded"),
+        ("minis2s.training.replay.MAX_GRAPHS", 0, "the batch needs too much memory"),
+    ],
+)
+def test_a_step_that_was_not_replayed_is_never_shown_as_replayed(
+    cupy, cli, monkeypatch, name, value, reason
+):
+    monkeypatch.setattr(name, value)
+    printed = cli("bench", "--hidden", 2, "--batch-size", 1, "--seconds", 0, "--json")
+    assert json.loads(printed.out)["replayed"] == []
+    assert f"2 x 1: NOT REPLAYED, since {reason}" in printed.err

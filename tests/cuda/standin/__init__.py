@@ -82,6 +82,9 @@ class StandIn(ModuleType):
             raise AttributeError(name)
         return checked(name, getattr(real, name), getattr(np, name))
 
+    def get_default_memory_pool(self):
+        return device.MemoryPool()
+
     def asarray(self, a, dtype=None):
         if isinstance(a, ndarray):
             return compute(np.asarray, unwrap(a), dtype)
