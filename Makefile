@@ -7,7 +7,7 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 CUDA ?= 13
 DEMO := build/demo
 
-.PHONY: demo test test-gpu lint
+.PHONY: demo notebook test test-gpu lint
 
 demo: $(VENV)/.has-package
 	rm -rf $(DEMO)
@@ -17,6 +17,10 @@ demo: $(VENV)/.has-package
 		'29th of February 2004' > $(DEMO)/dates.txt
 	$(BIN)/minis2s translate $(DEMO) $(DEMO)/dates.txt > $(DEMO)/translations.txt
 	@paste $(DEMO)/dates.txt $(DEMO)/translations.txt | awk -F '\t' '{ printf "%24s  ->  %s\n", $$1, $$2 }'
+
+# Run docs/tutorial.ipynb again, and save it with its new outputs.
+notebook: $(VENV)/.has-extra-notebook
+	$(BIN)/python -m tests.notebook
 
 test: $(VENV)/.has-extra-test
 	$(BIN)/python -m pytest
