@@ -16,6 +16,13 @@ def add_arguments(parser: Parser) -> None:
     add("target", metavar="TARGET", nargs="?", help="default: the model's own translation")
     add("--out", type=Path, required=True, metavar="FILE.html")
     add("--unit", type=int, metavar="N", help="to step through; default: each layer's busiest")
+    add(
+        "--truncate",
+        type=int,
+        default=0,
+        metavar="K",
+        help="show truncated BPTT: no gradient passes between chunks of K steps",
+    )
     add_cell_file(parser)
     add_device(parser)
 
@@ -26,7 +33,9 @@ def run(args: argparse.Namespace) -> int:
     if not args.out.parent.is_dir():
         raise InputError(f"--out {args.out}: there is no folder {args.out.parent}")
     device, note = choose_device(args.device)
-    page = inspect(args.run, args.source, args.target, unit=args.unit, device=device)
+    page = inspect(
+        args.run, args.source, args.target, unit=args.unit, truncate=args.truncate, device=device
+    )
     say_device(note)
     args.out.write_text(page.html, encoding="utf-8")
     print(args.out)

@@ -3,6 +3,7 @@
 import base64
 import html
 import json
+import os
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -12,24 +13,28 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.data.datasets import PathLike
-from minis2s.errors import InputError
-from minis2s.study.replay import Replay
-from minis2s.study.trace import SideTrace, Trace, encode_pair, traces
-from minis2s.study.walk import equations, walk
-from minis2s.symbols import EOS
-from minis2s.training.run_folder import read_metrics
-from minis2s.translation.translator import Translator
-from minis2s.translation.weight_files import load
+from minis2s.errors import InputError, require_at_least
+from minis2s.study.equations import FORWARD
+from minis2s.study.flow import flows
+from minis2s.study.history import read_history
+from minis2s.study.notices import notices
+from minis2s.study.pair import Model, Sentence, open_pair, whole_number
+from minis2s.study.recording import record
+from minis2s.study.runner import PairRunner
+from minis2s.study.trace import SideTrace, Trace, as_trace
+from minis2s.study.walk import cell_weights, equations, walk
 
 MAX_TOKENS = 100  # on each side; the finite differences take time as the square of this
-UNITS_SHOWN = 512  # in a heat map
 PREDICTIONS = 5
+SCRIPTS = ("draw", "charts", "network", "flow", "walk", "maps", "training", "main")
 
 
 @dataclass(frozen=True, repr=False)
 class Page:
     html: str
+
+    def __repr__(self) -> str:
+        return f"<a report of {len(self.html):,} characters; its text is in .html>"
 
     def _repr_html_(self) -> str:
         frame = 'title="Backpropagation report" sandbox="allow-scripts" width="100%" height="800"'
@@ -37,82 +42,87 @@ class Page:
 
 
 def inspect(
-    run: PathLike | Translator,
-    source: str,
-    target: str | None = None,
+    run: Model,
+    source: Sentence,
+    target: Sentence | None = None,
     *,
     unit: int | None = None,
+    truncate: int = 0,
     device: str = "cpu",
 ) -> Page:
-    """The report of `minis2s inspect`. It shows inline in a notebook, and its text is `.html`."""
-    translator = run if isinstance(run, Translator) else load(run, device)
-    hidden = translator.model.config.hidden
-    if unit is not None and not 0 <= unit < hidden:
-        raise InputError(f"unit must be from 0 to {hidden - 1}, not {unit}")
-    source_ids, target_ids = encode_pair(translator, source, target, MAX_TOKENS)
+    """The report of `minis2s inspect`. It shows inline in a notebook, and its text is `.html`.
 
-    data = _describe(Replay(translator, source_ids, target_ids), unit)
-    data["source"] = source
-    data["target"] = translator.target_vocab.decode(target_ids) if target is None else target
+    `run` is the path of a run, a translator, or a `Seq2Seq`, whose sentences are lists of ids.
+    """
+    require_at_least("truncate", whole_number("truncate", truncate), 0)
+    pair = open_pair(run, source, target, device, MAX_TOKENS)
+    translator, hidden = pair.translator, pair.translator.model.config.hidden
+    if unit is not None and not 0 <= whole_number("unit", unit) < hidden:
+        raise InputError(f"unit must be from 0 to {hidden - 1}, not {unit}")
+
+    source_text = translator.source_vocab.decode(pair.source[1:-1])
+    target_text = translator.target_vocab.decode(pair.target[1:-1])
+    if pair.was_cut:
+        pair = pair._replace(target=pair.target[:-1])  # the model never produced <eos>
+    runner = PairRunner(pair)
+    history = read_history(Path(run)) if isinstance(run, str | os.PathLike) else None
+
+    data = _describe(runner, unit, truncate)
+    data["source"] = source if isinstance(source, str) else source_text
+    data["target"] = target if isinstance(target, str) else target_text
     data["ownTranslation"] = target is None
-    data["curves"] = [] if isinstance(run, Translator) else read_metrics(Path(run))
+    data["notices"] = notices(runner, source, target, history)
+    data["training"] = history._asdict() if history else None
     return Page(_render(data))
 
 
-def _describe(replay: Replay, unit: int | None) -> dict[str, Any]:
-    config, cell, steps = replay.model.config, replay.model.cell, len(replay.fed)
-    whole = next(traces(replay, np.ones((1, steps))))
+def _describe(runner: PairRunner, unit: int | None, truncate: int) -> dict[str, Any]:
+    all_tokens = np.ones(len(runner.fed))
+    shown = record(runner, all_tokens, truncate)
+    uncut = record(runner, all_tokens, truncate=0) if truncate else shown
+    traced = as_trace(runner, shown)
+    if not np.isfinite(traced.losses).all():
+        raise _not_finite()
+    kind = runner.twin.name if runner.twin else None
+    cell = runner.twin.cell if runner.twin else runner.cell
     return {
-        "model": config.architecture(),
+        "model": runner.model.config.architecture(),
+        "kind": kind,
         "states": cell.states,
-        "encoder": _side(whole.encoder, cell.gates),
-        "decoder": _side(whole.decoder, cell.gates),
-        "targets": whole.targets,
-        "losses": whole.losses,
-        "flow": [*map(_flow, traces(replay, np.eye(steps))), _flow(whole)],
-        "equations": equations(config.cell, whole.decoder),
-        "walk": walk(replay, whole, unit),
-        "attention": whole.attention,
-        "predictions": _predictions(replay, whole),
-    }
-
-
-def _flow(found: Trace) -> dict[str, dict[str, Array]]:
-    """The length of the gradient that arrives at each state: all of dh, and dc from the next c."""
-    return {
-        name: {
-            state: np.linalg.norm(side.gradients["h"] if state == "h" else carried, axis=2)
-            for state, carried in side.carried.items()
-        }
-        for name, side in (("encoder", found.encoder), ("decoder", found.decoder))
+        "truncate": truncate,
+        "encoder": _side(traced.encoder, cell.gates),
+        "decoder": _side(traced.decoder, cell.gates),
+        "targets": traced.targets,
+        "losses": traced.losses,
+        "flow": flows(runner, truncate),
+        "forward": FORWARD.get(kind or "", []),
+        "equations": equations(runner, shown),
+        "walk": walk(runner, shown, uncut, unit),
+        "cellWeights": cell_weights(runner, shown, uncut),
+        "attention": traced.attention,
+        "predictions": _predictions(runner, traced),
     }
 
 
 def _side(side: SideTrace, gates: tuple[str, ...]) -> dict[str, Any]:
-    maps = {gate: _heat_map(side.values[gate]) for gate in gates if gate in side.values}
+    maps = {gate: _as_float32(side.values[gate]) for gate in gates if gate in side.values}
     return {"tokens": side.tokens, "layers": side.layers, "gates": maps}
 
 
-def _heat_map(gate: Array) -> dict[str, Any]:
-    """A byte for each value: 0 at the low end of the gate's range, and 255 at the high end."""
-    low = -1 if gate.min() < 0 else 0
-    share = (gate.clip(low, 1) - low) / (1 - low)
-    levels = (255 * share[:, :, :UNITS_SHOWN]).round().astype(np.uint8)
-    return {
-        "low": low,
-        "units": levels.shape[2],
-        "levels": base64.b64encode(levels.tobytes()).decode(),
-        "saturated": (np.abs(share - 0.5) > 0.45).mean(axis=2),
-    }
+def _as_float32(array: Array) -> str:
+    """In base64, which takes half the room of decimal digits."""
+    return base64.b64encode(array.astype("<f4").tobytes()).decode()
 
 
-def _predictions(replay: Replay, whole: Trace) -> list[list[tuple[str, float, bool]]]:
-    """Each step's most probable tokens, with their probability and whether they are the target."""
-    tokens = replay.translator.target_vocab.tokens
-    return [
-        [(tokens[k], p[k], bool(k == true)) for k in np.argsort(-p)[:PREDICTIONS]]
-        for p, true in zip(whole.probabilities, (*replay.target, EOS), strict=True)
-    ]
+def _predictions(runner: PairRunner, traced: Trace) -> list[dict[str, Any]]:
+    """At each step, the target's probability and the most probable tokens."""
+    tokens = runner.pair.translator.target_vocab.tokens
+    found = []
+    for p, target in zip(traced.probabilities, runner.pair.target[1:], strict=True):
+        best = np.argsort(-p)[:PREDICTIONS]
+        guesses = [(tokens[k], p[k]) for k in best]
+        found.append({"p": p[target], "right": best[0] == target, "best": guesses})
+    return found
 
 
 def _render(data: dict[str, Any]) -> str:
@@ -122,18 +132,24 @@ def _render(data: dict[str, Any]) -> str:
     try:
         text = json.dumps(_plain(data), separators=(",", ":"), allow_nan=False)
     except ValueError:
-        raise InputError("this model gives values that are not finite on this pair") from None
+        raise _not_finite() from None
     return Template(read("page.html")).substitute(
         style=read("page.css"),
-        script="\n".join(read(f"{name}.js") for name in ("draw", "flow", "walk", "maps", "main")),
+        script="\n".join(read(f"{name}.js") for name in SCRIPTS),
         data=text.replace("<", "\\u003c"),  # so that no text can close the element around it
     )
 
 
 def _plain(value: Any) -> Any:
     """Lists and dicts, with numbers cut to seven digits."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return float(f"{value:.7g}") if isinstance(value, float) else value
+
+
+def _not_finite() -> InputError:
+    return InputError("this model gives values that are not finite on this pair")

@@ -1,28 +1,27 @@
-"""`trace`: what passes through the model for one sentence pair, as plain arrays.
+"""`trace`: what passes through the model for one sentence pair, as plain arrays with names.
 
-Shapes: L layers, S source steps, T target steps, H hidden units, V target vocabulary.
+Shapes: L layers, S source steps, T target steps, E features of an embedding, H hidden units,
+V target vocabulary.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, to_host
+from minis2s.backend import Array
 from minis2s.data.examples import MAX_TOKENS
-from minis2s.diagnosis.sites import recurrent_layers, retained
-from minis2s.errors import InputError
-from minis2s.layers.bptt import LayerCache
+from minis2s.diagnosis.sites import Layer
+from minis2s.errors import InputError, require_at_least
 from minis2s.layers.cell import Cell, split_gates
-from minis2s.layers.linear import affine
-from minis2s.model.search import greedy_search
-from minis2s.model.seq2seq import Cache
-from minis2s.study.replay import Replay
-from minis2s.symbols import EOS, SOS
-from minis2s.translation.translator import Translator
+from minis2s.study.pair import Model, Sentence, open_pair, whole_number
+from minis2s.study.recording import LayerRecord, Recording, as_twin, record
+from minis2s.study.runner import PairRunner
+
+TOKENS_IN_A_SUMMARY = 16
 
 
-class SideTrace(NamedTuple):
+class SideArrays(NamedTuple):
     """Each array is (L, steps, H). Step t is where token t is read, in either direction."""
 
     tokens: list[str]  # that were fed
@@ -30,6 +29,23 @@ class SideTrace(NamedTuple):
     values: dict[str, Array]  # states ("h"), gates ("f") and the gates' inputs ("zf")
     gradients: dict[str, Array]  # the total derivative by each state and each gate's input
     carried: dict[str, Array]  # the part of a state's gradient that came from the next step
+
+
+class SideTrace(SideArrays):
+    """The encoder's or the decoder's arrays, and the gradients that have other shapes."""
+
+    dembeddings: Array  # (steps, E) the gradient by the embedding that each step was fed
+    dweights: dict[str, Array]  # (L, steps, ...) each step's share, for the cell's own weights
+
+    def __repr__(self) -> str:
+        return (
+            f"tokens     {_shortened(self.tokens)}\n"
+            f"layers     {', '.join(self.layers)}\n"
+            f"values     {' '.join(self.values)}\n"
+            f"gradients  {' '.join(self.gradients)}\n"
+            f"carried    {' '.join(self.carried)}\n"
+            f"Each of those arrays is [layer, step, unit], of shape {self.values['h'].shape}."
+        )
 
 
 class Trace(NamedTuple):
@@ -40,123 +56,142 @@ class Trace(NamedTuple):
     probabilities: Array  # (T, V)
     attention: Array | None  # (T, S)
 
+    def __repr__(self) -> str:
+        worst = int(self.losses.argmax())
+        return (
+            f"Trace of {_shortened(self.encoder.tokens)}\n"
+            f"      to {_shortened(self.targets)}\n"
+            f"The losses add up to {self.losses.sum():.4g}. The largest is "
+            f"{self.losses[worst]:.4g}, for {self.targets[worst]!r} at step {worst}.\n"
+            f"Its fields are {', '.join(self._fields)}.\n"
+            f"encoder and decoder have the gradients by {', '.join(self.encoder.gradients)}."
+        )
+
 
 def trace(
-    translator: Translator,
-    source: str,
-    target: str | None = None,
+    translator: Model,
+    source: Sentence,
+    target: Sentence | None = None,
     *,
     token: int | None = None,
     teacher_forcing: float = 1.0,
     seed: int = 0,
+    truncate: int = 0,
+    device: str = "cpu",
 ) -> Trace:
     """Run one pair forward and backward, in float64 and without dropout.
 
-    The gradients are those of the sum of all target tokens' losses, or of that of `token` alone.
+    The model is the path of a run, a translator, or a `Seq2Seq`, whose sentences are lists of ids.
     Without a target, the model's own greedy translation is traced.
+
+    The gradients are those of the sum of all target tokens' losses, or of that of `token` alone.
+    With `truncate`, none passes between one chunk of that many steps and the next.
     """
-    replay = Replay(translator, *encode_pair(translator, source, target), teacher_forcing, seed)
-    steps = len(replay.fed)
-    if token is not None and not -steps <= token < steps:
-        raise InputError(f"token must be from 0 to {steps - 1}, which is <eos>, not {token}")
-    dlosses = np.ones(steps) if token is None else np.eye(steps)[token]
-    return next(traces(replay, dlosses[None]))
+    require_at_least("truncate", whole_number("truncate", truncate), 0)
+    if not isinstance(teacher_forcing, Real):
+        raise InputError(f"teacher_forcing must be a number, not {teacher_forcing!r}")
+    if not isinstance(seed, np.random.Generator | None):
+        require_at_least("seed", whole_number("seed", seed), 0)
+    pair = open_pair(translator, source, target, device, MAX_TOKENS)
+    runner = PairRunner(pair, teacher_forcing, seed)
+
+    steps = len(runner.fed)
+    dlosses = np.ones(steps)
+    if token is not None:
+        if not -steps <= whole_number("token", token) < steps:
+            raise InputError(f"token must be from 0 to {steps - 1}, which is <eos>, not {token}")
+        dlosses = np.eye(steps)[token]
+    return as_trace(runner, record(runner, dlosses, truncate))
 
 
-def encode_pair(
-    translator: Translator, source: str, target: str | None, most: int = MAX_TOKENS
-) -> tuple[list[int], list[int]]:
-    ids = translator.source_vocab.encode(source)
-    given = translator.target_vocab.encode(target or "")
-    for side, tokens in (("source", ids), ("target", given)):
-        if len(tokens) > most:
-            raise InputError(
-                f"the {side} has {len(tokens):,} tokens, and at most {most:,} can be shown: "
-                "choose a shorter pair"
-            )
-    if target is not None:
-        return ids, given
-    return ids, greedy_search(translator.model, [ids], [min(most, translator.length_limit(ids))])[0]
+def as_trace(runner: PairRunner, recording: Recording) -> Trace:
+    translator, source, target, _ = runner.pair
+    source_names, target_names = translator.source_vocab.tokens, translator.target_vocab.tokens
+    return Trace(
+        encoder=_side_trace(runner, recording, "encoder", [source_names[k] for k in source]),
+        decoder=_side_trace(runner, recording, "decoder", [target_names[k] for k in runner.fed]),
+        targets=[target_names[k] for k in target[1:]],
+        losses=recording.losses,
+        probabilities=recording.probabilities,
+        attention=recording.attention,
+    )
 
 
-def traces(replay: Replay, dlosses: Array) -> Iterator[Trace]:
-    """A trace for each row of `dlosses`, which weighs the tokens' losses."""
-    source_tokens = replay.translator.source_vocab.tokens
-    target_tokens = replay.translator.target_vocab.tokens
-    fed = {
-        "encoder": [source_tokens[k] for k in (SOS, *replay.source, EOS)],
-        "decoder": [target_tokens[k] for k in replay.fed],
-    }
-    targets = [target_tokens[k] for k in (*replay.target, EOS)]
-    for rows in replay.in_batches(range(len(dlosses))):
-        cache, probabilities = replay.record(dlosses[rows])
-        losses, attention = to_host(cache.loss.unsmoothed)[:: len(rows)], None
-        if readout := cache.decoder.readout:
-            ((_, attend),) = readout.spans  # the fed tokens are given, so there is one span
-            attention = to_host(attend.attention.weights[0])
-        encoders = _side_traces(cache, "encoder", fed["encoder"], len(rows))
-        decoders = _side_traces(cache, "decoder", fed["decoder"], len(rows))
-        for encoder, decoder in zip(encoders, decoders, strict=True):
-            yield Trace(encoder, decoder, targets, losses, probabilities, attention)
+def layer_name(where: Layer) -> str:
+    return f"{where.layer} reverse" if where.reverse else str(where.layer)
+
+
+def by_token(where: Layer, steps: Array) -> Array:
+    """From the order in which a layer ran its steps to the order of the tokens."""
+    return steps[::-1] if where.reverse else steps
+
+
+def values_by_name(layer: LayerRecord) -> dict[str, Array]:
+    cell, forward, _ = layer
+    found = {}
+    for name, state, previous in zip(cell.states, forward.state, forward.previous, strict=True):
+        found[name] = state
+        found[name + "_prev"] = previous
+    zx = forward.zx + forward.zh if cell.adds_projections else forward.zx
+    return found | forward.gates | gate_inputs(cell, zx, forward.zh)
+
+
+def gradients_by_name(layer: LayerRecord) -> dict[str, Array]:
+    cell, _, backward = layer
+    dstate = backward.dstate or (backward.dh, *backward.dnext[1:])
+    found = dict(zip(cell.states, dstate, strict=True))
+    found |= gate_inputs(cell, backward.dzx, backward.dzh)
+    for name, dprevious in zip(cell.states, backward.dprevious, strict=True):
+        if dprevious is not None:
+            found[name + "_prev"] = dprevious
+    return found
+
+
+def carried_by_name(layer: LayerRecord) -> dict[str, Array]:
+    return dict(zip(layer.cell.states, layer.backward.dnext, strict=True))
 
 
 def gate_inputs(cell: Cell, zx: Array, zh: Array) -> dict[str, Array]:
     """Each gate's block by name, as views. If the cell only adds zx and zh, zx stands for both."""
     parts = {"z": zx} if cell.adds_projections else {"zx_": zx, "zh_": zh}
-    return {
-        prefix + gate: block
-        for prefix, z in parts.items()
-        for gate, block in zip(cell.gates, split_gates(z, len(cell.gates)), strict=True)
-    }
-
-
-def _side_traces(cache: Cache, side: str, tokens: list[str], copies: int) -> list[SideTrace]:
-    """One for each copy of the pair."""
-    layers = {where: own for where, own in recurrent_layers(cache).items() if where.side == side}
-    names = [f"{layer} reverse" if reverse else str(layer) for _, layer, reverse in layers]
-
-    def by_copy(read: Callable[[LayerCache], dict[str, Array]]) -> list[dict[str, Array]]:
-        """From each layer's packed rows, (steps · copies, H), to each copy's (L, steps, H)."""
-        found: dict[str, list[Array]] = {}
-        for where, layer in layers.items():
-            for name, rows in read(layer).items():
-                steps = to_host(rows).reshape(len(tokens), copies, -1)
-                found.setdefault(name, []).append(steps[::-1] if where.reverse else steps)
-        stacked = {name: np.stack(parts) for name, parts in found.items()}
-        return [{name: part[:, :, k] for name, part in stacked.items()} for k in range(copies)]
-
-    arrays = zip(by_copy(_values), by_copy(_gradients), by_copy(_carried), strict=True)
-    return [SideTrace(tokens, names, *own) for own in arrays]
-
-
-def _values(layer: LayerCache) -> dict[str, Array]:
-    cell, packing, found = layer.cell, layer.packing, {}
-    for name, part in zip(cell.states, layer.states, strict=True):
-        found[name] = part[packing.sizes[0] :]
-        found[name + "_prev"] = part[packing.previous]
-    for gate in cell.gates:  # a gate's value is known if the cell's cache has a field of its name
-        if hasattr(layer.cell_caches[0], gate):
-            found[gate] = _joined(getattr(step, gate) for step in layer.cell_caches)
-    zx, zh = affine(layer.x, layer.weights.ih), affine(found["h_prev"], layer.weights.hh)
-    return found | gate_inputs(cell, zx + zh if cell.adds_projections else zx, zh)
-
-
-def _gradients(layer: LayerCache) -> dict[str, Array]:
-    cell, inner = layer.cell, retained(layer)
-    steps = [inner.steps[t] for t in sorted(inner.steps)]
-    found = _carried(layer) | {"h": inner.dh} | gate_inputs(cell, inner.dzx, inner.dzh)
-    for k, name in enumerate(cell.states):
-        if steps[0].dstate:  # paths inside the cell have added to what arrived
-            found[name] = _joined(step.dstate[k] for step in steps if step.dstate)
-        if steps[0].dprevious[k] is not None:
-            found[name + "_prev"] = _joined(step.dprevious[k] for step in steps)
+    found = {}
+    for prefix, z in parts.items():
+        for gate, block in zip(cell.gates, split_gates(z, len(cell.gates)), strict=True):
+            found[prefix + gate] = block
     return found
 
 
-def _carried(layer: LayerCache) -> dict[str, Array]:
-    parts = zip(layer.cell.states, retained(layer).dnext, strict=True)
-    return {name: dnext[layer.packing.sizes[0] :] for name, dnext in parts}
+def _side_trace(
+    runner: PairRunner, recording: Recording, side: str, tokens: list[str]
+) -> SideTrace:
+    layers = {where: layer for where, layer in recording.layers.items() if where.side == side}
+    values, gradients, carried, dweights = {}, {}, {}, {}
+    for where, layer in layers.items():
+        # A cell that is recognised has its arrays under our names as well as under its own.
+        known = as_twin(layer, runner.twin) if runner.twin else layer
+        values[where] = values_by_name(layer) | values_by_name(known)
+        gradients[where] = gradients_by_name(layer) | gradients_by_name(known)
+        carried[where] = carried_by_name(layer) | carried_by_name(known)
+        dweights[where] = layer.backward.dweights
+
+    names = [layer_name(where) for where in layers]
+    found = SideTrace(tokens, names, _stacked(values), _stacked(gradients), _stacked(carried))
+    found.dweights = _stacked(dweights)
+    # Both directions of the bottom layer read the embedding, so their gradients add.
+    bottom = [where for where in layers if where.layer == 0]
+    found.dembeddings = np.sum([by_token(at, layers[at].backward.dx) for at in bottom], axis=0)
+    return found
 
 
-def _joined(steps: Iterable[Array | None]) -> Array:
-    return np.concatenate([to_host(step) for step in steps])
+def _stacked(layers: dict[Layer, dict[str, Array]]) -> dict[str, Array]:
+    """From each layer's arrays (steps, H) to one array (L, steps, H) for each name."""
+    names = next(iter(layers.values()))
+    return {
+        name: np.stack([by_token(where, arrays[name]) for where, arrays in layers.items()])
+        for name in names
+    }
+
+
+def _shortened(tokens: list[str]) -> str:
+    shown = " ".join(token.replace(" ", "␣") for token in tokens[:TOKENS_IN_A_SUMMARY])
+    return shown if len(tokens) <= TOKENS_IN_A_SUMMARY else f"{shown} … ({len(tokens)} tokens)"

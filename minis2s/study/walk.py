@@ -1,101 +1,132 @@
-"""The backward pass step by step for one unit of each layer, with finite differences beside it.
-
-The slope by each state is measured through the whole model. A cell is elementwise, so the other
-slopes of a step follow from those and from nudging the cell alone. No derivative is used.
-"""
+"""The backward pass step by step for one unit of each layer, with finite differences beside it."""
 
 from typing import Any
 
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.diagnosis.sites import Site
-from minis2s.layers.cell import Cell
-from minis2s.study.equations import DH, EQUATIONS, Equation
-from minis2s.study.replay import Replay
-from minis2s.study.trace import SideTrace, Trace, gate_inputs
+from minis2s.diagnosis.sites import Layer, recurrent_layers
+from minis2s.study.equations import DH, EQUATIONS, Equation, evaluate, with_numbers
+from minis2s.study.recording import LayerRecord, Recording, as_twin
+from minis2s.study.runner import PairRunner
+from minis2s.study.slopes import NUDGE, measure_slopes, weight_slope
+from minis2s.study.trace import (
+    by_token,
+    carried_by_name,
+    gradients_by_name,
+    layer_name,
+    values_by_name,
+)
 
-NUDGE = 1e-4
+MEASURABLE = 1e-8  # rounding in the loss leaves a finite difference uncertain by up to this
+AGREEMENT = 1e-4  # and the loss's curvature by up to this share of it
 
 
-def walk(replay: Replay, whole: Trace, unit: int | None) -> list[dict[str, Any]]:
-    """An entry for each side, layer and step, in the order of the backward pass."""
-    cell, entries = replay.model.cell, []
-    for side, found in (("decoder", whole.decoder), ("encoder", whole.encoder)):
-        for row in reversed(range(len(found.layers))):
-            busiest = int(np.abs(found.gradients["h"][row]).sum(axis=0).argmax())
-            chosen = busiest if unit is None else unit
-            entries += _layer_entries(replay, cell, side, found, row, chosen)
+def walk(
+    runner: PairRunner, shown: Recording, uncut: Recording, unit: int | None
+) -> list[dict[str, Any]]:
+    """An entry for each layer and step. `uncut` is the same pass without truncation.
+
+    The walk follows the top layer from the decoder's last step to the encoder's first, and then
+    each layer beneath. A layer keeps one unit, so that its gradient can be followed throughout.
+    """
+    entries = []
+    for depth in reversed(range(runner.model.config.layers)):
+        places = [where for where in shown.layers if where.layer == depth]
+        places.sort(key=lambda where: where.side != "decoder")
+        activity = sum(np.abs(uncut.layers[where].backward.dh).sum(axis=0) for where in places)
+        chosen = int(np.argmax(activity)) if unit is None else unit
+        for where in places:
+            entries += _layer_entries(runner, where, shown, uncut, chosen)
     return entries
 
 
-def equations(cell_name: str, found: SideTrace) -> dict[str, Equation]:
-    return EQUATIONS.get(cell_name) or dict.fromkeys(found.gradients, Equation("", "")) | DH
+def equations(runner: PairRunner, recording: Recording) -> dict[str, Equation]:
+    """Of a cell that is not recognised, only the names of the results are known."""
+    if runner.twin:
+        return EQUATIONS[runner.twin.name]
+    layer = next(iter(recording.layers.values()))
+    states = runner.cell.states
+    found = dict(DH)
+    for name in states[1:]:
+        found[f"{name}_next"] = Equation("", f"What the next step sent back to {name}.")
+    for name in gradients_by_name(layer):
+        if name not in states:
+            found[name] = Equation("", "")
+    for name in states:
+        found[f"{name}_prev"] = found.pop(f"{name}_prev", Equation("", ""))
+    return found
+
+
+def cell_weights(runner: PairRunner, shown: Recording, uncut: Recording) -> list[dict[str, Any]]:
+    """For each of the cell's own weights, a check of the entry with the largest gradient."""
+    found = []
+    for where, cache in recurrent_layers(runner.forward(copies=1)).items():
+        for name, weight in cache.weights.cell.items():
+            # Every step used the same weight, so their gradients add.
+            gradient = shown.layers[where].backward.dweights[name].sum(axis=0)
+            whole = uncut.layers[where].backward.dweights[name].sum(axis=0)
+            index = tuple(map(int, np.unravel_index(np.abs(whole).argmax(), weight.shape)))
+            measured = weight_slope(runner, weight, index)
+            place = {"side": where.side, "layer": layer_name(where), "name": name, "index": index}
+            check = _check(gradient[index], whole[index], measured)
+            found.append(place | check | {"norm": np.linalg.norm(gradient)})
+    return found
 
 
 def _layer_entries(
-    replay: Replay, cell: Cell, side: str, found: SideTrace, row: int, unit: int
+    runner: PairRunner, where: Layer, shown: Recording, uncut: Recording, unit: int
 ) -> list[dict[str, Any]]:
-    layer, *direction = found.layers[row].split()
-    order = np.arange(len(found.tokens))[:: -1 if direction else 1]  # each step's token
-    sites = [
-        Site(side, int(layer), bool(direction), step, state)
-        for state in cell.states
-        for step in range(len(order))
-    ]
-    arriving = _state_slopes(replay, sites, unit).reshape(len(cell.states), -1)[:, order]
-    measured = _cell_slopes(cell, {n: a[row] for n, a in found.values.items()}, arriving, unit)
-    measured |= dict(zip(cell.states, arriving, strict=True))
+    layer, whole = shown.layers[where], uncut.layers[where]
+    if runner.twin:
+        layer, whole = as_twin(layer, runner.twin), as_twin(whole, runner.twin)
+    numbers, uncut_numbers = _numbers(layer, unit), _numbers(whole, unit)
 
-    numbers = {name: a[row, :, unit] for name, a in found.values.items()}
-    numbers |= {f"d{name}": a[row, :, unit] for name, a in found.gradients.items()}
-    numbers |= {f"d{name}_next": a[row, :, unit] for name, a in found.carried.items()}
-    numbers["dy"] = numbers["dh"] - numbers["dh_next"]
-    if replay.model.config.cell == "lstm":  # its dc is a total: a nudged c also moves this h
-        above, below = (numbers["o"] * np.tanh(numbers["c"] + e) for e in (NUDGE, -NUDGE))
-        measured["c"] = measured["c"] + measured["h"] * (above - below) / (2 * NUDGE)
+    measured = measure_slopes(runner, where, layer, unit)
+    for name in layer.cell.states[1:]:  # it was nudged as it left the cell, so only later steps saw
+        measured[f"{name}_next"] = measured[name]
+    if runner.twin and runner.twin.name == "lstm":  # inside the cell, a nudged c also moves h
+        above = numbers["o"] * np.tanh(numbers["c"] + NUDGE)
+        below = numbers["o"] * np.tanh(numbers["c"] - NUDGE)
+        measured["c"] = measured["c_next"] + measured["h"] * (above - below) / (2 * NUDGE)
 
-    return [
-        {
-            "side": side,
-            "row": row,
-            "step": int(t),
-            "unit": unit,
-            "numbers": {name: values[t] for name, values in numbers.items()},
-            "measured": {name: slopes[t] for name, slopes in measured.items()},
-        }
-        for t in order[::-1]
-    ]
+    entries, formulas = [], equations(runner, shown)
+    tokens = by_token(where, np.arange(len(layer.backward.dh)))
+    for step in reversed(range(len(tokens))):
+        here = {name: float(values[step]) for name, values in numbers.items()}
+        lines = {}
+        for name, (formula, _) in formulas.items():
+            result = here[f"d{name}"]
+            lines[name] = _check(result, uncut_numbers[f"d{name}"][step], measured[name][step])
+            if formula:
+                lines[name]["numbers"] = with_numbers(formula, here)
+                if not _agree(result, expected := evaluate(formula, here)):
+                    lines[name]["expected"] = expected
+        place = {"side": where.side, "layer": layer_name(where), "step": int(tokens[step])}
+        entries.append(place | {"unit": unit, "lines": lines})
+    return entries
 
 
-def _state_slopes(replay: Replay, sites: list[Site], unit: int) -> Array:
-    """Each site takes two copies of the pair: one nudged up, and one down."""
-    slopes = []
-    for batch in replay.in_batches(sites, copies_each=2):
-        nudges = np.zeros((len(batch), 2 * len(batch), replay.model.config.hidden))
-        for k, nudge in enumerate(nudges):
-            nudge[2 * k : 2 * k + 2, unit] = NUDGE, -NUDGE
-        losses = replay.losses(2 * len(batch), dict(zip(batch, nudges, strict=True)))
-        slopes.append((losses[::2] - losses[1::2]).sum(axis=1) / (2 * NUDGE))
-    return np.concatenate(slopes)
+def _numbers(layer: LayerRecord, unit: int) -> dict[str, Array]:
+    """All that the equations name, for one unit at each step."""
+    arrays = {f"d{name}_prev": np.zeros_like(layer.backward.dh) for name in layer.cell.states}
+    arrays |= values_by_name(layer)
+    arrays |= {f"d{name}": array for name, array in gradients_by_name(layer).items()}
+    arrays |= {f"d{name}_next": array for name, array in carried_by_name(layer).items()}
+    arrays["dh"] = layer.backward.dh
+    arrays["dy"] = layer.backward.dh - layer.backward.dnext[0]
+    return {name: array[:, unit] for name, array in arrays.items()}
 
 
-def _cell_slopes(
-    cell: Cell, values: dict[str, Array], arriving: Array, unit: int
-) -> dict[str, Array]:
-    """The slope by each input of the cell, at all steps at once. `arriving` is (states, steps)."""
-    steps, hidden = values["h"].shape
-    zx, zh = np.zeros((2, steps, len(cell.gates) * hidden))
-    previous = tuple(np.zeros((len(cell.states), steps, hidden)))
-    inputs = gate_inputs(cell, zx, zh)
-    inputs |= {f"{name}_prev": part for name, part in zip(cell.states, previous, strict=True)}
+def _check(result: float, uncut: float, measured: float) -> dict[str, Any]:
+    if not _agree(result, measured):
+        verdict = "truncated" if _agree(uncut, measured) else "differs"
+    elif abs(result) < MEASURABLE and result != measured:
+        verdict = "too small to measure"
+    else:
+        verdict = "agrees"
+    return {"result": result, "measured": measured, "verdict": verdict}
 
-    def loss(nudged: str, nudge: float) -> Array:
-        for name, part in inputs.items():
-            part[...] = values[name]
-        inputs[nudged][:, unit] += nudge
-        state, _ = cell.forward(zx, zh, previous)
-        total: Array = (arriving * np.stack(state)[:, :, unit]).sum(axis=0)
-        return total
 
-    return {name: (loss(name, NUDGE) - loss(name, -NUDGE)) / (2 * NUDGE) for name in inputs}
+def _agree(result: float, other: float) -> bool:
+    return abs(result - other) <= MEASURABLE + AGREEMENT * abs(result)

@@ -1,54 +1,132 @@
 import json
 import math
 import re
+import shutil
 
+import numpy as np
 import pytest
 
 import minis2s
-from minis2s.layers import GRU, CellGradients
+from minis2s.study import runner
 from minis2s.study.report import MAX_TOKENS
-from tests.study.conftest import speller
+from tests.study.conftest import STUDENTS, speller
 
 
 def page_data(page):
     return json.loads(re.search(r'data-part="data">(.*?)</script>', page.html)[1])
 
 
-def test_each_equation_gives_the_traced_result_and_so_does_its_finite_difference(translator):
+def lines_of(data):
+    return [line for entry in data["walk"] for line in entry["lines"].values()]
+
+
+def assert_all_measured_alike(lines):
+    assert lines
+    for line in lines:
+        assert line["measured"] == pytest.approx(line["result"], rel=1e-5, abs=1e-9)
+        assert line["verdict"] in ("agrees", "too small to measure")
+
+
+def test_each_result_equals_its_finite_difference(translator):
     data = page_data(minis2s.inspect(translator, "abca", "fd"))
     config = translator.model.config
     assert len(data["walk"]) == config.layers * (3 + 6 * config.directions("encoder"))
-    for entry in data["walk"]:
-        for name, (formula, _) in data["equations"].items():
-            traced = entry["numbers"][f"d{name}"]
-            computed = eval(formula, {"tanh": math.tanh, **entry["numbers"]})
-            assert computed == pytest.approx(traced, rel=1e-4, abs=1e-7)  # of seven digits each
-            assert entry["measured"][name] == pytest.approx(traced, rel=1e-5, abs=1e-9)
+    assert_all_measured_alike(lines_of(data))
+
+
+@pytest.mark.parametrize("scale", [1, 6])
+def test_each_printed_equation_gives_its_result_even_where_gates_saturate(translator, scale):
+    translator.model.params.flat[...] *= scale
+    for line in lines_of(page_data(minis2s.inspect(translator, "abca", "fd"))):
+        by_hand = eval(line["numbers"], {"tanh": math.tanh})
+        assert by_hand == pytest.approx(line["result"], rel=2e-3, abs=1e-300)
 
 
 def test_dy_is_zero_at_the_top_of_an_encoder_without_attention():
     walk = page_data(minis2s.inspect(speller(bidirectional=True), "abca", "fd", unit=2))["walk"]
     for entry in walk:
-        top_of_encoder = entry["side"] == "encoder" and entry["row"] >= 2
-        assert (abs(entry["numbers"]["dy"]) < 1e-15) == top_of_encoder
+        top_of_encoder = entry["side"] == "encoder" and entry["layer"].startswith("1")
+        assert entry["lines"]["h"]["numbers"].startswith("0 + ") == top_of_encoder
         assert entry["unit"] == 2
 
 
-def test_the_finite_differences_do_not_follow_a_wrong_cell(monkeypatch):
-    def backward(dstate, cache):
-        dzx, dzh, dprevious, _ = GRU.backward(dstate, cache)
-        return CellGradients(2 * dzx, dzh, dprevious)
+@pytest.mark.parametrize("entries", [1, 10**9])
+def test_the_picture_holds_the_norms_of_each_tokens_trace(translator, monkeypatch, entries):
+    monkeypatch.setattr(runner, "BATCH_ENTRIES", entries)
+    flows = page_data(minis2s.inspect(translator, "ab", "f", truncate=3))["flow"]
+    for token, flow in zip([0, 1, None], flows, strict=True):
+        found = minis2s.trace(translator, "ab", "f", token=token, truncate=3)
+        for side, traced in (("encoder", found.encoder), ("decoder", found.decoder)):
+            carried = np.stack(list(traced.carried.values()), axis=1)
+            for shown, vectors in [
+                (flow[side]["dh"], traced.gradients["h"]),
+                (flow[side]["dnext"], carried),
+                (flow[side]["dx"][0], traced.dembeddings),
+            ]:
+                np.testing.assert_allclose(shown, np.linalg.norm(vectors, axis=-1), rtol=1e-6)
 
-    monkeypatch.setitem(minis2s.model.cells.CELLS, "wrong", GRU._replace(backward=backward))
-    first = page_data(minis2s.inspect(speller(cell="wrong"), "abca", "fd"))["walk"][0]
-    assert first["numbers"]["dzx_n"] == pytest.approx(2 * first["measured"]["zx_n"], rel=1e-5)
+
+def test_with_truncation_the_cuts_account_for_every_disagreement(translator):
+    data = page_data(minis2s.inspect(translator, "abca", "fdd", truncate=2))
+    verdicts = [line["verdict"] for line in lines_of(data)]
+    assert verdicts[0] == "agrees"
+    assert "truncated" in verdicts
+    assert "differs" not in verdicts
+
+
+@pytest.mark.usefixtures("own_cells")
+@pytest.mark.parametrize("cell", STUDENTS)
+def test_a_students_lstm_has_our_gates_and_equations(cell):
+    ours = page_data(minis2s.inspect(speller(), "abca", "fd"))
+    theirs = page_data(minis2s.inspect(speller(cell=cell), "abca", "fd"))
+    assert theirs["equations"] == ours["equations"]
+    assert list(theirs["encoder"]["gates"]) == list("ifgo")
+    assert_all_measured_alike(lines_of(theirs))
+    assert not any("expected" in line for line in lines_of(theirs))
+
+
+@pytest.mark.usefixtures("own_cells")
+@pytest.mark.parametrize("truncate", [0, 2])
+def test_the_line_that_a_student_got_wrong_is_the_first_to_differ(truncate):
+    page = minis2s.inspect(speller(cell="forgets f"), "abca", "fd", truncate=truncate)
+    *right, wrong = page_data(page)["walk"][0]["lines"].values()
+    assert_all_measured_alike(right)
+    assert wrong["verdict"] == "differs"
+    assert wrong["expected"] == pytest.approx(wrong["measured"], rel=1e-5)
+
+
+@pytest.mark.usefixtures("own_cells")
+def test_a_cell_that_mixes_its_units_and_has_weights_agrees_with_finite_differences():
+    data = page_data(minis2s.inspect(speller(cell="normalised", bidirectional=True), "abc", "fd"))
+    assert list(data["equations"]) == ["h", "c_next", "zi", "zf", "zg", "zo", "h_prev", "c_prev"]
+    assert_all_measured_alike(lines_of(data))
+    assert len(data["cellWeights"]) == 6
+    assert_all_measured_alike(data["cellWeights"])
+
+
+def test_a_hand_built_model_is_inspected_with_ids():
+    data = page_data(minis2s.inspect(speller().model, [4, 5], np.array([6]), unit=np.int64(1)))
+    assert (data["source"], data["target"], data["targets"]) == ("4 5", "6", ["6", "<eos>"])
+
+
+def test_only_a_model_with_its_initial_weights_is_called_untrained(trained_run):
+    translator = minis2s.load(trained_run)
+    assert page_data(minis2s.inspect(translator, "One, two."))["notices"] == []
+    translator.model = minis2s.Seq2Seq(translator.model.config)
+    assert "untrained" in page_data(minis2s.inspect(translator, "One", "eins"))["notices"][0]
+
+
+def test_a_damaged_checkpoint_does_not_stop_the_report(trained_run, tmp_path):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    (run / "last.safetensors").write_bytes(b"cut off")
+    assert len(page_data(minis2s.inspect(run, "One, two."))["training"]["epochs"]) == 4
 
 
 def test_the_command_writes_the_page(cli, trained_run, tmp_path):
-    result = cli("inspect", trained_run, "One, two.", "--out", "page.html")
+    result = cli("inspect", trained_run, "One, two.", "--truncate", 2, "--out", "page.html")
     assert (result.status, result.out) == (0, "page.html\n")
     assert (tmp_path / "page.html").read_text("utf-8") == minis2s.inspect(
-        trained_run, "One, two."
+        trained_run, "One, two.", truncate=2
     ).html
 
 
@@ -59,6 +137,7 @@ def test_the_command_writes_the_page(cli, trained_run, tmp_path):
         (["one", "eins " * 5000, "--out", "a.html"], "target has 5,000 tokens"),
         (["", "--out", "a.html"], "blank"),
         (["one", "--unit", "64", "--out", "a.html"], "from 0 to 63"),
+        (["one", "--truncate", "-1", "--out", "a.html"], "at least 0"),
         (["one", "--out", "model.safetensors"], "must end in .html"),
         (["one", "--out", "nowhere/a.html"], "no folder"),
     ],

@@ -1,14 +1,13 @@
 import itertools
+import pickle
 
 import numpy as np
 import pytest
 
 import minis2s
 from minis2s.backend import array_module, to_host
-from minis2s.study import replay
-from minis2s.study.trace import traces
 from tests.helpers import assert_close, assert_gradient, padded
-from tests.study.conftest import speller
+from tests.study.conftest import STUDENTS, speller
 
 SOURCE, TARGET = "abca", "fd"
 
@@ -63,18 +62,6 @@ def test_the_traces_of_single_tokens_add_up_to_the_whole(translator):
     assert not singles[0].decoder.gradients["h"][:, 1:].any()
 
 
-@pytest.mark.parametrize("entries", [1, 10**9])
-def test_copies_in_one_batch_are_traced_as_each_would_be_alone(translator, monkeypatch, entries):
-    monkeypatch.setattr(replay, "BATCH_ENTRIES", entries)
-    encode = translator.source_vocab.encode
-    together = traces(replay.Replay(translator, encode(SOURCE), encode(TARGET)), np.eye(3))
-    for token, found in zip(range(3), together, strict=True):
-        alone = minis2s.trace(translator, SOURCE, TARGET, token=token)
-        assert_close(found.encoder.carried["h"], alone.encoder.carried["h"])
-        assert_close(found.losses, alone.losses)
-        assert_close(found.probabilities, alone.probabilities)
-
-
 def test_a_trace_holds_the_ordinary_forward_pass(translator):
     model, found = translator.model, minis2s.trace(translator, SOURCE, TARGET)
     assert found.encoder.tokens == ["<sos>", *SOURCE, "<eos>"]
@@ -114,7 +101,109 @@ def test_without_a_target_the_models_own_translation_is_traced(trained_run):
     assert (translator.model.params.flat == before).all()
 
 
-@pytest.mark.parametrize(("source", "token", "cause"), [(" ", None, "blank"), ("a", 3, "0 to 2")])
-def test_what_cannot_be_traced_is_refused(source, token, cause):
+def assert_same_arrays(found, expected):
+    """`found` has all of `expected`'s arrays, and may have more."""
+    for side, kind in itertools.product(("encoder", "decoder"), ("values", "gradients", "carried")):
+        for name, array in getattr(getattr(expected, side), kind).items():
+            assert_close(getattr(getattr(found, side), kind)[name], array, 1e-11)
+
+
+def test_a_path_a_translator_and_a_model_with_ids_give_the_same_trace(trained_run):
+    translator = minis2s.load(trained_run)
+    expected = minis2s.trace(translator=translator, source="One, two.", target="eins")
+    source = translator.source_vocab.encode("One, two.")
+    target = translator.target_vocab.encode("eins")
+    assert_same_arrays(minis2s.trace(str(trained_run), "One, two.", "eins"), expected)
+    by_ids = minis2s.trace(translator.model, np.array(source), target, token=None)
+    assert_same_arrays(by_ids, expected)
+    assert by_ids.encoder.tokens == ["<sos>", *map(str, source), "<eos>"]
+
+
+def test_a_trace_displays_as_a_short_summary():
+    found = minis2s.trace(speller(), "abc" * 50, TARGET)
+    assert f"{found.losses.sum():.4g}" in repr(found)
+    assert "(2, 152, 4)" in repr(found.encoder)
+    assert len(repr(found)) + len(repr(found.encoder)) < 800
+
+
+def test_the_embeddings_gradients_add_up_to_the_tables(translator):
+    found = pickle.loads(pickle.dumps(minis2s.trace(translator, SOURCE, TARGET)))
+    grads = translator.model.backward(translator.model.forward(batch_of(translator))[1], dlosses=1)
+    for side in ("encoder", "decoder"):
+        traced, dtable = getattr(found, side), grads[f"{side}.embedding.weight"]
+        summed = np.zeros(dtable.shape)
+        ids = [translator.source_vocab.tokens.index(token) for token in traced.tokens]
+        np.add.at(summed, ids, traced.dembeddings)
+        assert_close(summed, dtable)
+
+
+def test_with_truncation_nothing_is_carried_across_a_cut():
+    translator = speller(bidirectional=True, attention="dot")
+    whole = minis2s.trace(translator, "abcab", "fdfd")
+    found = minis2s.trace(translator, "abcab", "fdfd", truncate=np.int64(3))
+    assert_close(found.losses, whole.losses)
+    for state in "hc":
+        onward, reverse = found.encoder.carried[state][:2].any(axis=2)
+        assert np.flatnonzero(~onward).tolist() == [2, 5]
+        assert np.flatnonzero(~reverse).tolist() == [1, 4]
+        assert np.flatnonzero(~found.decoder.carried[state][0].any(axis=1)).tolist() == [2, 4]
+
+
+@pytest.mark.usefixtures("own_cells")
+@pytest.mark.parametrize("cell", STUDENTS)
+def test_a_students_lstm_has_the_same_trace_as_ours(cell):
+    ours, theirs = speller(bidirectional=True), speller(cell=cell, bidirectional=True)
+    if cell == "i, f, o, g":
+        for name, tensor in theirs.model.params.items():
+            if ".rnn." in name:
+                tensor[...] = tensor[np.r_[0:8, 12:16, 8:12]]
+    assert_same_arrays(minis2s.trace(theirs, SOURCE, TARGET), minis2s.trace(ours, SOURCE, TARGET))
+
+
+@pytest.mark.usefixtures("own_cells")
+def test_a_students_wrong_gradients_stay_in_the_trace():
+    ours = minis2s.trace(speller(), SOURCE, TARGET).decoder.gradients
+    theirs = minis2s.trace(speller(cell="forgets f"), SOURCE, TARGET).decoder.gradients
+    assert_close(theirs["c"][-1, -1], ours["c"][-1, -1])
+    assert_close(theirs["c_prev"], theirs["c"])
+    assert not np.allclose(theirs["c_prev"], ours["c_prev"])
+
+
+@pytest.mark.usefixtures("own_cells")
+@pytest.mark.parametrize("cell", ["forget bias", "clipped"])
+def test_a_cell_that_is_nearly_an_lstm_is_not_taken_for_one(cell):
+    assert "f" not in minis2s.trace(speller(cell=cell), SOURCE, TARGET).encoder.values
+
+
+@pytest.mark.usefixtures("own_cells")
+def test_the_steps_shares_add_up_to_the_gradient_of_a_cells_own_weight():
+    translator = speller(cell="normalised")
+    found = minis2s.trace(translator, SOURCE, TARGET)
+    grads = translator.model.backward(translator.model.forward(batch_of(translator))[1], dlosses=1)
+    assert found.encoder.dweights["gain"].shape == (2, 6, 4)
+    expected = grads.tree.encoder.side.layers[1][0].cell["gain"]
+    assert_close(found.encoder.dweights["gain"][1].sum(axis=0), expected)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"source": " "}, "blank"),
+        ({"source": None}, "a string or a list of ids, not NoneType"),
+        ({"source": ["a"]}, "whole number, not 'a'"),
+        ({"source": [[4, 5]]}, "whole number"),
+        ({"target": 4}, "a string or a list of ids, not int"),
+        ({"target": [4, 99]}, "99 is outside the vocabulary"),
+        ({"token": 3}, "0 to 2"),
+        ({"token": "f"}, "whole number"),
+        ({"truncate": -1}, "at least 0"),
+        ({"truncate": 1.5}, "whole number"),
+        ({"seed": "0"}, "whole number"),
+        ({"teacher_forcing": None}, "must be a number"),
+        ({"translator": {}}, "a Translator or a Seq2Seq, not dict"),
+        ({"translator": speller().model}, "no vocabulary"),
+    ],
+)
+def test_what_cannot_be_traced_is_refused(changes, cause):
     with pytest.raises(minis2s.InputError, match=cause):
-        minis2s.trace(speller(), source, TARGET, token=token)
+        minis2s.trace(**{"translator": speller(), "source": "a", "target": TARGET} | changes)

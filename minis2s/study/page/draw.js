@@ -5,15 +5,17 @@ root.dataset.drawn = "";
 const part = (name) => root.querySelector(`[data-part="${name}"]`);
 const data = JSON.parse(part("data").textContent);
 const SIDES = ["encoder", "decoder"];
+const darkTheme = matchMedia("(prefers-color-scheme: dark)");
+const largest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
+const smallest = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
+const worstStep = data.losses.indexOf(largest(data.losses));
 
-// Okabe and Ito's colours, and stops of viridis: both are made for colour-blind readers.
-const INKS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];
-const VIRIDIS = [[253, 231, 37], [94, 201, 98], [33, 145, 140], [59, 82, 139], [68, 1, 84]];
-const BLUES = [[255, 255, 255], [107, 174, 214], [8, 48, 107]];
+// What the reader has chosen. Both the controls and the pictures are drawn from this.
+const chosen = { token: worstStep, position: 0, layer: 0 };
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat());
+  node.append(...children.flat(Infinity).filter((child) => child || child === 0));
   return node;
 }
 
@@ -21,53 +23,95 @@ const html = (tag, attributes = {}, ...children) =>
   fill(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+function put(name, ...children) {
+  part(name).replaceChildren();
+  fill(part(name), {}, children);
+}
+
 const range = (count) => [...Array(count).keys()];
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const minus = (text) => String(text).replaceAll("-", "−");
-const visible = (token) => token.replace(/[ ▁]/g, "␣");
-const quoted = (token) => `“${visible(token)}”`;
-const power = (exponent) =>
-  "10" + [...String(exponent)].map((digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit] ?? "⁻").join("");
+const visible = (token) => token.replace(/[\s▁]/g, "␣");
+// The two invisible marks keep a token that runs from right to left from reordering its sentence.
+const quoted = (token) => `“\u2068${visible(token)}\u2069”`;
 
 function number(value, digits = 4) {
   if (value === 0) return "0";
-  const plain = Math.abs(value) >= 1e-3 && Math.abs(value) < 1e4;
-  return minus(plain ? value.toPrecision(digits) : value.toExponential(digits - 1));
+  const rounded = Math.abs(value.toPrecision(digits));
+  if (rounded < 1e-3 || rounded >= 1e4) return minus(value.toExponential(digits - 1)).replace("+", "");
+  return minus(rounded >= 10 ** digits ? +value.toPrecision(digits) : value.toPrecision(digits));
 }
 
+// Losses have a fixed point, so that a larger one looks larger.
+const lossText = (loss) => (loss < 0.0005 ? "<0.001" : loss.toFixed(3));
+
 function blend(stops, share) {
-  const at = Math.min(Math.max(share, 0), 1) * (stops.length - 1);
+  const at = clamp(share, 0, 1) * (stops.length - 1);
   const k = Math.min(Math.floor(at), stops.length - 2);
   return stops[k].map((low, i) => Math.round(low + (at - k) * (stops[k + 1][i] - low)));
 }
 
-function paint([r, g, b]) {
-  const light = 0.3 * r + 0.59 * g + 0.11 * b > 120;
-  return `background: rgb(${r} ${g} ${b}); color: ${light ? "#000" : "#fff"}`;
+// A background, with black or white text: whichever has the greater contrast by WCAG's formula.
+function paint(colour) {
+  const [r, g, b] = colour.map((level) => ((level / 255 + 0.055) / 1.055) ** 2.4);
+  const light = 0.2126 * r + 0.7152 * g + 0.0722 * b > 0.179;
+  return `background: rgb(${colour.join(" ")}); color: ${light ? "#000" : "#fff"}`;
 }
 
 const swatch = (colour, text) =>
   html("span", {}, html("i", { class: "swatch", style: paint(colour) }), text);
 
-const lineKey = (style, text) =>
-  html("span", {}, svg("svg", { width: 30, height: 10 }, svg("path", { d: "M0 5H30", ...style })), text);
+const pen = document.createElement("canvas").getContext("2d");
 
-const lineStyle = (ink, dashed) =>
-  ({ fill: "none", stroke: INKS[ink % INKS.length], "stroke-width": 2, "stroke-dasharray": dashed ? "5 3" : "none" });
+function textWidth(text, size) {
+  pen.font = `600 ${size}px system-ui, sans-serif`;
+  return pen.measureText(text).width;
+}
 
 // A token over or under a column, turned on its side if it is too wide.
 function tokenLabel(token, width) {
-  const pen = document.createElement("canvas").getContext("2d");
-  pen.font = "600 13px system-ui, sans-serif";
-  const turned = pen.measureText(visible(token)).width > width - 3;
-  return html("bdi", { class: turned ? "token turned" : "token", title: token }, visible(token));
+  const size = /^<[a-z]{3}>$/.test(token) ? 10 : 14;
+  const turned = textWidth(visible(token), size) > width - 3;
+  const style = `font-size: ${turned ? Math.min(size, 13) : size}px`;
+  return html("bdi", { class: turned ? "token turned" : "token", title: token, style }, visible(token));
 }
 
-// A table with a column of names, and then columns of these widths.
-function grid(nameWidth, widths, rows) {
-  const columns = [nameWidth, ...widths];
-  const total = columns.reduce((a, b) => a + b);
-  return html("table", { class: "grid", style: `width: ${total}px` },
-    html("colgroup", {}, columns.map((width) => html("col", { style: `width: ${width}px` }))),
-    html("tbody", {}, rows.map(([name, ...cells]) =>
-      html("tr", {}, html("th", { class: "name", scope: "row" }, name), ...cells))));
+// Scroll the box around an element, but not the page, until no heading that stays in view covers it.
+function reveal(element) {
+  const box = element.closest(".scroll"), style = getComputedStyle(box);
+  const inner = element.getBoundingClientRect(), outer = box.getBoundingClientRect();
+  const MARGIN = 6;
+  const left = outer.left + (parseFloat(style.scrollPaddingLeft) || 0) + MARGIN;
+  const top = outer.top + (parseFloat(style.scrollPaddingTop) || 0);
+  const right = outer.left + box.clientWidth - MARGIN, bottom = outer.top + box.clientHeight;
+  box.scrollLeft += Math.min(inner.left - left, 0) || Math.max(inner.right - right, 0);
+  box.scrollTop += Math.min(inner.top - top, 0) || Math.max(inner.bottom - bottom, 0);
+}
+
+// Let the pointer and the arrow keys choose a place in a picture. `locate` gives the [row, column]
+// under the pointer, if any. `show` marks that place, describes it, and returns the mark.
+function explorable(node, rows, columns, locate, show) {
+  const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
+  let place = [0, 0];
+
+  function point(event) {
+    place = locate(event) ?? place;
+    show(...place);
+  }
+
+  function move([down, right]) {
+    place = [clamp(place[0] + down, 0, rows - 1), clamp(place[1] + right, 0, columns - 1)];
+    show(...place).scrollIntoView({ block: "nearest", inline: "nearest" });
+  }
+
+  node.tabIndex = 0;
+  node.addEventListener("pointermove", point);
+  node.addEventListener("click", point);
+  node.addEventListener("focus", () => node.matches(":focus-visible") && move([0, 0]));
+  node.addEventListener("keydown", (event) => {
+    if (!(event.key in MOVES)) return;
+    event.preventDefault();
+    move(MOVES[event.key].map((step) => step * (event.shiftKey ? 10 : 1)));
+  });
 }

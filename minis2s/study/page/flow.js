@@ -1,109 +1,163 @@
-// The unrolled model, coloured by the length of the gradient at each state, over a chart of the same.
+// The first view: the output tokens, the network beneath them, and the gradient at each input token.
 
-function drawFlow() {
-  const NAMES = data.model.bidirectional ? 190 : 150, GAP = 26, HEIGHT = 190, DECADES = 16;
-  const counts = SIDES.map((side) => data[side].tokens.length);
-  const room = part("unrolled").clientWidth - NAMES - GAP - 2;
-  const width = Math.min(56, Math.max(28, Math.floor(room / (counts[0] + counts[1]))));
-  const widths = [...Array(counts[0]).fill(width), GAP, ...Array(counts[1]).fill(width)];
-  const centre = (side, t) => (t + 0.5) * width + (side === "decoder" ? counts[0] * width + GAP : 0);
-  const across = (cell, gap = "") => [
-    range(counts[0]).map((t) => cell("encoder", t)),
-    html("td", {}, gap),
-    range(counts[1]).map((t) => cell("decoder", t)),
-  ];
+const ALL_TOKENS = data.targets.length;  // the choice after the last token
+const byEmbedding = (side) => data.flow[chosen.token][side].dx[0];
 
-  // A line for each layer and state, the top layer first. The decoder has no reverse layers.
-  const lines = data.encoder.layers.flatMap((layer, ink) =>
-    [...data.states].reverse().map((state) => ({
-      name: `layer ${layer}, through ${state}`, layer, state, cells: [], style: lineStyle(ink, state !== "h"),
-    }))).reverse();
-  const norms = (flow, line, side) => flow[side][line.state][data[side].layers.indexOf(line.layer)];
+function drawFlow(choose) {
+  const GUTTER = 24, NARROWEST = 22, WIDEST = 64, WHEN_SCROLLING = 34, TALLEST_BAR = 96;
+  const columns = SIDES.flatMap((side) => data[side].tokens.map((token, t) => ({ side, token, t })));
+  const box = part("unrolled"), room = box.clientWidth - GUTTER - networkLayout(0).width - 6;
+  const fitting = Math.floor(room / columns.length), scrolls = fitting < NARROWEST;
+  const layout = networkLayout(scrolls ? WHEN_SCROLLING : Math.min(fitting, WIDEST));
+  const { column, margin } = layout;
 
-  const choices = data.targets.map((_, t) => html("input", { type: "radio", name: "token", "data-token": t }));
-  part("token").replaceChildren(...data.targets.map((token, t) => html("option", {}, `step ${t}: ${visible(token)}`)),
-    html("option", {}, "all together"));
-  part("sideways").hidden = width * (counts[0] + counts[1]) <= room;
-  const axis = svg("svg", { width: NAMES - 10, height: HEIGHT, "aria-hidden": true });
-  const chart = svg("svg", {
-    width: widths.reduce((a, b) => a + b), height: HEIGHT, role: "img", "aria-label": "The table above as lines",
+  const sized = (width, attributes, ...children) =>
+    html("div", { ...attributes, style: `width: ${width}px` }, children);
+  const sideWidth = (side) => column * data[side].tokens.length;
+  const across = (name, ofSide) => html("div", { class: `across ${name}` },
+    sized(margin), ofSide("encoder"), sized(CONTEXT_WIDTH), ofSide("decoder"));
+  const eachToken = (side, draw) => data[side].tokens.map((token, t) => sized(column, {}, draw(token, t)));
+  const rowName = (name) => html("div", { class: "gutter" }, html("span", {}, name));
+
+  const radios = data.targets.map((token, t) => html("input", {
+    type: "radio", name: "token", "data-token": t, "aria-label": `${visible(token)}, step ${t}`,
+  }));
+  const outputs = data.targets.map((token, t) => sized(column, {},
+    html("label", { title: `loss ${lossText(data.losses[t])}` }, radios[t],
+      t === worstStep && html("span", { class: "worst" }, "▼"), tokenLabel(token, column - 4))));
+  const network = svg("svg", {
+    class: "network", width: layout.width, height: layout.height, role: "application",
+    "aria-label": "The unrolled network. The arrow keys move from cell to cell.",
   });
-  part("unrolled").replaceChildren(grid(NAMES, widths, [
-    ["", html("th", { class: "side", colspan: counts[0] }, "encoder"), html("td"),
-      html("th", { class: "side", colspan: counts[1] }, "decoder")],
-    ["output token", ...across((side, t) => html("td", { class: "above" },
-      side === "decoder" ? html("label", {}, tokenLabel(data.targets[t], width), choices[t]) : ""))],
-    ...lines.map((line) => [line.name, ...across((side, t) => {
-      if (!data[side].layers.includes(line.layer)) return html("td");
-      const cell = html("td", { class: "value", "data-at": `${side} ${line.layer} ${line.state} ${t}` });
-      line.cells.push({ cell, side, t });
-      return cell;
-    }, line.layer.endsWith("reverse") ? "" : html("span", { title: "the context" }, "←"))]),
-    ["token fed", ...across((side, t) => html("th", { class: "below" }, tokenLabel(data[side].tokens[t], width)))],
-    [axis, html("td", { colspan: widths.length }, chart)],
-  ]));
+  const layerNames = html("div", { class: "gutter" }, range(data.model.layers).map((layer) =>
+    html("span", { style: `position: absolute; top: ${layout.layerTop(layer) - 10}px; height: ${layout.band + 20}px` },
+      `layer ${layer}`)));
+  const bars = html("div");
 
-  function show(choice) {
-    part("token").selectedIndex = choice;
-    choices.forEach((input, t) => { input.checked = t === choice; });
-    const flow = data.flow[choice];
-    const logs = SIDES.flatMap((side) => Object.values(flow[side]).flat(2)).filter(Boolean).map(Math.log10);
-    const top = Math.ceil(logs.length ? Math.max(...logs) : 0);
-    const bottom = Math.max(top - DECADES, Math.min(top - 2, Math.floor(Math.min(...logs))));
-    const colour = (log) => blend(VIRIDIS, (log - bottom) / (top - bottom));
-    const y = (log) => 10 + (HEIGHT - 20) * (top - Math.max(log, bottom)) / (top - bottom);
-    const stride = Math.ceil((top - bottom) / 8);
-    const ticks = range(Math.floor((top - bottom) / stride) + 1).map((k) => top - k * stride);
+  put("unrolled", html("div", { class: "unrolled" },
+    rowName(""), across("sides", (side) => sized(sideWidth(side), { class: "side" }, html("span", {}, side))),
+    rowName("output"), across("outputs", (side) => (side === "decoder" ? outputs : sized(sideWidth(side)))),
+    layerNames, network,
+    rowName("input"), across("inputs", (side) => eachToken(side, (token) => tokenLabel(token, column))),
+    rowName("gradient's norm"), bars));
+  put("token", data.targets.map((token, t) => html("option", {},
+    `step ${t}: ${visible(token)}${t === worstStep ? " (largest loss)" : ""}`)), html("option", {}, "all together"));
+  part("when-scrolling").hidden = !scrolls;
 
-    axis.replaceChildren(
-      svg("text", { transform: `translate(${NAMES - 62} ${HEIGHT / 2}) rotate(-90)`, "text-anchor": "middle" },
-        "length of the gradient"),
-      ...ticks.map((tick) => svg("text", { x: NAMES - 16, y: y(tick) + 4, "text-anchor": "end" }, power(tick))));
-    chart.replaceChildren(
-      svg("rect", { x: counts[0] * width, width: GAP, height: HEIGHT, fill: "#f0f0f0" }),
-      ...ticks.map((tick) => svg("line", { x2: "100%", y1: y(tick), y2: y(tick), stroke: "#ddd" })),
-      svg("text", { transform: `translate(${counts[0] * width + 17} ${HEIGHT - 14}) rotate(-90)`, fill: "#555" },
-        "context"));
-
-    for (const line of lines) {
-      const points = [];
-      for (const { cell, side, t } of line.cells) {
-        const norm = norms(flow, line, side)[t], log = Math.log10(norm);
-        cell.textContent = norm ? minus(log.toFixed(log <= -9.95 ? 0 : 1)) : "";
-        cell.title = `${side}, ${line.name}, step ${t}: ${number(norm)}`;
-        cell.style.cssText = paint(norm ? colour(log) : [236, 236, 236]);
-        if (norm) points.push([centre(side, t), y(log)]);
-      }
-      chart.append(svg("polyline", { points: points.join(" "), ...line.style }),
-        ...points.map(([cx, cy]) => svg("circle", { cx, cy, r: 2.2, fill: line.style.stroke })));
-    }
-    part("flow-legend").replaceChildren(
-      html("span", {}, "Each box shows log₁₀ of the gradient's length:"),
-      ...[...ticks].reverse().map((tick) => swatch(colour(tick), minus(tick))),
-      swatch([236, 236, 236], "none"),
-      html("i", { style: "flex-basis: 100%" }),
-      ...lines.map((line) => lineKey(line.style, line.name)));
-    part("flow-summary").textContent = summary(choice);
+  function showBars() {
+    const highest = largest(SIDES.flatMap(byEmbedding));
+    const texts = SIDES.flatMap(byEmbedding).map((norm) => number(norm, 2));
+    const turned = texts.some((text) => textWidth(text, 10) > column);
+    bars.replaceChildren(across("bars", (side) => eachToken(side, (_, t) => {
+      const norm = byEmbedding(side)[t];
+      return [
+        html("div", { class: "bar", style: `height: ${norm ? TALLEST_BAR * norm / highest : 0}px` }),
+        html("span", { class: turned ? "turned" : "", "data-input": `${side} ${t}` }, number(norm, 2)),
+      ];
+    })));
   }
 
-  function summary(choice) {
-    if (choice === data.targets.length) {
-      return `The sum of all tokens' losses is ${number(data.losses.reduce((a, b) => a + b))}.`;
-    }
-    const { encoder, decoder } = data.flow[choice];
-    const arriving = (t) => Math.hypot(...Object.values(encoder).flat().map((layer) => layer[t]));
-    const lengths = range(counts[0]).map(arriving);
-    const name = (length) => `${number(length, 2)} at ${quoted(data.encoder.tokens[lengths.indexOf(length)])}`;
-    return `${quoted(data.targets[choice])} has a loss of ${number(data.losses[choice])}. Its gradient enters ` +
-      `the top layer with length ${number(decoder.h.at(-1)[choice], 2)}. In the source, over all layers, it is ` +
-      `longest with ${name(Math.max(...lengths))}, and shortest with ${name(Math.min(...lengths))}.`;
+  // The cells by row from the top, and by column. The decoder has no reverse rows.
+  const rows = [...data.encoder.layers].sort((a, b) => layout.rowTop(a) - layout.rowTop(b));
+  function locate(event) {
+    const { left, top } = network.getBoundingClientRect();
+    const nearest = (distances) => distances.indexOf(smallest(distances));
+    return [
+      nearest(rows.map((name) => Math.abs(top + layout.rowTop(name) + layout.cellHeight / 2 - event.clientY))),
+      nearest(columns.map(({ side, t }) => Math.abs(left + layout.x(side, t) - event.clientX))),
+    ];
   }
+  explorable(network, rows.length, columns.length, locate, (row, k) => {
+    const { side, t } = columns[k], layer = side === "decoder" ? `${parseInt(rows[row])}` : rows[row];
+    const cell = network.querySelector(`[data-cell="${side} ${layer} ${t}"]`);
+    network.querySelector(".pointed")?.classList.remove("pointed");
+    cell.classList.add("pointed");
+    put("flow-readout", describeCell(side, layer, t));
+    return cell;
+  });
 
-  part("flow-paths").textContent = "“Through h” is dh, all that reaches a step's h. " + (data.model.cell === "lstm"
-    ? "“Through c” is dc_next, which comes straight from the next step's c and passes only the forget gate. "
-    : "") + "Steps after the chosen token get nothing, since they cannot have changed it." +
-    (data.model.bidirectional ? " A reverse layer reads from right to left, so it meets the context at <sos>." : "");
-  choices.forEach((input, choice) => input.addEventListener("change", () => show(choice)));
-  part("token").addEventListener("change", () => show(part("token").selectedIndex));
-  show(data.losses.indexOf(Math.max(...data.losses)));
+  radios.forEach((radio, t) => {
+    radio.addEventListener("change", () => choose(t));
+    radio.addEventListener("focus", () => reveal(outputs[t]));
+  });
+  drawFlowLegend();
+
+  return function show() {
+    part("token").selectedIndex = chosen.token;
+    radios.forEach((radio, t) => { radio.checked = t === chosen.token; });
+    box.classList.toggle("all", chosen.token === ALL_TOKENS);
+    network.replaceChildren();
+    fill(network, {}, drawNetwork(layout, data.flow[chosen.token], chosen.token));
+    showBars();
+    put("flow-readout", "Point at a cell for its numbers, or use the arrow keys.");
+    put("flow-summary", flowSummary());
+    put("shaded", shadedSource());
+    put("flow-chart", flowChart());
+    reveal(outputs[Math.min(chosen.token, ALL_TOKENS - 1)]);
+  };
+}
+
+function describeCell(side, layer, t) {
+  const flow = data.flow[chosen.token][side], row = data[side].layers.indexOf(layer);
+  const norms = [
+    ["dh", flow.dh[row][t]],
+    ...data.states.map((state, k) => [`d${state}_next`, flow.dnext[row][k][t]]),
+    ["dx", flow.dx[parseInt(layer)][t]],
+  ];
+  return `${side}, layer ${layer}, step ${t}, fed ${quoted(data[side].tokens[t])}. Norms: ` +
+    norms.map(([name, norm]) => `${name}\u00a0${number(norm, 3)}`).join(", ");
+}
+
+function drawFlowLegend() {
+  const key = (picture, text) => html("span", {}, svg("svg", { width: 26, height: 16 }, picture), text);
+  put("flow-legend",
+    data.states.map((state, k) => key(arrow(26, 8, 0, 8, 5, stateInk(k)), `back in time through ${state} (d${state}_next)`)),
+    key(arrow(13, 0, 13, 16, 5, "green"), "down through the layers (dy, dx)"),
+    key(svg("line", { class: "idle", x2: 26, y1: 8, y2: 8 }), "no gradient"),
+    data.truncate > 0 && key(svg("line", { class: "cut", x1: 13, x2: 13, y2: 16 }), "a cut"),
+    html("span", {}, html("b", { class: "worst" }, "▼"), "largest loss"));
+}
+
+function flowSummary() {
+  const norms = byEmbedding("encoder"), t = chosen.token;
+  const at = (norm) => `${quoted(data.encoder.tokens[norms.indexOf(norm)])} (step ${norms.indexOf(norm)}), ` +
+    `with ${number(norm, 2)}`;
+  const loss = t === ALL_TOKENS
+    ? `The sum of all tokens' losses is ${number(data.losses.reduce((a, b) => a + b), 3)}.`
+    : `The loss of ${quoted(data.targets[t])} at step ${t} is ${number(data.losses[t], 3)}.`;
+  if (largest(norms) === 0) return `${loss} None of its gradient reaches the source.`;
+  return `${loss} In the source, its gradient is largest at ${at(largest(norms))}, ` +
+    `and smallest at ${at(smallest(norms))}.`;
+}
+
+// Where the bars are off screen, the source is repeated with a shade for each.
+function shadedSource() {
+  const shades = darkTheme.matches ? [[30, 34, 40], [84, 214, 168]] : [[244, 246, 248], [0, 122, 90]];
+  const norms = byEmbedding("encoder"), highest = largest(norms) || 1;
+  return data.encoder.tokens.map((token, t) => html("bdi", {
+    style: paint(blend(shades, norms[t] / highest)), title: number(norms[t], 2),
+  }, visible(token)));
+}
+
+function flowChart() {
+  const DASHES = ["none", "6 3", "2 3", "10 3 2 3"];
+  const flow = data.flow[chosen.token], sources = data.encoder.tokens.length;
+  const points = (norms) => SIDES.flatMap((side) =>
+    (norms(side) ?? []).map((norm, t) => [side === "encoder" ? t : sources + t, norm || null]));
+  const lines = [
+    ...data.encoder.layers.flatMap((layer, row) => data.states.map((state, k) => ({
+      name: `layer ${layer}, d${state}_next`, ink: stateInk(k), dashes: DASHES[row % DASHES.length],
+      points: points((side) => flow[side].dnext[data[side].layers.indexOf(layer)]?.[k]),
+    }))),
+    { name: "by the input's embedding", ink: "green", points: points(byEmbedding) },
+  ];
+  const width = Math.min(900, part("unrolled").clientWidth), steps = sources + ALL_TOKENS;
+  const stride = Math.ceil(32 * steps / (width - 80));
+  const ticks = SIDES.flatMap((side) => range(Math.max(1, Math.floor(data[side].tokens.length / stride)))
+    .map((k) => [(side === "encoder" ? 0 : sources) + k * stride, `${k * stride}`]));
+  return lineChart({
+    title: "The gradient's norm at each step", xName: "encoder step, and then decoder step", width, lines,
+    xAxis: { ticks, share: (at) => at / (steps - 1) },
+    yAxis: logAxis(lines.flatMap((line) => line.points.map(([, norm]) => norm))),
+  });
 }

@@ -1,4 +1,4 @@
-// The heading, the predictions and the training curves; and which views this report has.
+// The heading and the predictions; which views this report has; and when they are drawn.
 
 function drawPair() {
   const { cell, layers, hidden, bidirectional, attention } = data.model;
@@ -6,70 +6,67 @@ function drawPair() {
     attention !== "none" && `${attention} attention`].filter(Boolean).join(", ");
   const rows = {
     "Source": data.source,
-    [data.ownTranslation ? "The model's translation" : "Target"]: data.target,
+    [data.ownTranslation ? "Its translation" : "Target"]: data.target,
     "Model": `${model}; run in float64, without dropout, and fed the target's tokens`,
   };
-  part("pair").replaceChildren(...Object.entries(rows).flatMap(([name, text]) =>
-    [html("dt", {}, name), html("dd", {}, html("bdi", {}, text))]));
+  put("pair", Object.entries(rows).map(([name, text]) => [html("dt", {}, name), html("dd", {}, html("bdi", {}, text))]));
+  put("notices", data.notices.map((text) => html("p", { class: "notice" }, text)));
 }
 
 function drawPredictions() {
+  const FULL_BAR = Math.max(1, largest(data.losses));  // so that small losses all look small
   const token = (text) => html("bdi", {}, visible(text));
   const percent = (p) => (p < 0.001 ? "<0.1%" : p > 0.999 ? ">99.9%" : `${(100 * p).toFixed(1)}%`);
-  part("predictions").replaceChildren(
-    html("tr", {}, ["step", "fed", "target"].map((name) => html("th", {}, name)),
-      html("th", { class: "number" }, "loss"),
-      html("th", { colspan: 5 }, "the most probable tokens; ✓ marks the target")),
-    ...data.predictions.map((best, t) => html("tr", {},
-      html("td", {}, `${t}`), html("td", {}, token(data.decoder.tokens[t])), html("td", {}, token(data.targets[t])),
-      html("td", { class: "number" }, number(data.losses[t], 3)),
-      best.map(([text, p, right]) => html("td", { class: right ? "target" : "" },
-        token(text), " ", html("span", { class: "hint" }, percent(p), right ? " ✓" : ""))))));
+  const targetPercent = (p) => (p < 0.001 ? `${number(100 * p, 2)}%` : percent(p));
+  put("predictions", data.predictions.map(({ p, right, best }, t) => html("tr", { class: t === worstStep ? "largest" : "" },
+    html("td", {}, `${t}`),
+    html("td", {}, token(data.targets[t]), !right && html("b", { class: "worst", title: "not the model's first choice" }, " ✗")),
+    html("td", { class: "number probability" }, targetPercent(p)),
+    html("td", { class: "number loss" }, lossText(data.losses[t])),
+    html("td", {}, html("div", { class: "bar", style: `width: ${100 * data.losses[t] / FULL_BAR}%` })),
+    html("td", {}, best.map(([text, share]) => [
+      html("span", { class: "guess" }, token(text), " ", html("span", { class: "hint" }, percent(share))), " "])))));
 }
 
-function drawCurves() {
-  const WIDTH = 640, HEIGHT = 280, LEFT = 64, BOTTOM = 44;
-  const series = [
-    ["train_loss", "training: the epoch's mean, with any dropout and argmax feeding"],
-    ["valid_loss", "validation: at the epoch's end"],
-  ].map(([key, name], k) => ({
-    name,
-    style: lineStyle(k, k === 0),
-    points: data.curves.filter((line) => line[key] != null).map((line) => [line.epoch, line[key]]),
-  }));
-  const highest = Math.max(1e-9, ...series.flatMap(({ points }) => points.map(([, loss]) => loss)));
-  const decade = 10 ** Math.floor(Math.log10(highest / 5));
-  const stride = [1, 2, 5, 10].map((k) => k * decade).find((step) => highest / step <= 6);
-  const ticks = range(Math.ceil(highest / stride) + 1).map((k) => +(k * stride).toPrecision(2));
-  const last = Math.max(1, data.curves.at(-1).epoch), every = Math.ceil(last / 12);
-  const x = (epoch) => LEFT + (WIDTH - LEFT - 16) * epoch / last;
-  const y = (loss) => HEIGHT - BOTTOM - (HEIGHT - BOTTOM - 10) * loss / ticks.at(-1);
+const views = {
+  gates: Object.keys(data.encoder.gates).length > 0,
+  attention: data.attention !== null,
+  curves: data.training !== null && [...data.training.epochs, ...data.training.steps].some((line) => line.step > 0),
+};
+const conditions = { truncated: data.truncate > 0, bidirectional: data.model.bidirectional, attention: views.attention };
+for (const [name, present] of Object.entries(views)) {
+  if (!present) root.querySelector(`[data-view="${name}"]`).remove();
+}
+for (const note of root.querySelectorAll("[data-if]")) {
+  if (!conditions[note.dataset.if]) note.remove();
+}
+if (conditions.truncated) put("chunk", data.truncate === 1 ? "1 step" : `${data.truncate} steps`);
 
-  part("curves").replaceChildren(svg("svg", { width: WIDTH, height: HEIGHT, role: "img", "aria-label": "Loss by epoch" },
-    ticks.flatMap((tick) => [
-      svg("line", { x1: LEFT, x2: x(last), y1: y(tick), y2: y(tick), stroke: "#ddd" }),
-      svg("text", { x: LEFT - 6, y: y(tick) + 4, "text-anchor": "end" }, `${tick}`)]),
-    range(Math.floor(last / every) + 1).map((k) =>
-      svg("text", { x: x(k * every), y: HEIGHT - BOTTOM + 18, "text-anchor": "middle" }, `${k * every}`)),
-    svg("text", { x: x(last / 2), y: HEIGHT - 6, "text-anchor": "middle" }, "epoch"),
-    svg("text", { transform: `translate(14 ${y(ticks.at(-1) / 2)}) rotate(-90)`, "text-anchor": "middle" }, "loss per token"),
-    series.flatMap(({ points, style }) => [
-      svg("polyline", { points: points.map(([epoch, loss]) => [x(epoch), y(loss)]).join(" "), ...style }),
-      ...points.map(([epoch, loss]) => svg("circle", { cx: x(epoch), cy: y(loss), r: 3, fill: style.stroke },
-        svg("title", {}, `epoch ${epoch}: ${number(loss)}`)))])));
-  part("curves-legend").replaceChildren(...series.map(({ style, name }) => lineKey(style, name)));
+let showToken = [];  // a function for each view that depends on the chosen token
+let drawnWidth;
+
+function chooseToken(token) {
+  chosen.token = token;
+  part("unrolled").classList.add("moving");
+  showToken.forEach((show) => show());
+}
+
+function drawAll() {
+  drawnWidth = root.clientWidth;
+  showToken = views.attention ? [drawFlow(chooseToken), drawAttention()] : [drawFlow(chooseToken)];
+  showToken.forEach((show) => show());
+  showWalk();
+  if (views.gates) showGates();
+  if (views.curves) drawTraining();
 }
 
 drawPair();
-for (const [name, draw, present] of [
-  ["flow", drawFlow, true],
-  ["walk", drawWalk, true],
-  ["gates", drawGates, Object.keys(data.encoder.gates).length],
-  ["attention", drawAttention, data.attention],
-  ["predictions", drawPredictions, true],
-  ["curves", drawCurves, data.curves.length],
-]) {
-  if (present) draw();
-  else root.querySelector(`[data-view="${name}"]`).remove();
-}
+drawPredictions();
+setUpWalk();
+if (views.gates) setUpGates();
+part("token").addEventListener("change", (event) => chooseToken(event.target.selectedIndex));
 root.addEventListener("submit", (event) => event.preventDefault());
+drawAll();
+
+new ResizeObserver(() => root.clientWidth !== drawnWidth && requestAnimationFrame(drawAll)).observe(root);
+darkTheme.addEventListener("change", drawAll);

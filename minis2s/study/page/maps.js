@@ -5,58 +5,132 @@ const GATE_NAMES = {
   gru: { r: "reset gate", z: "update gate", n: "candidate" },
   rnn: { g: "hidden state" },
 };
-const LOW = [0, 114, 178], HIGH = [230, 159, 0], GREYS = [[250, 250, 250], [170, 170, 170]];
-const gateColour = (share) => (share < 0.05 ? LOW : share > 0.95 ? HIGH : blend(GREYS, share));
+const TANH_GATES = ["g", "n"];  // of the built-in cells; their other gates are sigmoids
+const SATURATED = 0.05;  // a value this close to an end of its range has under a fifth of the full slope
+const LAYERS = SIDES.flatMap((side) => data[side].layers.map((layer, row) => ({ side, layer, row })));
 
-function gateMap(side, row, gate) {
-  const { low, units, levels, saturated } = data[side].gates[gate], tokens = data[side].tokens;
-  const size = tokens.length * units, bytes = atob(levels).slice(row * size, (row + 1) * size);
-  const image = new ImageData(units, tokens.length);
-  for (const k of range(size)) image.data.set([...gateColour(bytes.charCodeAt(k) / 255), 255], 4 * k);
-
-  const title = `${GATE_NAMES[data.model.cell]?.[gate] ?? "gate"} ${gate}`;
-  const canvas = html("canvas", {
-    width: units, height: tokens.length, style: `height: ${16 * tokens.length}px`, role: "img", "aria-label": title,
-  });
-  canvas.getContext("2d").putImageData(image, 0, 0);
-  const column = (texts) => html("div", { class: "rows" }, texts.map((text) => html("div", {}, html("bdi", {}, text))));
-  const value = (share) => minus(+(low + share * (1 - low)).toFixed(2));
-  const cut = units < data.model.hidden ? ` (the first ${units} of ${data.model.hidden})` : "";
-
-  return html("div", { "data-gate": gate }, html("h3", {}, title),
-    html("div", { class: "map" },
-      html("div", { class: "axis" }, "token fed"),
-      html("div", { class: "axis" }, html("span", {}, "0"), `unit${cut}`, html("span", {}, `${units - 1}`)),
-      html("div", { class: "axis" }, "saturated"),
-      column(tokens.map(visible)), canvas, column(saturated[row].map((share) => `${Math.round(100 * share)}%`))),
-    html("div", { class: "legend" },
-      swatch(LOW, `below ${value(0.05)}`),
-      [0.1, 0.5, 0.9].map((share) => swatch(gateColour(share), value(share))),
-      swatch(HIGH, `above ${value(0.95)}`)));
+function gateValues(side, gate) {
+  const bytes = Uint8Array.from(atob(data[side].gates[gate]), (letter) => letter.charCodeAt(0));
+  return new Float32Array(bytes.buffer);
 }
 
-function drawGates() {
-  const layers = SIDES.flatMap((side) => data[side].layers.map((layer, row) => ({ side, layer, row })));
-  function show() {
-    const { side, row } = layers[part("layer").selectedIndex];
-    part("maps").replaceChildren(...Object.keys(data[side].gates).map((gate) => gateMap(side, row, gate)));
+// The range of a user's gate is read off its values. One that leaves ±1 is taken to have no limit.
+function gateRange(gate, values) {
+  if (data.kind) return { low: TANH_GATES.includes(gate) ? -1 : 0, high: 1, saturates: true };
+  const low = smallest(values), high = largest(values);
+  if (low < -1 || high > 1) return { low: Math.min(low, 0), high: Math.max(high, 0), saturates: false };
+  return { low: low < 0 ? -1 : 0, high: 1, saturates: true };
+}
+
+// Near ±1 a gate needs more digits, and float32 has seven.
+function gateText(value) {
+  const gap = Math.abs(1 - Math.abs(value));
+  if (gap < 1e-7) return `${value < 0 ? "−1" : "1"} to seven digits`;
+  return number(value, clamp(1 - Math.floor(Math.log10(gap)), 4, 7));
+}
+
+function gateMap({ side, row }, gate, room) {
+  const ROW = 18, LEAST_UNIT_WIDTH = 3, SATURATED_WIDTH = 40, LOW = [0, 114, 178], HIGH = [230, 159, 0];
+  const greys = darkTheme.matches ? [[34, 37, 42], [130, 134, 140]] : [[250, 250, 250], [150, 150, 150]];
+  const { tokens } = data[side], units = data.model.hidden, size = tokens.length * units;
+  const all = gateValues(side, gate), values = all.subarray(row * size, (row + 1) * size);
+  const { low, high, saturates } = gateRange(gate, all);
+  const shares = values.map((value) => (value - low) / (high - low));
+  const isSaturated = (share) => saturates && (share < SATURATED || share > 1 - SATURATED);
+  const colour = (share) => (isSaturated(share) ? (share < 0.5 ? LOW : HIGH) : blend(greys, share));
+
+  const nameWidth = 32 + Math.min(64, Math.ceil(largest(tokens.map((token) => textWidth(visible(token), 12)))));
+  const unitWidth = clamp(Math.floor((room - nameWidth - SATURATED_WIDTH) / units), LEAST_UNIT_WIDTH, 40);
+  const title = `${GATE_NAMES[data.kind]?.[gate] ?? "gate"} ${gate}`;
+  const canvas = html("canvas", {
+    width: units, height: tokens.length, role: "application", "aria-label": `${title}. The arrow keys move in it.`,
+    style: `width: ${units * unitWidth}px; height: ${tokens.length * ROW}px`,
+  });
+  const image = new ImageData(units, tokens.length);
+  shares.forEach((share, k) => image.data.set([...colour(share), 255], 4 * k));
+  canvas.getContext("2d").putImageData(image, 0, 0);
+
+  const mark = html("div", { class: "mark", hidden: "" });
+  const readout = html("p", { class: "readout", "aria-live": "polite" }, "Point at the map, or use the arrow keys.");
+  function locate({ clientX, clientY }) {
+    const { left, top } = canvas.getBoundingClientRect();
+    return [clamp(Math.floor((clientY - top) / ROW), 0, tokens.length - 1),
+      clamp(Math.floor((clientX - left) / unitWidth), 0, units - 1)];
   }
-  part("layer").replaceChildren(...layers.map(({ side, layer }) => html("option", {}, `${side}, layer ${layer}`)));
-  part("layer").addEventListener("change", show);
-  show();
+  explorable(canvas, tokens.length, units, locate, (t, unit) => {
+    mark.hidden = false;
+    mark.style.cssText = `left: ${unit * unitWidth}px; top: ${t * ROW}px; width: ${unitWidth}px; height: ${ROW}px`;
+    readout.textContent = `unit ${unit}, step ${t}, fed ${quoted(tokens[t])}: ${gate} = ${gateText(values[t * units + unit])}`;
+    return mark;
+  });
+
+  const stride = 2 ** Math.max(0, Math.ceil(Math.log2(40 / unitWidth)));
+  const label = (share) => minus(+(low + share * (high - low)).toPrecision(2));
+  const saturatedAt = (t) => shares.subarray(t * units, (t + 1) * units).filter(isSaturated).length / units;
+  return html("div", { "data-gate": gate }, html("h3", {}, title),
+    html("div", { class: "scroll", style: `scroll-padding-left: ${nameWidth}px` }, html("div", { class: "map" },
+      html("div", { class: "rows names", style: `width: ${nameWidth}px` }, html("div", {}, "step", html("span", {}, "unit")),
+        tokens.map((token, t) => html("div", {}, html("span", {}, `${t}`), html("bdi", { title: token }, visible(token))))),
+      html("div", {},
+        html("div", { class: "units" }, range(Math.ceil(units / stride)).map((k) =>
+          html("span", { style: `left: ${k * stride * unitWidth}px` }, `${k * stride}`))),
+        html("div", { class: "pixels" }, canvas, mark)),
+      saturates && html("div", { class: "rows shares" }, html("div"),
+        tokens.map((_, t) => html("div", {}, `${Math.round(100 * saturatedAt(t))}%`))))),
+    readout,
+    html("div", { class: "legend" },
+      saturates && swatch(LOW, `below ${label(SATURATED)}`),
+      [0.1, 0.5, 0.9].map((share) => swatch(colour(share), label(share))),
+      saturates && swatch(HIGH, `above ${label(1 - SATURATED)}`)));
+}
+
+function showGates() {
+  const GAP = 32, NARROWEST_HALF = 560;
+  const layer = LAYERS[chosen.layer], width = part("maps").clientWidth;
+  const half = (width - GAP) / 2, twoFit = half >= Math.max(NARROWEST_HALF, 3 * data.model.hidden + 140);
+  part("layer").selectedIndex = chosen.layer;
+  part("maps").classList.toggle("two", twoFit);
+  put("maps", Object.keys(data[layer.side].gates).map((gate) => gateMap(layer, gate, twoFit ? half : width)));
+}
+
+function setUpGates() {
+  put("layer", LAYERS.map(({ side, layer }) => html("option", {}, `${side}, layer ${layer}`)));
+  part("layer").addEventListener("change", (event) => {
+    chosen.layer = event.target.selectedIndex;
+    showGates();
+  });
 }
 
 function drawAttention() {
-  const sources = data.encoder.tokens, width = 26;
-  part("attention").replaceChildren(grid(150, sources.map(() => width), [
-    ["output ↓  source →", sources.map((token) => html("th", { class: "above" }, tokenLabel(token, width)))],
-    ...data.attention.map((weights, t) => [html("bdi", {}, visible(data.targets[t])), weights.map((weight, s) =>
-      html("td", {
-        class: "value",
-        style: paint(blend(BLUES, weight)),
-        title: `${quoted(data.targets[t])} on ${quoted(sources[s])}: ${number(weight)}`,
-      }, weight >= 0.05 ? `${Math.round(100 * weight)}` : ""))]),
-  ]));
-  part("attention-legend").replaceChildren(html("span", {}, "Weight in per cent; a row adds up to 100:"),
-    ...[0, 25, 50, 75, 100].map((percent) => swatch(blend(BLUES, percent / 100), `${percent}`)));
+  const WIDTH = 32, LEAST_SHOWN = 0.05;
+  const shades = darkTheme.matches ? [[30, 34, 40], [140, 200, 255]] : [[244, 246, 248], [8, 72, 148]];
+  const sources = data.encoder.tokens, box = part("attention");
+  const head = html("tr", {}, html("td"), sources.map((token) => html("th", { scope: "col" }, tokenLabel(token, WIDTH))));
+  const rows = data.attention.map((weights, t) => html("tr", {},
+    html("th", { scope: "row" }, html("div", {}, html("span", {}, `${t}`), html("bdi", {}, visible(data.targets[t])))),
+    weights.map((weight) => html("td", { style: paint(blend(shades, weight)) },
+      weight >= LEAST_SHOWN && `${Math.round(100 * weight)}`))));
+  const table = html("table", { class: "weights" }, html("thead", {}, head), html("tbody", {}, rows));
+  put("attention", table);
+  box.style.scrollPadding = `${head.offsetHeight}px 0 0 ${rows[0].cells[0].offsetWidth}px`;
+  put("attention-legend", "Weight in per cent; a row adds up to 100:",
+    [0, 50, 100].map((percent) => swatch(blend(shades, percent / 100), `${percent}`)));
+
+  function locate({ target }) {
+    const cell = target.closest("tbody td");
+    return cell && [cell.parentNode.sectionRowIndex, cell.cellIndex - 1];
+  }
+  explorable(table, rows.length, sources.length, locate, (t, s) => {
+    table.querySelector(".pointed")?.classList.remove("pointed");
+    rows[t].cells[s + 1].classList.add("pointed");
+    put("attention-readout", `${quoted(data.targets[t])} (step ${t}) gives ${quoted(sources[s])} (step ${s}) ` +
+      `the weight ${number(data.attention[t][s])}`);
+    return rows[t].cells[s + 1];
+  });
+
+  return function show() {
+    rows.forEach((row, t) => row.classList.toggle("chosen", t === chosen.token));
+    const weights = data.attention[chosen.token];
+    if (weights) reveal(rows[chosen.token].cells[1 + weights.indexOf(largest(weights))]);
+  };
 }

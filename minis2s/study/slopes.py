@@ -1,0 +1,92 @@
+"""The loss's slope by one unit's numbers at each step of a layer, measured by finite differences.
+
+No derivative is used here, so these slopes are a check of the backward pass.
+
+Shapes: n steps, K arrays in a state, H hidden units.
+"""
+
+import numpy as np
+
+from minis2s.backend import Array
+from minis2s.diagnosis.sites import Layer, Site
+from minis2s.study.recording import LayerRecord
+from minis2s.study.runner import PairRunner
+from minis2s.study.trace import gate_inputs
+
+NUDGE = 1e-5  # small enough for the curvature of a LayerNorm, and large enough against rounding
+
+
+def measure_slopes(
+    runner: PairRunner, where: Layer, layer: LayerRecord, unit: int
+) -> dict[str, Array]:
+    """The slopes (n,) by each state as it leaves the cell, and by each of the cell's inputs."""
+    cell, forward, _ = layer
+    state = np.array(forward.state)  # (K, n, H)
+
+    slopes = {}
+    for k, name in enumerate(cell.states):
+        change = np.zeros_like(state)
+        change[k, :, unit] = NUDGE
+        slopes[name] = _slopes_through_the_model(runner, where, change)
+    by_state = np.array(list(slopes.values()))  # (K, n)
+
+    for name in _inputs(layer):
+        above = _nudged_step(layer, name, unit, NUDGE)
+        below = _nudged_step(layer, name, unit, -NUDGE)
+        change = (above - below) / 2
+        if np.delete(change, unit, axis=2).any():  # the cell mixes its units, as a LayerNorm does
+            slopes[name] = _slopes_through_the_model(runner, where, change)
+        else:  # only this unit's state has moved, and the slopes by that are measured already
+            slopes[name] = (by_state * change[:, :, unit]).sum(axis=0) / NUDGE
+    return slopes
+
+
+def weight_slope(runner: PairRunner, weight: Array, index: tuple[int, ...]) -> float:
+    """The slope by one entry of a weight of the runner's model."""
+    value = float(weight[index])
+    weight[index] = value + NUDGE
+    above = runner.losses(copies=1)
+    weight[index] = value - NUDGE
+    below = runner.losses(copies=1)
+    weight[index] = value
+    return float((above - below).sum() / (2 * NUDGE))
+
+
+def _slopes_through_the_model(runner: PairRunner, where: Layer, change: Array) -> Array:
+    """Run the whole model with `change` (K, n, H) added to the state, at one step at a time.
+
+    Each step takes two copies of the pair: one adds its change, and the other subtracts it.
+    """
+    _, steps, hidden = change.shape
+    slopes = []
+    for batch in runner.in_batches(range(steps), copies_each=2):
+        copies, nudges = 2 * len(batch), {}
+        for place, step in enumerate(batch):
+            for name, part in zip(runner.cell.states, change, strict=True):
+                nudge = np.zeros((copies, hidden))
+                nudge[2 * place] = part[step]
+                nudge[2 * place + 1] = -part[step]
+                nudges[Site(*where, step, name)] = nudge
+        losses = runner.losses(copies, nudges)
+        above, below = losses[0::2], losses[1::2]
+        slopes.append((above - below).sum(axis=1) / (2 * NUDGE))
+    return np.concatenate(slopes)
+
+
+def _nudged_step(layer: LayerRecord, name: str, unit: int, nudge: float) -> Array:
+    """The state (K, n, H) that the cell returns at each step, if one of its inputs is nudged."""
+    cell, forward, _ = layer
+    zx, zh = forward.zx.copy(), forward.zh.copy()
+    previous = tuple(part.copy() for part in forward.previous)
+    nudged = layer._replace(forward=forward._replace(zx=zx, zh=zh, previous=previous))
+    _inputs(nudged)[name][:, unit] += nudge
+    state, _ = cell.forward(zx, zh, previous, **forward.weights)
+    return np.array(state)
+
+
+def _inputs(layer: LayerRecord) -> dict[str, Array]:
+    """The cell's inputs by name, as views."""
+    cell, forward, _ = layer
+    names = [f"{state}_prev" for state in cell.states]
+    previous = dict(zip(names, forward.previous, strict=True))
+    return gate_inputs(cell, forward.zx, forward.zh) | previous
