@@ -26,6 +26,7 @@ class Table(NamedTuple):
     sample: list[Row]  # the first rows
     rest: Iterable[Row]
     unit: str = "line"  # what a row's number counts
+    is_json: bool = False  # then a cell may hold anything, even an escape that is no character
 
     def column(self, k: int) -> list[str]:
         """The sample's cells that are not blank."""

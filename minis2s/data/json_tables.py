@@ -17,7 +17,7 @@ def json_table(lines: Iterable[str], file: str) -> Table:
     first = list(islice(rows, SAMPLE))
     names = list(dict.fromkeys(name for _, fields in first for name in fields))
     cells = ((k, [fields.get(name) for name in names]) for k, fields in chain(first, rows))
-    return Table(names, len(names), list(islice(cells, SAMPLE)), cells, unit)
+    return Table(names, len(names), list(islice(cells, SAMPLE)), cells, unit, is_json=True)
 
 
 def _records(lines: Iterable[str], file: str) -> tuple[str, Iterator[tuple[int, Any]]]:

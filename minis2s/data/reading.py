@@ -96,16 +96,18 @@ def _sides(table: Table, columns: list[str] | None, name: str, notes: list[str])
         source, target = ("+".join(label(table, k) for k in side) for side in chosen)
         notes.append(f"{name}: took column {source} as the source, and {target} as the target")
 
-    def text(number: int, cells: Sequence[object], k: int) -> str:
-        cell = "" if k >= len(cells) or cells[k] is None else cells[k]
-        if not isinstance(cell, str) or NOT_TEXT.search(cell):
-            where = f"{name}, {table.unit} {number}"
-            raise InputError(f"{where}: the value of {label(table, k)} is not text")
-        return cell
+    def text(number: int, cells: Sequence[object], side: list[int]) -> str:
+        parts = []
+        for k in side:
+            cell = "" if k >= len(cells) or cells[k] is None else cells[k]
+            if not isinstance(cell, str) or (table.is_json and NOT_TEXT.search(cell)):
+                where = f"{name}, {table.unit} {number}"
+                raise InputError(f"{where}: the value of {label(table, k)} is not text")
+            parts.append(cell)
+        return " ".join(parts)
 
     for number, cells in chain(table.sample, table.rest):
-        source, target = (" ".join([text(number, cells, k) for k in side]) for side in chosen)
-        yield number, source, target
+        yield number, text(number, cells, chosen[0]), text(number, cells, chosen[1])
 
 
 def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Iterator[Sides]:
