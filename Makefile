@@ -7,7 +7,7 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 CUDA ?= 13
 DEMO := build/demo
 
-.PHONY: demo notebook test test-gpu lint
+.PHONY: demo notebook test test-gpu gpu-table gpu-extras lint
 
 demo: $(VENV)/.has-package
 	rm -rf $(DEMO)
@@ -25,10 +25,15 @@ notebook: $(VENV)/.has-extra-notebook
 test: $(VENV)/.has-extra-test
 	$(BIN)/python -m pytest
 
-test-gpu: $(VENV)/.has-extra-test
-	@nvidia-smi -L || { echo 'make test-gpu needs an NVIDIA GPU and its driver' >&2; exit 1; }
-	$(MAKE) $(VENV)/.has-extra-cuda$(CUDA) $(VENV)/.has-extra-yardstick
+test-gpu: $(VENV)/.has-extra-test gpu-extras
 	$(BIN)/python -m pytest --device cuda
+
+gpu-table: gpu-extras
+	$(BIN)/python -m benchmarks.gpu_table
+
+gpu-extras:
+	@nvidia-smi -L || { echo 'this needs an NVIDIA GPU and its driver' >&2; exit 1; }
+	$(MAKE) $(VENV)/.has-extra-cuda$(CUDA) $(VENV)/.has-extra-yardstick
 
 lint: $(VENV)/.has-extra-lint
 	$(BIN)/ruff check .

@@ -14,13 +14,14 @@ def train(contestant):
     trainer = prepare("multi30k", None, "classic", "cpu", {}).trainer
     batches, step = trainer.batches(epoch=1)[:STEPS], trainer.step
     if contestant == "PyTorch":
-        from benchmarks import rivals, train_step
+        from benchmarks import rivals
+        from benchmarks.contestants import TorchTraining
 
         data = SimpleNamespace(
             model=trainer.model, recipe=trainer.recipe, training=trainer.training
         )
         del trainer, step  # so that our arrays are not counted against it
-        step = train_step.torch_step(data, rivals.tutorial_loss, False, "cpu")
+        step = TorchTraining(data, rivals.tutorial_loss, "cpu", fused=False).step
         del data.model
     for batch in batches:
         step(batch)

@@ -5,6 +5,8 @@ Sentences are lists of ids without <sos> and <eos>.
 """
 
 import random
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -127,10 +129,26 @@ def padded(sentences):
     return pad_sequence(framed(sentences), padding_value=PAD)
 
 
-def tutorial_loss(model, sources, targets, teacher_forcing=0.5):
+class Method(NamedTuple):
+    """A way to the loss, in two parts, so that a race can make its batches beforehand."""
+
+    batch: Callable  # (sources, targets) → tensors on the host
+    loss: Callable  # (model, *those tensors on the model's device, **options)
+
+    def batch_on(self, device, sources, targets):
+        return [part.to(device) for part in self.batch(sources, targets)]
+
+    def __call__(self, model, sources, targets, *more, **options):
+        return self.loss(model, *self.batch_on(model.device, sources, targets), *more, **options)
+
+
+def tutorial_batch(sources, targets):
+    return padded(sources), padded(targets)
+
+
+def loss_step_by_step(model, source, target, teacher_forcing=0.5):
     """The tutorial's method: padded, one decoder step at a time, into a dense array of logits."""
-    target = padded(targets).to(model.device)
-    _, state = model.read(model.encoder, padded(sources))
+    _, state = model.read(model.encoder, source)
     weight = model.decoder.fc_out.weight
     logits = weight.new_zeros(*target.shape, len(weight))
     fed = target[0]
@@ -146,12 +164,17 @@ def packed(sequences):
     return pack_sequence(sequences, enforce_sorted=False)
 
 
-def packed_loss(model, sources, targets, smoothing=0.0):
-    """Full teacher forcing on packed sequences: no work on padding, but no oneDNN either."""
+def packed_batch(sources, targets):
     targets = framed(targets)
-    answers = packed([target[1:] for target in targets]).data.to(model.device)
-    state, memory = model.encode(packed(framed(sources)))
-    h, _ = model.read(model.decoder, packed([target[:-1] for target in targets]), state)
+    inputs = packed([target[:-1] for target in targets])
+    answers = packed([target[1:] for target in targets]).data
+    return packed(framed(sources)), inputs, answers
+
+
+def loss_on_packed(model, source, inputs, answers, smoothing=0.0):
+    """Full teacher forcing on packed sequences: no work on padding, but no oneDNN either."""
+    state, memory = model.encode(source)
+    h, _ = model.read(model.decoder, inputs, state)
     if memory is not None:
         dense, lengths = pad_packed_sequence(h)
         h = pack_padded_sequence(model.attend(dense, memory), lengths, enforce_sorted=False)
@@ -162,15 +185,23 @@ def output_loss(model, x, answers, smoothing):
     return cross_entropy(model.logits(x), answers, label_smoothing=smoothing)
 
 
-def dense_loss(model, sources, targets, smoothing=0.0, output_loss=output_loss):
-    """Full teacher forcing on padded arrays, which suits oneDNN and cuDNN best."""
+def dense_batch(sources, targets):
     target = padded(targets)
     real = (target[1:] != PAD).flatten().nonzero()[:, 0]  # found on the host, to spare a wait
-    answers, real = target[1:].flatten()[real].to(model.device), real.to(model.device)
-    state, memory = model.encode(padded(sources))
-    h, _ = model.read(model.decoder, target[:-1], state)
+    return padded(sources), target[:-1], target[1:].flatten()[real], real
+
+
+def loss_on_dense(model, source, inputs, answers, real, smoothing=0.0, output_loss=output_loss):
+    """Full teacher forcing on padded arrays, which suits oneDNN and cuDNN best."""
+    state, memory = model.encode(source)
+    h, _ = model.read(model.decoder, inputs, state)
     x = model.attend(h, memory).flatten(0, 1).index_select(0, real)
     return output_loss(model, x, answers, smoothing)
+
+
+tutorial_loss = Method(tutorial_batch, loss_step_by_step)
+packed_loss = Method(packed_batch, loss_on_packed)
+dense_loss = Method(dense_batch, loss_on_dense)
 
 
 @torch.inference_mode()
