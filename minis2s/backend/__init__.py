@@ -2,7 +2,7 @@
 
 from minis2s.backend.arrays import Array, array_module, device_of, to_device, to_host
 from minis2s.backend.choice import Choice, choose_device, forward_flops
-from minis2s.backend.cpu import in_blocks, keep_freed_memory
+from minis2s.backend.cpu import for_products, in_blocks, keep_freed_memory
 from minis2s.backend.cuda import Kernel, by_device
 from minis2s.backend.devices import (
     DEVICES,
@@ -30,6 +30,7 @@ __all__ = [
     "cuda_obstacle",
     "device_module",
     "device_of",
+    "for_products",
     "forward_flops",
     "gpu_name",
     "in_blocks",

@@ -11,6 +11,7 @@ from minis2s.backend.arrays import Array, array_module
 
 CACHE_BYTES = 1 << 20  # about a core's L2 cache
 FEW_ROWS, VERY_FEW_ROWS = 64, 3  # up to these, the two other forms of a product were faster
+MANY_PRODUCTS = 5  # from here on, the copy in `for_products` paid for itself
 
 
 def cpu_matmul(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -32,6 +33,17 @@ def cpu_matmul(a: Array, b: Array, out: Array | None = None) -> Array:
     else:
         np.matmul(a, b, out=out)
     return out
+
+
+def for_products(weight: Array, count: int) -> Array:
+    """weight, for `count` products x @ weight.T
+
+    BLAS has a quicker routine for a small right operand that is not transposed in memory. A copy
+    in that order costs about as much as a few products gain.
+    """
+    if array_module(weight) is np and weight.nbytes <= CACHE_BYTES // 2 and count >= MANY_PRODUCTS:
+        return np.asfortranarray(weight)
+    return weight
 
 
 def in_blocks(work: Callable[..., None], *arrays: Array) -> None:

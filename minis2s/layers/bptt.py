@@ -19,7 +19,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from minis2s.backend import Array, array_module, matmul
+from minis2s.backend import Array, array_module, for_products, matmul
 from minis2s.layers.cell import Cell, CellGradients, State
 from minis2s.layers.linear import LinearWeights, affine
 from minis2s.layers.packing import Packing, Span
@@ -80,6 +80,7 @@ def bptt_forward(x: Array, span: Span, cache: LayerCache) -> Array:
     """Run the steps of one span, whose input is x, and return their h."""
     weights, states, steps = cache.weights, cache.states, cache.packing.steps
     h = states[0]
+    hh = LinearWeights(for_products(weights.hh.weight, len(span.steps)), weights.hh.bias)
 
     cache.x[span.rows] = x
     zx = array_module(x).empty((len(cache.x), len(weights.ih.bias)), x.dtype)
@@ -89,7 +90,7 @@ def bptt_forward(x: Array, span: Span, cache: LayerCache) -> Array:
         tokens, now, before = steps[t]
         cell = cache.nudged.get(t, cache.cell)
 
-        zh = affine(h[before], weights.hh)  # zh = h_prev W_hhᵀ + b_hh
+        zh = affine(h[before], hh)  # zh = h_prev W_hhᵀ + b_hh
         previous = tuple(part[before] for part in states)
         state, cell_cache = cell.forward(zx[tokens], zh, previous, **weights.cell)
 

@@ -9,11 +9,11 @@ from minis2s.backend import Array, array_module, matmul, to_device
 from minis2s.layers.cell import Cell, State
 from minis2s.layers.dense import DenseCache, dense_backward, dense_forward
 from minis2s.layers.linear import LinearWeights
-from minis2s.layers.packing import Packing, repack, spans, unpack
+from minis2s.layers.packing import Grid, Packing, repack, spans, unpack
 from minis2s.layers.stack import stack_final
 from minis2s.model.batch import Source, pack_source, unpadded
 from minis2s.model.config import ModelConfig
-from minis2s.model.context import Context, Memory
+from minis2s.model.context import Context, Memory, select
 from minis2s.model.noise import NO_NOISE, Noise
 from minis2s.model.params import Parameters
 from minis2s.model.side import Side, SideCache
@@ -21,7 +21,7 @@ from minis2s.model.weights import EncoderWeights
 
 
 class MemoryCache(NamedTuple):
-    packing: Packing
+    grid: Grid
     y: Array  # (N, M) the top layer's h
     key_weight: Array  # (H, M)
 
@@ -67,14 +67,14 @@ class Encoder:
             state, bridges = bridge_forward(state, weights.bridges)
         if weights.keys is not None:
             memory, memory_cache = memory_forward(y, packing, weights.keys)
-        context = Context(state, memory).select(packing.inverse)
+        context = Context(select(state, packing.inverse), memory)
         return context, EncoderCache(side, bridges, memory_cache)
 
     def backward(
         self, dcontext: Context, cache: EncoderCache, grads: EncoderWeights, truncate: int = 0
     ) -> None:
         xp, packing = array_module(self.params.flat), cache.side.packing
-        dstate, dmemory = dcontext.select(packing.order)
+        dstate, dmemory = select(dcontext.state, packing.order), dcontext.memory
 
         if dmemory is None or cache.memory is None:  # only the last state reaches the loss
             width = self.side.directions * self.config.hidden
@@ -107,17 +107,18 @@ def bridge_backward(dstate: State, caches: list[DenseCache], grads: list[LinearW
 
 
 def memory_forward(y: Array, packing: Packing, key_weight: Array) -> tuple[Memory, MemoryCache]:
-    """keys = y W_kᵀ and values = y, sentence by sentence."""
-    keys = unpack(matmul(y, key_weight.T), packing.grid)
-    values = unpack(y, packing.grid)
-    mask = unpack(packing.real, packing.grid) != 0
-    return Memory(keys, values, mask), MemoryCache(packing, y, key_weight)
+    """keys = y W_kᵀ and values = y, sentence by sentence in the caller's order."""
+    grid = packing.grid._replace(sequence=packing.order[packing.grid.sequence])
+    keys = unpack(matmul(y, key_weight.T), grid)
+    values = unpack(y, grid)
+    mask = unpack(packing.real, grid) != 0
+    return Memory(keys, values, mask), MemoryCache(grid, y, key_weight)
 
 
 def memory_backward(dmemory: Memory, cache: MemoryCache, dkey_weight: Array | None) -> Array:
     """Return dy. It was used twice, for the keys and as the values, so two gradients add."""
-    dvalues = repack(dmemory.values, cache.packing.grid)
-    dkeys = repack(dmemory.keys, cache.packing.grid)
+    dvalues = repack(dmemory.values, cache.grid)
+    dkeys = repack(dmemory.keys, cache.grid)
     matmul(dkeys.T, cache.y, out=dkey_weight)
     dy: Array = matmul(dkeys, cache.key_weight) + dvalues
     return dy

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from minis2s.backend import in_blocks, matmul, to_device
+from minis2s.backend import for_products, in_blocks, matmul, to_device
 from minis2s.backend.cpu import CACHE_BYTES
 from tests.helpers import assert_close
 
@@ -32,3 +32,9 @@ def test_in_blocks_visits_each_row_once(rng, shape):
 def test_indices_that_travel_together_arrive_apart(xp):
     parts = to_device(xp, [np.array([3, 1], np.int32), np.array([7]), np.array([0, 2, 4])])
     assert [part.tolist() for part in parts] == [[3, 1], [7], [0, 2, 4]]
+
+
+@pytest.mark.parametrize("count", [1, 100])
+def test_a_weight_laid_out_for_products_has_the_same_values(rng, count):
+    weight = rng.standard_normal((6, 3))
+    assert_close(for_products(weight, count), weight, 0)
