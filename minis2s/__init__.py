@@ -11,6 +11,7 @@ from minis2s.model.config import ModelConfig
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.study.report import inspect
 from minis2s.study.trace import trace
+from minis2s.study.vanishing import vanishing
 from minis2s.training.optimizers import SGD, Adam, clip_factor, global_norm
 from minis2s.training.run import train
 from minis2s.translation.evaluation import evaluate
@@ -41,4 +42,5 @@ __all__ = [
     "save",
     "trace",
     "train",
+    "vanishing",
 ]

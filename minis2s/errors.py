@@ -27,3 +27,8 @@ def require_at_least(name: str, value: float, least: float) -> None:
 def require_one_of(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def require_between(name: str, value: float, least: float, most: float) -> None:
+    if not least <= value <= most:
+        raise InputError(f"{name} must be from {least:,} to {most:,}, not {value}")

@@ -5,7 +5,17 @@ import warnings
 from collections.abc import Sequence
 
 from minis2s import early_interrupt
-from minis2s.cli import bench, evaluate, exercises, gradcheck, inspect, train, translate, vanishing
+from minis2s.cli import (
+    bench,
+    evaluate,
+    exercises,
+    experiment,
+    gradcheck,
+    inspect,
+    train,
+    translate,
+    vanishing,
+)
 from minis2s.cli.common import Parser, say
 from minis2s.cli.streams import guarded_output
 from minis2s.errors import CheckFailedError, DivergedError, InputError
@@ -21,6 +31,7 @@ COMMANDS = {
     "inspect": inspect,
     "exercises": exercises,
     "vanishing": vanishing,
+    "experiment": experiment,
     "bench": bench,
 }
 

@@ -1,69 +1,71 @@
-"""Measure how fast a gradient fades with distance in the RNN, the GRU and the LSTM."""
+"""Measure how a gradient vanishes or explodes with distance, in fresh cells or a trained model."""
 
 import argparse
 import json
+from itertools import groupby
 
 import numpy as np
 
-from minis2s.backend import choose_device, device_module
-from minis2s.cli.common import Parser, add_device, add_json, say_device
+from minis2s.backend import choose_device
+from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device, add_json, say_device
 from minis2s.cli.figures import add_plot, new_figure
-from minis2s.errors import InputError
-from minis2s.study.vanishing import Curve, draw_fading, experiment
-
-SIZES = {  # each option's default, its limit and its meaning
-    "distance": (100, 1000, "steps back from the loss"),
-    "hidden": (128, 512, "width of the state and of the input"),
-    "seeds": (10, 100, "sets of weights and inputs"),
-}
-MAX_BIAS = 20
+from minis2s.errors import require_between
+from minis2s.model.cells import BUILT_IN
+from minis2s.model.cells import CELLS as REGISTERED
+from minis2s.study.vanishing import CELLS, DISTANCE, HIDDEN, LIMITS, SEEDS, Curve, vanishing
+from minis2s.study.vanishing_plot import draw_curves
 
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    for name, (default, _, meaning) in SIZES.items():
-        add(
-            f"--{name}",
-            type=int,
-            default=default,
-            metavar="N",
-            help=f"{meaning}; default: {default}",
-        )
-    add(
-        "--forget-bias", type=float, nargs="+", default=[1.0, 3.0], metavar="X", help="default: 1 3"
-    )
+    add("run", metavar="RUN", nargs="?", help=f"{RUN_HELP}; default: fresh layers")
+    add("--cell", nargs="+", metavar="NAME", help="default: rnn gru lstm, and those of --cell-file")
+    add("--distance", type=int, metavar="N", help=f"steps back from the loss; default: {DISTANCE}")
+    add("--hidden", type=int, metavar="N", help=f"width of the state and input; default: {HIDDEN}")
+    add("--seeds", type=int, metavar="N", help=f"sets of weights and inputs; default: {SEEDS}")
+    add("--forget-bias", type=float, nargs="+", metavar="X", help="default without RUN: 1 3")
+    add("--weight-scale", type=float, nargs="+", metavar="X", help="multiplies W_hh; default: 1")
     add_json(parser)
     add_plot(parser, "the curves")
+    add_cell_file(parser)
     add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    for name, (_, most, _) in SIZES.items():
-        if not 1 <= getattr(args, name) <= most:
-            raise InputError(f"--{name} must be from 1 to {most:,}, not {getattr(args, name)}")
-    if not all(abs(bias) <= MAX_BIAS for bias in args.forget_bias):
-        raise InputError(f"--forget-bias must be from -{MAX_BIAS} to {MAX_BIAS}")
+    options = {name: getattr(args, name) for name in LIMITS if getattr(args, name) is not None}
+    for name, given in options.items():
+        for value in given if isinstance(given, list) else [given]:
+            require_between(f"--{name.replace('_', '-')}", value, *LIMITS[name])
+    if args.cell_file and not args.cell and args.run is None:
+        args.cell = [*CELLS, *(name for name in REGISTERED if name not in BUILT_IN)]
     device, note = choose_device(args.device)
-    figure, xp = new_figure(args.plot), device_module(device)
+    figure = new_figure(args.plot)
     say_device(note)
-    curves = experiment(args.distance, args.hidden, args.seeds, args.forget_bias, xp)
+
+    curves = vanishing(args.run, cell=args.cell, device=device, **options)
     if args.json:
         print(json.dumps({"curves": [c._asdict() | {"norms": c.norms.tolist()} for c in curves]}))
     else:
-        print(_table(curves, args.distance))
+        print(_table(curves))
     if figure is not None:
-        draw_fading(figure, curves)
+        draw_curves(figure, curves)
         figure.savefig(args.plot)
     return 0
 
 
-def _table(curves: list[Curve], distance: int) -> str:
+def _table(curves: list[Curve]) -> str:
+    distance = curves[0].norms.shape[1] - 1
     shown = sorted({max(1, distance // part) for part in (100, 10, 4, 2, 1)})
+    width = max(16, *(len(curve.label) for curve in curves))
+    scaled = any(curve.weight_scale != 1 for curve in curves)
     lines = [
-        "The length of an input's gradient, over that of the last input: the median of the seeds",
-        f"{'steps back':16}" + "".join(f"{steps:10}" for steps in shown),
+        "The norm of an input's gradient, over that of the last input: the median of the seeds",
+        f"{'steps back':{width}}" + "".join(f"{steps:10}" for steps in shown),
     ]
-    for curve in curves:
-        medians = np.median(curve.norms[:, shown], axis=0)
-        lines.append(f"{curve.label:16}" + "".join(f"{norm:10.1e}" for norm in medians))
+    for scale, at_scale in groupby(curves, key=lambda curve: curve.weight_scale):
+        if scaled:
+            lines.append(f"\nW_hh times {scale:g}")
+        for curve in at_scale:
+            medians = np.median(curve.norms[:, shown], axis=0)
+            lines.append(f"{curve.label:{width}}" + "".join(f"{norm:10.1e}" for norm in medians))
     return "\n".join(lines)

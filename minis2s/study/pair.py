@@ -32,7 +32,7 @@ def open_pair(
     """Without a target, the model's own greedy translation takes its place."""
     if isinstance(model, Seq2Seq) and any(isinstance(side, str) for side in (source, target)):
         raise InputError("a Seq2Seq has no vocabulary: give lists of ids, such as [4, 5, 6]")
-    translator = _as_translator(model, device)
+    translator = as_translator(model, device)
     source_ids = _ids("source", source, translator.source_vocab, max_tokens)
     if not source_ids:
         raise InputError("the source is blank, so there is nothing to trace")
@@ -53,7 +53,7 @@ def whole_number(name: str, value: Any) -> int:
     return int(value)
 
 
-def _as_translator(model: Model, device: str) -> Translator:
+def as_translator(model: Model, device: str) -> Translator:
     if isinstance(model, Translator):
         return model
     if isinstance(model, Seq2Seq):

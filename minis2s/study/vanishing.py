@@ -1,94 +1,144 @@
-"""How much of a gradient is left after it has gone back through some steps, for each fresh cell.
+"""`minis2s.vanishing`: how a gradient vanishes or explodes with distance, for several settings."""
 
-One layer reads random inputs. The loss is a random projection of its last h, and we measure the
-length of that loss's gradient by each step's input, which means the same for every cell.
-"""
-
-from collections.abc import Sequence
-from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, to_host
-from minis2s.layers.cell import split_gates
-from minis2s.layers.linear import LinearWeights
-from minis2s.layers.recurrent import RecurrentWeights, recurrent_backward, recurrent_forward
-from minis2s.model.cells import BUILT_IN
+from minis2s.arguments import checked
+from minis2s.backend import Array, device_module
+from minis2s.errors import InputError, require_between
+from minis2s.layers.cell import Cell
+from minis2s.layers.cell_contract import require_contract
+from minis2s.model.cells import find_cell
+from minis2s.model.seq2seq import Seq2Seq
+from minis2s.study import far_back
+from minis2s.study.pair import Model, as_translator
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-SEQUENCES = 16
-KEEPING_GATES = {"gru": "z", "lstm": "f"}  # the gate that says how much of the old state is kept
-COLOURS = {"rnn": "#009e73", "gru": "#d55e00", "lstm": "#0072b2"}
-DASHES = ("-", "--", ":", "-.")
+CELLS = ("rnn", "gru", "lstm")
+DISTANCE, HIDDEN, SEEDS, FORGET_BIASES = 100, 128, 10, (1.0, 3.0)
+# The sizes bound the time and the memory. Beyond the other two, the gates only saturate.
+LIMITS = {
+    "distance": (1, 1000),
+    "hidden": (1, 512),
+    "seeds": (1, 100),
+    "forget_bias": (-20, 20),
+    "weight_scale": (0, 100),
+}
 
 
 class Curve(NamedTuple):
     cell: str
     forget_bias: float
-    norms: Array  # (seeds, distances), relative to that at distance 0
+    norms: Array  # (seeds, distance + 1), relative to the norm at distance 0
+    weight_scale: float = 1.0
+    trained: bool = False
 
     @property
     def label(self) -> str:
-        return self.cell.upper() + (f", bias {self.forget_bias:+g}" if self.forget_bias else "")
+        bias = f", bias {self.forget_bias:+g}" if self.forget_bias else ""
+        return self.cell.upper() + ", trained" * self.trained + bias
 
 
-def experiment(
-    distance: int, hidden: int, seeds: int, forget_biases: Sequence[float], xp: ModuleType
+class _Subject(NamedTuple):
+    name: str
+    cell: Cell
+    trained: bool
+    set_up: Callable[[int, np.random.Generator], far_back.Setup]  # from the steps and a generator
+
+
+def vanishing(
+    run: Model | None = None,
+    *,
+    cell: str | Sequence[str] | None = None,
+    hidden: int | None = None,
+    distance: int = DISTANCE,
+    seeds: int = SEEDS,
+    forget_bias: float | Sequence[float] | None = None,
+    weight_scale: float | Sequence[float] = 1.0,
+    device: str = "cpu",
 ) -> list[Curve]:
-    raised = dict.fromkeys([0.0, *forget_biases])
-    kinds = [("rnn", 0.0), *((cell, bias) for cell in KEEPING_GATES for bias in raised)]
+    """Do what `minis2s vanishing` does. Return a curve for each weight scale, cell and bias.
+
+    Without `run` the layers are fresh. With it, they are that model's first layer, and the same
+    layer of an untrained model.
+    """
+    distance, seeds = _size("distance", distance), _size("seeds", seeds)
+    if forget_bias is None:
+        forget_bias = FORGET_BIASES if run is None else ()
+    biases = dict.fromkeys([0.0, *_numbers("forget_bias", forget_bias)])
+    scales = _numbers("weight_scale", weight_scale)
+    if run is None:
+        subjects = _fresh(CELLS if cell is None else cell, HIDDEN if hidden is None else hidden)
+    elif cell is not None or hidden is not None:
+        raise InputError("a trained model has its own cell and hidden size: leave both out")
+    else:
+        subjects = _trained_and_untrained(as_translator(run, "cpu").model)
+    if not subjects or not scales:
+        raise InputError("there is nothing to measure: give at least one cell and one weight_scale")
+
+    curves = []
+    for scale, subject, bias in product(scales, subjects, biases):
+        if bias == 0 or far_back.forget_gate(subject.cell) is not None:
+            norms = [_norms(subject, bias, scale, distance, seed, device) for seed in range(seeds)]
+            curves.append(Curve(subject.name, bias, np.stack(norms), scale, subject.trained))
+    return curves
+
+
+def _fresh(names: Any, hidden: int) -> list[_Subject]:
+    if isinstance(names, Cell):
+        raise InputError("cell takes a name: give the cell one with minis2s.register_cell")
+    hidden, subjects = _size("hidden", hidden), []
+    for name in _one_or_more("cell", names, str):
+        cell = find_cell(name)
+        require_contract(cell, hidden)
+        subjects.append(_Subject(name, cell, False, partial(far_back.fresh_layer, cell, hidden)))
+    return subjects
+
+
+def _trained_and_untrained(model: Seq2Seq) -> list[_Subject]:
+    require_contract(model.cell, model.config.hidden)
     return [
-        Curve(*kind, np.stack([fade(*kind, distance, hidden, seed, xp) for seed in range(seeds)]))
-        for kind in kinds
+        _Subject(model.config.cell, model.cell, own is model, partial(far_back.encoder_layer, own))
+        for own in (model, Seq2Seq(model.config))
     ]
 
 
-def fade(
-    name: str, forget_bias: float, distance: int, hidden: int, seed: int, xp: ModuleType
+@np.errstate(all="ignore")  # what is not finite is reported below
+def _norms(
+    subject: _Subject, bias: float, scale: float, distance: int, seed: int, device: str
 ) -> Array:
-    """The weights are uniform in ±1/√H, as PyTorch's are, and the inputs standard normal."""
-    cell, rng = BUILT_IN[name], np.random.default_rng(seed)
-    width = len(cell.gates) * hidden
+    rng = np.random.default_rng(seed)
+    setup = subject.set_up(distance + 1, rng)
+    far_back.adjust(setup, bias, scale)
+    norms = far_back.gradient_norms(setup, rng, device_module(device))
 
-    def layer() -> RecurrentWeights:
-        weight, bias = (
-            rng.uniform(-1, 1, s) / hidden**0.5 for s in ((2, width, hidden), (2, width))
-        )
-        return RecurrentWeights(*map(LinearWeights, xp.asarray(weight), xp.asarray(bias)))
-
-    weights, grads = layer(), layer()
-    if forget_bias:
-        gates = split_gates(weights.ih.bias[None], len(cell.gates))
-        gates[cell.gates.index(KEEPING_GATES[name])] += forget_bias
-
-    x = xp.asarray(rng.standard_normal(((distance + 1) * SEQUENCES, hidden)))
-    zeros = tuple(xp.zeros((SEQUENCES, hidden)) for _ in cell.states)
-    y, _, steps = recurrent_forward(x, [SEQUENCES] * (distance + 1), zeros, weights, cell)
-    dfinal = (xp.asarray(rng.standard_normal((SEQUENCES, hidden))), *zeros[1:])
-    dx, _ = recurrent_backward(xp.zeros_like(y), dfinal, steps, weights, cell, grads)
-
-    norms: Array = np.hypot.reduce(to_host(dx).reshape(distance + 1, -1), axis=1)[::-1]
-    return norms / float(norms[0])
+    what = f"at a weight scale of {scale:g}, the gradient of the {subject.name} cell"
+    if not np.isfinite(norms[0]):
+        raise InputError(f"{what} is zero or not finite at the last step: try a smaller scale")
+    if not np.isfinite(norms).all():
+        steps = np.argmin(np.isfinite(norms))
+        raise InputError(f"{what} overflows float64 after {steps} steps: try a shorter distance")
+    return norms
 
 
-def draw_fading(figure: "Figure", curves: Sequence[Curve]) -> None:
-    figure.set_size_inches(8, 4.6)
-    axes = figure.subplots()
-    biases = list(dict.fromkeys(curve.forget_bias for curve in curves))
-    for curve in curves:
-        colour, distances = COLOURS[curve.cell], np.arange(curve.norms.shape[1])
-        dashes = DASHES[biases.index(curve.forget_bias) % len(DASHES)]
-        axes.semilogy(np.median(curve.norms, axis=0), dashes, color=colour, label=curve.label)
-        low, high = curve.norms.min(axis=0), curve.norms.max(axis=0)
-        axes.fill_between(distances, low, high, color=colour, alpha=0.15, linewidth=0)
-    axes.set(
-        title=f"Untrained cells: the median and the range of {len(curves[0].norms)} seeds",
-        xlabel="steps back from the loss",
-        ylabel="length of the input's gradient, relative to 0 steps back",
-    )
-    axes.margins(x=0)
-    axes.grid(alpha=0.3)
-    axes.legend(title="with the bias added to f or z", loc="lower left")
+def _size(name: str, value: Any) -> int:
+    size = checked(name, value, int)
+    require_between(name, size, *LIMITS[name])
+    return size
+
+
+def _numbers(name: str, values: Any) -> list[float]:
+    numbers = _one_or_more(name, values, float)
+    for number in numbers:
+        require_between(name, number, *LIMITS[name])
+    return numbers
+
+
+def _one_or_more(name: str, values: Any, kind: Any) -> list[Any]:
+    """A single value or the items of a list, each once."""
+    if isinstance(values, str) or not np.iterable(values):
+        values = [values]
+    return list(dict.fromkeys(checked(name, value, kind) for value in values))
