@@ -1,6 +1,5 @@
 """The benchmark's contestants do the same work, and a race shows only what it timed."""
 
-
 import numpy as np
 import pytest
 
