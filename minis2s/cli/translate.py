@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import os
 import select
 import sys
 from collections.abc import Callable, Iterator
@@ -95,10 +96,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _choose_device(args: argparse.Namespace, translator: Translator) -> Choice:
     """The lines are translated as they are read, so a file's size stands in for its tokens."""
-    path = Path(args.file)
     if args.device == "auto" and args.file == "-":
         return Choice("cpu", "device: cpu, since standard input may be only a few lines")
-    tokens = path.stat().st_size if path.is_file() else 0
+    tokens = os.path.getsize(args.file) if os.path.isfile(args.file) else 0
     if translator.source_vocab.tokenizer != "char":
         tokens //= BYTES_PER_WORD
     return choose_for_tokens(args.device, translator, args.beam * tokens)

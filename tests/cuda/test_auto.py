@@ -73,6 +73,12 @@ def test_training_in_python_returns_the_model_where_it_trained(cupy, numbers, tm
     assert [device_of(step.gradients.flat) for step in steps] == ["cuda"]
 
 
+def test_a_file_that_has_no_size_is_reported_by_its_reader(cli, trained_run):
+    for name in ("missing.txt", "x" * 300):
+        result = cli("translate", trained_run, name)
+        assert (result.status, "cannot read" in result.err) == (2, True)
+
+
 def test_a_large_job_without_a_gpu_says_so(large, cli, trained_run, numbers, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert "device: cpu, since no GPU can be used" in cli("evaluate", trained_run, numbers).err
