@@ -111,6 +111,54 @@ def ripple(rng):
     )
 
 
+@case("ripple of height 1e-12; ripple ignored")
+def finest_ripple(rng):
+    x = rng.standard_normal(4)
+    return Case(
+        lambda x: (x + 1e-12 * np.sin(1e10 * x)).sum(), x, 1 + np.cos(1e10 * x) / 100, np.ones(4)
+    )
+
+
+def softmax(z):
+    return np.exp(z) / np.exp(z).sum(axis=1, keepdims=True)
+
+
+@case("log(p + 1e-8), the usual gradient; 0.1% off")
+def guarded_log(rng):
+    z, onehot = rng.standard_normal((4, 10)), np.eye(10)[[1, 4, 4, 7]]
+    grad = softmax(z) - onehot
+    return Case(lambda z: -(onehot * np.log(softmax(z) + 1e-8)).sum(), z, grad, 1.001 * grad)
+
+
+@case("a solver that stops at 1e-9; 0.1% off")
+def solver(rng):
+    def fixed_point(x):
+        u = np.zeros_like(x)
+        while abs((v := 0.7 * np.cos(u) + x) - u).max() >= 1e-9:
+            u = v
+        return v
+
+    x = rng.standard_normal(5)
+    grad = 1 / (1 + 0.7 * np.sin(fixed_point(x)))
+    return Case(lambda x: fixed_point(x).sum(), x, grad, 1.001 * grad)
+
+
+@case("a shift that cancels, in float32; 1.5 for 0")
+def shift(rng):
+    z, x = rng.standard_normal((4, 10), np.float32), np.ones((4, 1), np.float32)
+    return Case(lambda x: softmax(z + x)[:, 0].sum(), x, 0 * x, 1.5 * x)
+
+
+@case("a float16 term in a float64 loss; doubled")
+def float16_term(rng):
+    def loss(x):
+        return np.sin(x.astype(np.float16).astype(np.float64)).sum() / 100 + (x**2).sum()
+
+    x = rng.standard_normal(5)
+    grad = np.cos(x) / 100 + 2 * x
+    return Case(loss, x, grad, 2 * grad)
+
+
 @case("fresh dropout in each call; doubled")
 def random_loss(rng):
     x = rng.standard_normal(20)
