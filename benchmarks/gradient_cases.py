@@ -111,11 +111,11 @@ def ripple(rng):
     )
 
 
-@case("ripple of height 1e-12; ripple ignored")
+@case("ripple of height 1e-14; ripple ignored")
 def finest_ripple(rng):
     x = rng.standard_normal(4)
     return Case(
-        lambda x: (x + 1e-12 * np.sin(1e10 * x)).sum(), x, 1 + np.cos(1e10 * x) / 100, np.ones(4)
+        lambda x: (x + 1e-14 * np.sin(1e12 * x)).sum(), x, 1 + np.cos(1e12 * x) / 100, np.ones(4)
     )
 
 

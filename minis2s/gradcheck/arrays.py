@@ -44,8 +44,8 @@ def view(name: str, value: Any) -> Array:
         if is_torch(value):
             found = f"tensor of {value.dtype} with layout {value.layout} on {value.device}"
         raise InputError(
-            f"{name} is a {found}: make it a NumPy or CuPy array, or a dense PyTorch tensor on the "
-            "CPU, in float64 if you can"
+            f"{name} is a {found}, which cannot be checked. Make it a NumPy or CuPy array, or a "
+            "dense PyTorch tensor on the CPU; or, if it has no gradient, name it in constant=[...]"
         )
     array: Array = value.detach().numpy() if is_torch(value) else value
     return array

@@ -15,6 +15,11 @@ from minis2s.gradcheck.report import Report
 from minis2s.gradcheck.tensors import MAX_ENTRIES, RTOL, check_tensors
 from minis2s.gradcheck.trees import Path, float_arrays, has_names, leaves, marked_constant, name_of
 
+NOTHING_TO_CHECK = (
+    "params must be an array of floats, or a dict, list or tuple that holds at least one that is "
+    "not constant. For a PyTorch module, pass dict(module.named_parameters())"
+)
+
 
 def check_gradients(
     loss: Callable[[Any], Any],
@@ -37,7 +42,9 @@ def check_gradients(
     tree, grads = (params, grads) if has_names(params) else ({"params": params}, {"params": grads})
     constants = marked_constant(tree, constant)
     tensors = _tensors(tree, constants)
-    found = Matcher("grads has", constants).match(tree, grads)  # copies: `loss` may overwrite them
+    if not any(map(arrays.is_array, leaves(tree).values())):
+        raise InputError(NOTHING_TO_CHECK)
+    found = Matcher("grads has", constants).gradients(tree, grads)  # copied: `loss` may reuse them
     _require_same_paths(tensors, found, constants)
 
     # Running statistics are constants that a loss may update.
@@ -89,10 +96,7 @@ def _require_same_paths(
             f"mask has none, pass constant={missing}"
         )
     if not tensors:
-        raise InputError(
-            "params must be or hold at least one array of floats that is not constant. "
-            "It may be a dict, a list or a tuple of them, at any depth"
-        )
+        raise InputError(NOTHING_TO_CHECK)
     if extra := [name_of(path) for path in found if path not in tensors and path not in constants]:
         raise InputError(f"params lacks {extra}: params and grads must have the same keys")
 

@@ -9,7 +9,7 @@ from minis2s.backend import Array
 from minis2s.errors import InputError
 from minis2s.gradcheck import arrays
 from minis2s.gradcheck.binding import bind
-from minis2s.gradcheck.passes import run_forward, run_passes
+from minis2s.gradcheck.passes import Passes, run_forward, run_passes
 from minis2s.gradcheck.report import Report, TensorCheck
 from minis2s.gradcheck.tensors import MAX_ENTRIES, RTOL, check_tensors
 from minis2s.gradcheck.trees import Path, float_arrays, leaves, marked_constant, name_of, replaced
@@ -41,8 +41,6 @@ def check_layer(
     # The tensors are what is nudged. Each call of forward gets its own copy of them.
     nudged = {path: arrays.duplicate(given[path]) for path in floats}
     tensors = {path: arrays.view(name_of(path), leaf) for path, leaf in nudged.items()}
-    if not floats and not any(map(arrays.is_float, given.values())):
-        raise InputError("none of the arguments is an array of floats, so nothing can be checked")
 
     passes = run_passes(forward, backward, binding, constants, seed)
     if extra := [str(name_of(path)) for path in passes.grads if path not in given]:
@@ -79,13 +77,22 @@ def check_layer(
             rows |= {part: checks[part] for part in parts}
         elif path in tensors:
             rows[name] = TensorCheck("unresolved", _no_gradient(name))
+    listed = {*tensors, *constants}
+    left_out = {path: leaf for path, leaf in given.items() if path not in listed}
+    return Report(rows, tuple(map(name_of, constants)), _notes(passes, left_out))
+
+
+def _notes(passes: Passes, left_out: Mapping[Path, Any]) -> tuple[str, ...]:
     notes = [
         f"forward changes {name_of(path)} in place, so its caller cannot use that array again"
         for path in passes.changed_by_forward
     ]
     if passes.cache_changed:
         notes.append("backward changes its cache in place, so it can run only once on it")
-    return Report(rows, tuple(map(name_of, constants)), tuple(notes))
+    for path, leaf in left_out.items():
+        if len(path) > 1 and path[-1] == 0 and arrays.is_float(leaf):
+            notes.append(f"{name_of(path[:-1])} is a list of plain numbers, and is not checked")
+    return tuple(notes)
 
 
 def _weighted_sum(upstream: Mapping[Path, Array], output: Mapping[Path, Any]) -> float:

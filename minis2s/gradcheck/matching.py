@@ -16,7 +16,17 @@ class Matcher:
         self.source = source  # of the gradients, as the start of a sentence
         self.optional = optional  # the float arrays whose gradient may be left out
 
-    def match(self, tree: Any, grads: Any, path: Path = ()) -> dict[Path, Array]:
+    def gradients(self, tree: Any, grads: Any) -> dict[Path, Array]:
+        """By the path of their array. A nested one may also be given under its name, as "p.w"."""
+        found = self._match(tree, grads, ())
+        given = leaves(tree)
+        nested: dict[Path, Path] = {(name_of(path),): path for path in given if len(path) > 1}
+        for name in found.keys() & nested.keys() - given.keys():
+            path = nested[name]
+            found |= _of_leaf(given[path], found.pop(name), path)
+        return found
+
+    def _match(self, tree: Any, grads: Any, path: Path) -> dict[Path, Array]:
         if grads is None:
             return {}
         parts = children(tree)
@@ -25,13 +35,14 @@ class Matcher:
 
         named = (children(grads) or {}) if has_names(grads) else None
         if named is None:
-            in_order = list(grads) if isinstance(grads, tuple | list) else [grads]
+            several = isinstance(grads, tuple | list) or _is_stack_for(tree, grads)
+            in_order = list(grads) if several else [grads]
             return self._by_position(parts, in_order, path)
         by_key = {_key_for(name, parts): grad for name, grad in named.items()}
         if isinstance(grads, tuple) and not by_key.keys() <= parts.keys():
             return self._by_position(parts, list(grads), path)  # its fields are only labels
         if not by_key.keys() & parts.keys() and (key := self._only_container(parts, path)):
-            return self.match(parts[key[0]], grads, (*path, *key))
+            return self._match(parts[key[0]], grads, (*path, *key))
         return self._by_key(parts, by_key, path)
 
     def _by_key(
@@ -40,7 +51,7 @@ class Matcher:
         found: dict[Path, Array] = {}
         for key, grad in grads.items():
             if key in parts:
-                found |= self.match(parts[key], grad, (*path, key))
+                found |= self._match(parts[key], grad, (*path, key))
             elif grad is not None:
                 found[(*path, key)] = grad
         return found
@@ -57,12 +68,12 @@ class Matcher:
                 errors.append(error)
 
         if only := self._only_container(parts, path):
-            return self.match(parts[only[0]], grads, (*path, *only))
+            return self._match(parts[only[0]], grads, (*path, *only))
         needed = self._needed(parts, path)
         if len(grads) == len(needed):  # one flat list for all the nested arrays
             found: dict[Path, Array] = {}
             for (leaf_path, leaf), grad in zip(needed.items(), grads, strict=True):
-                found |= self.match(leaf, grad, leaf_path)
+                found |= self._match(leaf, grad, leaf_path)
             return found
         if errors:
             raise errors[0]
@@ -100,6 +111,13 @@ class Matcher:
         """(key,) if one container holds all the arrays: its gradients then need no wrapping."""
         keys = [key for key, part in parts.items() if self._needed(part, (*path, key))]
         return (keys[0],) if len(keys) == 1 and children(parts[keys[0]]) is not None else ()
+
+
+def _is_stack_for(tree: Any, grads: Any) -> bool:
+    """The gradients of a list of arrays, such as one for each step, may come as one array."""
+    if not isinstance(tree, tuple | list) or not is_array(grads):
+        return False
+    return all(is_array(part) and grads.shape == (len(tree), *part.shape) for part in tree)
 
 
 def _key_for(name: Any, parts: Mapping[Any, Any]) -> Any:

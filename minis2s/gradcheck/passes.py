@@ -11,6 +11,7 @@ from minis2s.gradcheck import arrays
 from minis2s.gradcheck.binding import BY_NAME, Binding, signature_of
 from minis2s.gradcheck.matching import Matcher
 from minis2s.gradcheck.trees import Path, float_arrays, leaves, replaced
+from minis2s.layers.cell import CellGradients
 
 
 class Passes(NamedTuple):
@@ -30,7 +31,10 @@ def run_forward(
     copied = replaced(arguments, copies)
     result = binding.call(forward, copied)
     if not isinstance(result, tuple) or len(result) != 2:
-        raise InputError("forward must return a pair: (output, cache)")
+        raise InputError(
+            "forward must return a pair: (output, cache). If it keeps what it needs elsewhere, "
+            "wrap it in a function that returns None as the cache"
+        )
     return result[0], result[1], copied
 
 
@@ -48,6 +52,8 @@ def run_passes(
     upstream, dy = _random_upstream(y, seed)
     buffers = _buffers(backward, binding.arguments)
     returned = backward(dy, cache, **{name: buffer for name, (_, buffer) in buffers.items()})
+    if isinstance(returned, CellGradients):
+        raise InputError("backward is that of a recurrent cell: check the cell with check_cell")
     after = _contents(copied)
 
     written = {}
@@ -56,7 +62,7 @@ def run_passes(
             if arrays.is_float_array(leaf):
                 written[path] = arrays.read("a gradient", leaf)
     matcher = Matcher("backward returned", optional=[*constants, *written])
-    grads = written | matcher.match(binding.arguments, returned)
+    grads = written | matcher.gradients(binding.arguments, returned)
 
     watched = [path for path in before if path not in constants]
     by_forward = [path for path in watched if between.get(path) != before[path]]

@@ -5,7 +5,15 @@ from functools import partial
 import numpy as np
 import pytest
 
+from benchmarks.layer_cases import LAYER_CASES
 from minis2s import InputError, check_gradients, check_layer, layers
+
+
+@pytest.mark.parametrize("name", LAYER_CASES)
+def test_a_right_backward_pass_is_ok_and_a_wrong_one_is_not(rng, name):
+    case = LAYER_CASES[name](rng)
+    assert check_layer(case.forward, case.right, case.arguments, constant=case.constant).ok
+    assert not check_layer(case.forward, case.wrong, case.arguments, constant=case.constant).ok
 
 
 def centre(x, eps=1e-5, training=False):
@@ -167,6 +175,7 @@ def test_our_layers_that_write_their_gradients_can_be_checked(xp, rng):
         (lambda dy, _: {"x": dy, "w": dy}, "a gradient for w, but the arrays of floats"),
         (lambda dy, _: "dx", "the gradient of x is a str"),
         (lambda dy, _: (dy, dy, dy), "3 gradients for 1 arrays"),
+        (lambda dy, _: layers.CellGradients(dy, dy, ()), "with check_cell"),
         (lambda dy, cache, lr: dy, "it also needs lr"),
     ],
 )

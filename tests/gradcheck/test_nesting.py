@@ -107,6 +107,8 @@ def scale(ids, x, state, mask, eps=0.0):
         lambda dx, dh, dc: (np.zeros(3), dx, (dh, dc), np.zeros(3)),
         lambda dx, dh, dc: {"state": (dh, dc), "x": dx, "ids": None},
         lambda dx, dh, dc: {"dstate": (dh, dc), "dx": dx},
+        lambda dx, dh, dc: {"x": dx, "state[0]": dh, "state[1]": dc},
+        lambda dx, dh, dc: (dx, np.stack([dh, dc])),
         lambda dx, dh, dc: Pair(dx, Pair(dh, dc)),
     ],
 )
@@ -165,6 +167,17 @@ def test_a_plain_number_is_checked_if_it_gets_a_gradient(rng):
     assert check_layer(forward, lambda dy, c: dy * c[1], arguments).verdicts == {"x": "ok"}
     report = check_layer(forward, lambda dy, c: (dy * c[1], dy.sum()), arguments)
     assert report.verdicts == {"x": "ok", "slope": "wrong"}
+
+
+def test_a_list_of_plain_numbers_is_said_to_be_unchecked():
+    arguments = {"x": np.ones(2), "w": [1.0, 2.0]}
+    report = check_layer(lambda x, w: (x * w, w), lambda dy, w: dy * w, arguments)
+    assert report.notes == ("w is a list of plain numbers, and is not checked",)
+
+
+def test_a_generator_of_parameters_is_refused_with_the_way_out():
+    with pytest.raises(InputError, match="named_parameters"):
+        check_gradients(None, iter([np.ones(2)]), [np.ones(2)])
 
 
 def test_running_statistics_may_be_updated_and_the_callers_stay_as_they_are(rng):
