@@ -1,10 +1,10 @@
 """Before the first step: try a user's own cell once, and plant a bug if the recipe has one."""
 
-from contextlib import suppress
+import warnings
 
 from minis2s.backend import array_module
 from minis2s.diagnosis.bugs import find_bug
-from minis2s.errors import InputError
+from minis2s.errors import InputError, TrainingWarning
 from minis2s.layers.cell_contract import ChangedArgumentError, require_contract
 from minis2s.model.cells import BUILT_IN
 from minis2s.model.seq2seq import Seq2Seq
@@ -14,9 +14,10 @@ from minis2s.training.recipe import Recipe
 def set_up_model(model: Seq2Seq, recipe: Recipe) -> None:
     config = model.config
     if config.cell not in BUILT_IN:
-        # A cell that writes into its arguments can still train rightly. `gradcheck` reports it.
-        with suppress(ChangedArgumentError):
+        try:
             require_contract(model.cell, config.hidden, array_module(model.params.flat))
+        except ChangedArgumentError as error:  # such a cell may still train rightly
+            warnings.warn(str(error), TrainingWarning, stacklevel=1)
 
     if recipe.plant == "fresh-dropout-mask" and config.dropout == 0:
         raise InputError(f"{recipe.plant} needs --dropout above 0, or it changes nothing")
