@@ -74,14 +74,24 @@ def changed_arguments(cell: Cell, hidden: int, xp: ModuleType = np) -> dict[str,
     before = _contents(watched)
     result = cell.forward(zx, zh, previous, **weights)
     _require_state(cell, result, previous)
-    by_forward = _changes("forward", before, watched)
+    by_forward = _changed(before, watched)
 
     state, cache = result
     dstate = tuple(xp.asarray(rng.standard_normal(part.shape)) for part in previous)
     watched |= {"dstate": dstate, "cache": cache, "the new state": state}
     before = _contents(watched)
     _require_gradients(cell, cell.backward(dstate, cache), inputs)
-    return _changes("backward", before, watched) | by_forward
+    by_backward = _changed(before, watched)
+
+    messages = {}
+    for name in by_forward + by_backward:
+        function = "forward" if name in by_forward else "backward"
+        array = f"its weight {name}" if name in weights else name
+        messages[name] = (
+            f"the cell's {function} changes {array} in place, but that array is used again. "
+            "Write `a = a * b` for `a *= b`, or work on a copy"
+        )
+    return messages
 
 
 def _require_state(cell: Cell, result: Any, previous: State) -> None:
@@ -142,17 +152,11 @@ def _require_like(what: str, found: Any, like: Array) -> None:
         raise InputError(f"the cell's {what} with dtype {found.dtype}, not as floats")
 
 
-def _changes(
-    function: str, before: Mapping[str, list[bytes]], watched: Mapping[str, Any]
-) -> dict[str, str]:
+def _changed(before: Mapping[str, list[bytes]], watched: Mapping[str, Any]) -> list[str]:
     changed = [name for name, contents in _contents(watched).items() if contents != before[name]]
     if len(changed) > 1 and "cache" in changed:
         changed.remove("cache")  # it holds one of the others, whose name says more
-    return {
-        name: f"the cell's {function} changes {name} in place, but that array is used again. "
-        "Write `a = a * b` for `a *= b`, or work on a copy"
-        for name in changed
-    }
+    return changed
 
 
 def _contents(watched: Mapping[str, Any]) -> dict[str, list[bytes]]:

@@ -63,10 +63,10 @@ MALFORMED = {
 IN_PLACE = {
     "forward changes zx": overwriting("forward", lambda zx, zh, previous, gain: zx),
     "forward changes h_prev": overwriting("forward", lambda zx, zh, previous, gain: previous[0]),
-    "forward changes gain": overwriting("forward", lambda *_, gain: gain),
+    "forward changes its weight gain": overwriting("forward", lambda *_, gain: gain),
     "backward changes dstate": overwriting("backward", lambda dstate, cache: dstate[0]),
     "backward changes cache": overwriting("backward", lambda dstate, cache: cache[0]),
-    "backward changes gain": overwriting("backward", lambda dstate, cache: cache[1]),
+    "backward changes its weight gain": overwriting("backward", lambda dstate, cache: cache[1]),
     "backward changes h_prev": overwriting("backward", lambda dstate, cache: cache[2]),
 }
 
