@@ -14,7 +14,9 @@ LANGUAGE = (
     "|korean|arabic|hindi|en|de|fr|es|it|pt|nl|ru|zh|ja|ko|eng|deu|fra|spa"
 )
 ABOUT_A_TEXT = re.compile(r"(\b|_)(id|lang|language|locale|url|file|len|length|score)s?\b")
-NOT_A_SIDE = re.compile(r"[-+\d.,]+(e[-+]\d+)?$|.*(CC[- ]?(BY|0)|©|https?://)")  # number or credit
+NUMBER = r"[-+\d.,]+(e[-+]\d+)?$"
+CREDIT = r".*(CC[- ]?(BY|0)|©|https?://|[Aa]ttribution|[Tt]atoeba)"
+NOT_A_SIDE = re.compile(f"{NUMBER}|{CREDIT}")
 
 Row = tuple[int, Sequence[Any]]  # a line number, and the cells
 Choice = tuple[list[int], list[int]]  # the columns that are joined as the source, and as the target
