@@ -39,9 +39,9 @@ EQUATIONS = {
         "zx_n": Equation("dh * (1 - z) * (1 - n**2)", "The candidate filled what z did not keep."),
         "zh_n": Equation("dzx_n * r", "zh_n reached the candidate only as far as r allowed."),
         "zx_z": Equation(
-            "dh * (h_prev - n) * z * (1 - z)", "The update gate chose between old and new."
+            "dh * (h_prev - n) * z * (1 - z)", "z chose between old and new. dzh_z is the same."
         ),
-        "zx_r": Equation("dzx_n * zh_n * r * (1 - r)", "The reset gate scaled zh_n."),
+        "zx_r": Equation("dzx_n * zh_n * r * (1 - r)", "r scaled zh_n. dzh_r is the same."),
         "h_prev": Equation("dh * z", "z kept this much of the old h, past all weights."),
     },
     "rnn": {

@@ -121,7 +121,7 @@ def _numbers(layer: LayerRecord, unit: int) -> dict[str, Array]:
 def _check(result: float, uncut: float, measured: float) -> dict[str, Any]:
     if not _agree(result, measured):
         verdict = "truncated" if _agree(uncut, measured) else "differs"
-    elif abs(result) < MEASURABLE and result != measured:
+    elif abs(result) < MEASURABLE and abs(result - measured) > AGREEMENT * abs(result):
         verdict = "too small to measure"
     else:
         verdict = "agrees"

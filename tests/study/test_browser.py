@@ -1,45 +1,308 @@
-"""The report in a real browser."""
+"""The report in real browsers: each test runs in both, wide and narrow, in light and dark."""
 
+import itertools
+import math
+import re
 import shutil
 
+import numpy as np
 import pytest
 
 import minis2s
+from minis2s.training.run_folder import read_steps
+from tests.study import browsers
 from tests.study.conftest import speller
+from tests.study.reader import Reader
+from tests.study.reports import (
+    LONG_SOURCE,
+    LONG_TARGET,
+    MARKUP,
+    SOURCE,
+    TARGET,
+    report_files,
+    saturated_speller,
+    wide_speller,
+)
+
+BROWSERS = {
+    "chromium": (browsers.chromium, "playwright"),
+    "firefox-esr": (browsers.firefox, "websockets"),
+}
 
 
 @pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
+def report(tmp_path_factory, trained_run, numbers):
+    return report_files(tmp_path_factory.mktemp("reports"), trained_run, numbers)
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    """Open some HTML. At the end there must have been no error, no dialog and no other request."""
-    page, path, complaints = browser.new_page(), tmp_path / "report.html", []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, complaints.append)
-    page.on("request", lambda r: r.url == path.as_uri() or complaints.append(r.url))
-
-    def show(text):
-        path.write_text(text, encoding="utf-8")
-        page.goto(path.as_uri())
-        return page
-
-    yield show
-    page.close()
-    assert not complaints
+@pytest.fixture(scope="module", params=itertools.product(BROWSERS, ["light", "dark"]), ids="-".join)
+def browser(request, tmp_path_factory):
+    name, theme = request.param
+    start, driver = BROWSERS[name]
+    pytest.importorskip(driver, reason=f"{driver} is not installed")
+    if not (program := shutil.which(name)):
+        pytest.skip(f"{name} is not installed")
+    with start(program, theme, tmp_path_factory.mktemp("profile")) as started:
+        started.theme = theme
+        yield started
 
 
-def test_text_stays_text_in_a_file_and_in_a_notebook(show):
-    source, target = '</script><!--<b>&amp;"$data', "<img src=x onerror=alert(1)>你好"
-    report = minis2s.inspect(speller(letters=source + target), source, target)
-    for in_notebook in (False, True):
-        page = show('<meta charset="utf-8">' + report._repr_html_() if in_notebook else report.html)
-        frame = page.frames[-1]
-        assert frame.locator("dd").all_inner_texts()[:2] == [source, target]
-        assert frame.locator("img, dd b").count() == 0
+@pytest.fixture(params=[1280, 390])
+def reader(request, browser, report):
+    """At the end there must have been no error, no dialog and no request."""
+    browser.complaints.clear()
+    browser.resize(request.param)
+    yield Reader(browser, report)
+    assert not browser.complaints
+
+
+def test_the_picture_shows_the_chosen_tokens_gradient_on_each_path_and_at_each_input(reader):
+    def assert_shows(token):
+        found = minis2s.trace(saturated_speller(), SOURCE, TARGET, token=token).encoder
+        for state, carried in found.carried.items():
+            paths = f"""all('[data-path^="encoder 0 {state}"]')"""
+            shown = reader.js(f"{paths}.map((path) => +path.dataset.norm)")
+            assert shown == pytest.approx(np.linalg.norm(carried[0], axis=1), rel=1e-5)
+        norms = np.linalg.norm(found.dembeddings, axis=1)
+        assert reader.numbers('[data-input^="encoder"]') == pytest.approx(norms, rel=0.05)
+        bars = reader.js('all(".bars .bar").map((bar) => bar.getBoundingClientRect().height)')[:6]
+        assert max(bars) >= 45
+        assert np.divide(bars, max(bars)) == pytest.approx(norms / norms.max(), abs=0.02)
+        best = norms.argmax()
+        figure = reader.texts('[data-input^="encoder"]')[best]
+        assert f"“{found.tokens[best]}” (step {best}), with {figure}" in reader.text("flow-summary")
+
+    reader.open("saturated")
+    reader.point('[data-token="0"]', click=True)
+    assert_shows(0)
+    assert reader.texts('[data-input="decoder 1"]') == ["0"]
+    reader.press("ArrowRight")
+    assert_shows(1)
+    reader.choose("token", 3)
+    assert_shows(None)
+    reader.point('[data-cell="encoder 1 2"]')
+    assert reader.text("flow-readout").startswith("encoder, layer 1, step 2, fed “b”")
+
+
+def test_the_steps_can_be_worked_by_hand_and_one_hands_its_gradient_to_the_next(reader):
+    reader.open("saturated")
+    reader.assert_readable()
+    steps = reader.js("""[...Array(18)].map(() => {
+      const read = (selector) => all(selector).map((node) => node.textContent);
+      const step = ["[data-part=place]", ".numbers", ".result", ".check b"].map(read);
+      one("[data-part=next]").click();
+      return step;
+    })""")
+    as_python = str.maketrans({"−": "-", "·": "*", "²": "**2"})
+    dc_prev, unit = None, None
+    for (place,), equations, results, verdicts in steps:
+        equations = [text.translate(as_python) for text in equations]
+        results = [float(text.translate(as_python)) for text in results]
+        by_hand = [eval(equation, {"tanh": math.tanh}) for equation in equations]
+        assert by_hand == pytest.approx(results, rel=3e-3, abs=1e-300)
+        assert set(verdicts) <= {"✓ agrees", "too small to measure"}
+        if not re.match("decoder, layer ., step 2", place):  # there a layer's walk begins
+            assert eval(equations[1].split(" + ")[-1]) == pytest.approx(dc_prev, rel=2e-3)
+            assert place.split()[-1] == unit
+        dc_prev, unit = results[-1], place.split()[-1]
+    assert any("0.9999" in equation for _, equations, *_ in steps for equation in equations)
+    reader.focus('[data-part="undo"]')
+    reader.press("Enter")
+    assert reader.text("count") == "17 of 18"
+
+
+def test_controls_and_pictures_agree_after_going_back(reader):
+    def assert_agree():
+        token, position, layer = reader.js(
+            """[one("[data-part=token]").selectedIndex, one("[data-part=position]").valueAsNumber,
+                one("[data-part=layer]").value]"""
+        )
+        assert reader.js('+one("[data-token]:checked").dataset.token') == token
+        assert f"at step {token} is" in reader.text("flow-summary")
+        assert reader.text("count").startswith(f"{position + 1} of")
+        assert reader.on("canvas", "(map) => map.height") == (3 if "decoder" in layer else 6)
+
+    reader.open("saturated")
+    reader.point("[data-token]:not(:checked)", click=True)
+    reader.choose("position", 7)
+    reader.choose("layer", 3)
+    assert_agree()
+    reader.open("gru")
+    reader.browser.back()
+    reader.js("""new Promise((done) => {
+      const wait = () => setTimeout(document.readyState === "complete" ? done : wait, 100);
+      wait();
+    })""")
+    reader.load_checks()
+    assert "lstm" in reader.text("pair")
+    assert_agree()
+
+
+def test_every_unit_of_a_gate_can_be_read_by_pointer_and_by_keyboard(reader):
+    forget = minis2s.trace(wide_speller(), "a", "f").encoder.values["f"][0]
+    canvas = '[data-gate="f"] canvas'
+
+    def assert_reads(step, unit):
+        (readout,) = reader.texts('[data-gate="f"] .readout')
+        assert readout.startswith(f"unit {unit}, step {step}, ")
+        value = float(readout.split(" = ")[1])
+        assert value == pytest.approx(forget[step, unit], rel=1e-3)
+        assert 1 - value == pytest.approx(1 - forget[step, unit], rel=0.05)
+        assert reader.on('[data-gate="f"] .mark', "uncovered")
+
+    reader.open("wide")
+    assert reader.texts('[data-gate="f"] .names div + div span') == ["0", "1", "2"]
+    reader.focus('[data-gate="i"] canvas')
+    reader.press("Tab", "ArrowDown", "ArrowRight", "ArrowRight")
+    assert_reads(1, 2)
+    reader.point(canvas, 519.3 / 520, 2.5 / 3)
+    assert_reads(2, 519)
+    reader.point(canvas, 260.3 / 520, 0.5 / 3, click=True)
+    assert_reads(0, 260)
+
+    pixels = reader.on(canvas, "(c) => [...c.getContext('2d').getImageData(0, 0, 520, 3).data]")
+    orange = (np.reshape(pixels, (3, 520, 4)) == [230, 159, 0, 255]).all(axis=2)
+    assert orange.any()
+    assert (orange == (forget > 0.95)).all()
+
+
+def test_the_largest_loss_stands_out_and_unknown_tokens_are_explained(reader, trained_run):
+    found = minis2s.trace(trained_run, "One, six.", "eins, drei!")
+    worst = found.losses.argmax()
+    reader.open("run")
+    losses = [float(text.lstrip("<")) for text in reader.texts("td.loss")]
+    assert losses == pytest.approx(found.losses, abs=1e-3)
+    assert reader.js('all(".largest").map((row) => row.sectionRowIndex)') == [worst]
+    (percent,) = reader.texts(".largest .probability")
+    shown = float(percent.rstrip("%").replace("−", "-"))
+    assert shown == pytest.approx(100 * np.exp(-found.losses[worst]), rel=0.05, abs=0.05)
+    assert f"at step {worst} is" in reader.text("flow-summary")
+
+    assert "does not have “six”, so <unk>" in reader.text("notices")
+    assert all(symbol in reader.text("symbols") for symbol in ("<unk>", "<sos>", "<eos>", "␣"))
+    reader.assert_readable()
+    paper = reader.on("html", "(page) => getComputedStyle(page).backgroundColor")
+    assert (int(re.search(r"\d+", paper)[0]) < 40) == (reader.browser.theme == "dark")
+
+    assert reader.views() == ["flow", "walk", "gates", "predictions", "curves"]
+    edges = reader.js('all(".curves figure > svg").map((svg) => svg.getBoundingClientRect().right)')
+    assert max(edges) <= reader.js("innerWidth")
+    lines = reader.js(
+        'all(".curves [data-line] path").map((line) => line.getAttribute("d").split("L").length)'
+    )
+    steps = len(read_steps(trained_run))
+    assert lines == [
+        steps,
+        4,
+        steps,
+        2,
+        steps,
+        4,
+    ]  # two losses, norm and limit, rate, clipped share
+
+
+def test_the_training_view_shows_what_the_run_recorded(reader):
+    reader.open("without steps")
+    assert "Learning rate" not in reader.texts(".curves h3")
+    assert reader.js('all(".curves figure:first-child circle").length') == 2 * 4
+    reader.open("planted")
+    assert "planted bug “swapped-gates”" in reader.text("notices")
+    assert "truncated BPTT, in chunks of 3" in reader.text("notices")
+
+
+def test_an_untrained_model_is_called_so_and_gets_no_eos_that_it_never_produced(reader):
+    reader.open("untrained")
+    outputs = reader.texts(".outputs .token")
+    assert "<eos>" not in outputs
+    assert "untrained" in reader.text("notices")
+    assert f"cut at the limit of {len(outputs)} tokens" in reader.text("notices")
+    assert "curves" not in reader.views()
+    assert reader.texts("details .legend span") == reader.js(
+        'all("details [data-line]").map((line) => line.dataset.line)'
+    )
+    reader.assert_readable()
+
+
+def test_a_gru_has_its_names_defined_and_truncation_has_its_cuts_drawn(reader):
+    reader.open("gru")
+    forward = reader.text("forward")
+    assert "z = σ(zx_z + zh_z), the update gate" in forward
+    assert "zx_n = the three blocks of x" in forward
+    assert "zh_n = the three blocks of h_prev" in forward
+
+    cuts = reader.js('all("[data-cut]").map((cut) => cut.dataset.cut)')
+    assert [cut for cut in cuts if " 0 " in cut] == ["encoder 0 1", "encoder 0 3", "decoder 0 1"]
+    reader.choose("position", 1)
+    assert "A cut lies between this step and step 2" in reader.text("origins")
+    assert set(reader.texts(".check b")) == {"✂ differs because of the cuts"}
+    assert "finite differences disagree" in reader.texts('[data-view="walk"] .notice')[0]
+    reader.assert_readable()
+
+
+def test_a_users_cell_is_checked_line_by_line_and_weight_by_weight(reader):
+    reader.open("forgets f")
+    reader.choose("position", 5)
+    reader.point('[data-part="first-wrong"]', click=True)
+    assert reader.texts(".check b") == ["✓ agrees"] * 6 + ["✗ differs"]
+    assert "but the cell returned" in reader.texts('[data-result="dc_prev"]')[0]
+    reader.open("normalised")
+    assert reader.texts("[data-weight] .check b") == ["✓ agrees"] * 4
+    assert not reader.on('[data-part="first-wrong"]', "(button) => button.checkVisibility()")
+    reader.assert_readable()
+
+
+def test_a_long_pair_keeps_its_headings_and_its_chosen_token_in_view(reader):
+    def assert_in_view(box, *selectors):
+        reader.on(f'[data-part="{box}"]', '(box) => box.scrollIntoView({ block: "center" })')
+        for selector in selectors:
+            assert reader.on(selector, "uncovered"), selector
+
+    translator = speller(layers=1, bidirectional=True, attention="dot")
+    attention = minis2s.trace(translator, LONG_SOURCE, LONG_TARGET).attention
+    reader.open("long")
+    for token in (32, 20):
+        reader.choose("token", token)
+        assert_in_view(
+            "unrolled",
+            "[data-token]:checked",
+            ".sides > :last-child > span",
+            ".gutter span[style]",
+        )
+        heading = f".weights thead th:nth-of-type({attention[token].argmax() + 1})"
+        assert_in_view("attention", ".chosen th", heading)
+    assert reader.js('runTogether("[data-input]")') == []
+    assert reader.js('runTogether(".inputs .token")') == []
+    assert reader.texts(".shaded bdi") == ["<sos>", *LONG_SOURCE, "<eos>"]
+    assert reader.on(".gutter", "(names) => names.offsetWidth") < 30
+
+    reader.point(".weights tbody tr:nth-child(21) td:nth-of-type(10)")
+    weight = float(reader.text("attention-readout").split()[-1].replace("−", "-"))
+    assert weight == pytest.approx(attention[20, 9], rel=1e-3)
+    reader.assert_readable()
+
+
+def test_the_keyboards_focus_never_hides_under_the_row_names(reader):
+    if reader.js("innerWidth") > 900:
+        reader.browser.resize(900)
+    reader.open("long")
+    reader.choose("token", 32)
+    reader.focus("[data-token]:checked")
+    for token in (24, 16, 8, 1):
+        reader.press(*["ArrowLeft"] * (8 if token > 1 else 7))
+        assert reader.js("+document.activeElement.dataset.token") == token
+        assert reader.js("uncovered(document.activeElement)")
+    reader.press("Tab")
+    assert reader.on(".cell.pointed", "uncovered")
+
+
+def test_text_stays_text_in_a_file_and_in_a_notebook(reader, tmp_path):
+    reader.open("markup")
+    assert reader.texts("dd")[:2] == list(MARKUP)
+    assert reader.texts("img, dd b") == []
+
+    text = reader.report("markup").read_text(encoding="utf-8")
+    notebook = tmp_path / "notebook.html"
+    frame = minis2s.study.report.Page(text)._repr_html_()
+    notebook.write_text(f'<!doctype html><meta charset="utf-8">{frame}', encoding="utf-8")
+    reader.browser.open(notebook)
+    assert reader.js("[...document.body.children].map((frame) => frame.srcdoc)") == [text]

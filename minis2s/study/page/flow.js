@@ -1,10 +1,11 @@
 // The first view: the output tokens, the network beneath them, and the gradient at each input token.
 
 const ALL_TOKENS = data.targets.length;  // the choice after the last token
+const JOBS = { encoder: " reads the source →", decoder: " predicts the target →" };
 const byEmbedding = (side) => data.flow[chosen.token][side].dx[0];
 
 function drawFlow(choose) {
-  const GUTTER = 24, NARROWEST = 22, WIDEST = 64, WHEN_SCROLLING = 34, TALLEST_BAR = 96;
+  const GUTTER = 24, NARROWEST = 22, WIDEST = 64, WHEN_SCROLLING = 28, TALLEST_BAR = 120;
   const columns = SIDES.flatMap((side) => data[side].tokens.map((token, t) => ({ side, token, t })));
   const box = part("unrolled"), room = box.clientWidth - GUTTER - networkLayout(0).width - 6;
   const fitting = Math.floor(room / columns.length), scrolls = fitting < NARROWEST;
@@ -23,8 +24,8 @@ function drawFlow(choose) {
     type: "radio", name: "token", "data-token": t, "aria-label": `${visible(token)}, step ${t}`,
   }));
   const outputs = data.targets.map((token, t) => sized(column, {},
-    html("label", { title: `loss ${lossText(data.losses[t])}` }, radios[t],
-      t === worstStep && html("span", { class: "worst" }, "▼"), tokenLabel(token, column - 4))));
+    t === worstStep && html("span", { class: "worst" }, "▼"),
+    html("label", { title: `loss ${lossText(data.losses[t])}` }, radios[t], tokenLabel(token, column - 4))));
   const network = svg("svg", {
     class: "network", width: layout.width, height: layout.height, role: "application",
     "aria-label": "The unrolled network. The arrow keys move from cell to cell.",
@@ -32,11 +33,14 @@ function drawFlow(choose) {
   const layerNames = html("div", { class: "gutter" }, range(data.model.layers).map((layer) =>
     html("span", { style: `position: absolute; top: ${layout.layerTop(layer) - 10}px; height: ${layout.band + 20}px` },
       `layer ${layer}`)));
+  const caption = sized(sideWidth("encoder"), { class: "caption" },
+    sideWidth("encoder") > 350 && "← the gradient flows back through time");
   const bars = html("div");
 
   put("unrolled", html("div", { class: "unrolled" },
-    rowName(""), across("sides", (side) => sized(sideWidth(side), { class: "side" }, html("span", {}, side))),
-    rowName("output"), across("outputs", (side) => (side === "decoder" ? outputs : sized(sideWidth(side)))),
+    rowName(""), across("sides", (side) => sized(sideWidth(side), { class: "side" },
+      html("span", {}, side, sideWidth(side) > 260 && html("span", { class: "hint" }, JOBS[side])))),
+    rowName("output"), across("outputs", (side) => (side === "decoder" ? outputs : caption)),
     layerNames, network,
     rowName("input"), across("inputs", (side) => eachToken(side, (token) => tokenLabel(token, column))),
     rowName("gradient's norm"), bars));
@@ -46,12 +50,14 @@ function drawFlow(choose) {
 
   function showBars() {
     const highest = largest(SIDES.flatMap(byEmbedding));
+    const zoom = { encoder: magnification(highest / largest(byEmbedding("encoder"))), decoder: 1 };
+    put("zoom", zoom.encoder > 1 && `The source's bars are magnified ${number(zoom.encoder, 1)} times.`);
     const texts = SIDES.flatMap(byEmbedding).map((norm) => number(norm, 2));
     const turned = texts.some((text) => textWidth(text, 10) > column);
     bars.replaceChildren(across("bars", (side) => eachToken(side, (_, t) => {
-      const norm = byEmbedding(side)[t];
+      const norm = byEmbedding(side)[t], share = norm ? zoom[side] * norm / highest : 0;
       return [
-        html("div", { class: "bar", style: `height: ${norm ? TALLEST_BAR * norm / highest : 0}px` }),
+        html("div", { class: "bar", style: `height: ${TALLEST_BAR * share}px; opacity: ${Math.min(1, 0.25 + 1.4 * share ** 2)}` }),
         html("span", { class: turned ? "turned" : "", "data-input": `${side} ${t}` }, number(norm, 2)),
       ];
     })));
@@ -93,8 +99,17 @@ function drawFlow(choose) {
     put("flow-summary", flowSummary());
     put("shaded", shadedSource());
     put("flow-chart", flowChart());
+    // The gradient lies to the left of the token, so show all of that side, unless the reader is in the picture.
+    if (!box.contains(document.activeElement)) box.scrollLeft = 0;
     reveal(outputs[Math.min(chosen.token, ALL_TOKENS - 1)]);
   };
+}
+
+// Where little reaches the source, its bars are magnified by a round number, so that they can be compared.
+function magnification(room) {
+  if (!Number.isFinite(room)) return 1;
+  const decade = 10 ** Math.floor(Math.log10(room));
+  return decade * [5, 2, 1].find((k) => k === 1 || k * decade <= room);
 }
 
 function describeCell(side, layer, t) {
@@ -111,10 +126,11 @@ function describeCell(side, layer, t) {
 function drawFlowLegend() {
   const key = (picture, text) => html("span", {}, svg("svg", { width: 26, height: 16 }, picture), text);
   put("flow-legend",
-    data.states.map((state, k) => key(arrow(26, 8, 0, 8, 5, stateInk(k)), `back in time through ${state} (d${state}_next)`)),
-    key(arrow(13, 0, 13, 16, 5, "green"), "down through the layers (dy, dx)"),
+    data.states.map((state, k) => key(arrow(26, 8, 0, 8, 5, stateInk(k)), `back through ${state} (d${state}_next)`)),
+    key(arrow(13, 0, 13, 16, 5, "green"), "down the layers (dy, dx)"),
     key(svg("line", { class: "idle", x2: 26, y1: 8, y2: 8 }), "no gradient"),
     data.truncate > 0 && key(svg("line", { class: "cut", x1: 13, x2: 13, y2: 16 }), "a cut"),
+    key(svg("rect", { x: 7, width: 12, height: 16, style: "fill: var(--green)" }), "norm at an input"),
     html("span", {}, html("b", { class: "worst" }, "▼"), "largest loss"));
 }
 

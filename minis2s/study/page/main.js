@@ -25,7 +25,7 @@ function drawPredictions() {
     html("td", { class: "number loss" }, lossText(data.losses[t])),
     html("td", {}, html("div", { class: "bar", style: `width: ${100 * data.losses[t] / FULL_BAR}%` })),
     html("td", {}, best.map(([text, share]) => [
-      html("span", { class: "guess" }, token(text), " ", html("span", { class: "hint" }, percent(share))), " "])))));
+      html("span", { class: share < 0.001 ? "guess unlikely" : "guess" }, token(text), " ", html("span", { class: "hint" }, percent(share))), " "])))));
 }
 
 const views = {

@@ -30,7 +30,7 @@ function gateText(value) {
 }
 
 function gateMap({ side, row }, gate, room) {
-  const ROW = 18, LEAST_UNIT_WIDTH = 3, SATURATED_WIDTH = 40, LOW = [0, 114, 178], HIGH = [230, 159, 0];
+  const ROW = 18, LEAST_UNIT_WIDTH = 2, SATURATED_WIDTH = 38, LOW = [0, 114, 178], HIGH = [230, 159, 0];
   const greys = darkTheme.matches ? [[34, 37, 42], [130, 134, 140]] : [[250, 250, 250], [150, 150, 150]];
   const { tokens } = data[side], units = data.model.hidden, size = tokens.length * units;
   const all = gateValues(side, gate), values = all.subarray(row * size, (row + 1) * size);
@@ -67,8 +67,8 @@ function gateMap({ side, row }, gate, room) {
   const stride = 2 ** Math.max(0, Math.ceil(Math.log2(40 / unitWidth)));
   const label = (share) => minus(+(low + share * (high - low)).toPrecision(2));
   const saturatedAt = (t) => shares.subarray(t * units, (t + 1) * units).filter(isSaturated).length / units;
-  return html("div", { "data-gate": gate }, html("h3", {}, title),
-    html("div", { class: "scroll", style: `scroll-padding-left: ${nameWidth}px` }, html("div", { class: "map" },
+  return html("div", { "data-gate": gate }, html("header", {}, html("h3", {}, title), readout),
+    html("div", { class: "scroll", tabindex: -1, style: `scroll-padding-left: ${nameWidth}px` }, html("div", { class: "map" },
       html("div", { class: "rows names", style: `width: ${nameWidth}px` }, html("div", {}, "step", html("span", {}, "unit")),
         tokens.map((token, t) => html("div", {}, html("span", {}, `${t}`), html("bdi", { title: token }, visible(token))))),
       html("div", {},
@@ -77,7 +77,6 @@ function gateMap({ side, row }, gate, room) {
         html("div", { class: "pixels" }, canvas, mark)),
       saturates && html("div", { class: "rows shares" }, html("div"),
         tokens.map((_, t) => html("div", {}, `${Math.round(100 * saturatedAt(t))}%`))))),
-    readout,
     html("div", { class: "legend" },
       saturates && swatch(LOW, `below ${label(SATURATED)}`),
       [0.1, 0.5, 0.9].map((share) => swatch(colour(share), label(share))),

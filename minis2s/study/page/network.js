@@ -8,8 +8,8 @@ const isReverse = (layer) => layer.endsWith("reverse");
 // Where everything lies, for columns of this width.
 function networkLayout(column) {
   const { layers, bidirectional, attention } = data.model;
-  const DOWN = 38, BETWEEN_DIRECTIONS = 6;
-  const cellWidth = Math.round(0.42 * column), cellHeight = 14 + 21 * data.states.length;
+  const DOWN = 40, BETWEEN_DIRECTIONS = 6;
+  const cellWidth = Math.round(0.42 * column), cellHeight = 14 + 25 * data.states.length;
   const band = bidirectional ? 2 * cellHeight + BETWEEN_DIRECTIONS : cellHeight;
   const margin = bidirectional ? 14 : 0, top = attention === "none" ? DOWN : DOWN + 30;
   const contextLeft = margin + column * data.encoder.tokens.length;
@@ -50,7 +50,7 @@ function drawNetwork(layout, flow, token) {
     const { dnext, dinitial, dx, dy } = flow[side];
     return [dnext, side === "decoder" ? dinitial : [], dx, dy].flat(3);
   }));
-  const thickest = Math.min(13, 0.3 * column);
+  const thickest = Math.min(15, 0.34 * column);
 
   // A path without gradient stays a thin line. The others appear in the order of the backward pass.
   function path(name, norm, ink, x1, y1, x2, y2) {
@@ -112,6 +112,12 @@ function drawNetwork(layout, flow, token) {
     ];
   }
 
+  function lossLabel() {
+    const text = `loss ${number(data.losses[token], 3)}`, at = x("decoder", token);
+    const fitsLeft = at - context > textWidth(text, 12) + 24;
+    return svg("text", { class: "loss-name", x: at + (fitsLeft ? -13 : 13), y: 19, "text-anchor": fitsLeft ? "end" : "start" }, text);
+  }
+
   return [
     attends && [
       svg("line", { class: "rail", x1: x("encoder", 0), x2: x("decoder", start), y1: RAIL, y2: RAIL }),
@@ -125,5 +131,6 @@ function drawNetwork(layout, flow, token) {
       ]),
     ]),
     range(data.model.layers).map(contextBox),
+    token < targets && lossLabel(),
   ];
 }

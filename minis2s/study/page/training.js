@@ -8,30 +8,31 @@ function drawTraining() {
   const xAxis = linearAxis(lastStep, Math.floor(width / 90), true);
   const points = (lines, key) => lines.filter((line) => key in line).map((line) => [line.step, line[key]]);
 
-  // The first line is the chart's subject. Where the run did not record it, there is no chart.
-  function chart(title, lines, logarithmic = false) {
+  // What the run did not record gets no chart.
+  function chart(title, lines, fixedAxis) {
     const values = lines.filter((line) => !line.limit).flatMap((line) => line.points.map(([, value]) => value));
     if (!values.length) return null;
-    const limits = lines.filter((line) => line.limit).map((line) => line.limit);
-    const yAxis = logarithmic ? logAxis([...values, ...limits]) : linearAxis(largest(values), 5);
+    const yAxis = fixedAxis ?? linearAxis(largest(values), 5);
     return lineChart({ title, xName: "training step", width, xAxis, yAxis, lines });
   }
 
+  const stride = steps.length > 1 ? steps[1].step - steps[0].step : 1;  // a long run keeps a sample
+  const each = stride > 1 ? `one step in ${stride}` : "each step";
   const ofSteps = (key, name, ink) => ({ name, ink, thin: true, points: points(steps, key) });
   const ofEpochs = (key, name, ink, dashes) => ({ name, ink, dashes, points: points(epochs, key) });
   const limit = { name: `clipping limit, ${clip}`, ink: "red", dashes: "5 3", limit: clip, points: [[0, clip], [lastStep, clip]] };
   const clipped = points(epochs, "clipped").map(([step, share]) => [step, 100 * share]);
+  const norms = steps.length ? ofSteps("gradient_norm", each, "green") : ofEpochs("gradient_norm", "each epoch's mean", "green");
   put("curves",
     chart("Loss per token", [
-      steps.length ? ofSteps("loss", "training, each step", "blue") : ofEpochs("train_loss", "training, each epoch's mean", "blue", "5 3"),
+      steps.length ? ofSteps("loss", `training, ${each}`, "blue") : ofEpochs("train_loss", "training, each epoch's mean", "blue", "5 3"),
       ofEpochs("valid_loss", "validation", "orange"),
     ]),
-    chart("The gradient's norm, before clipping", [
-      steps.length ? ofSteps("gradient_norm", "each step", "green") : ofEpochs("gradient_norm", "each epoch's mean", "green"),
-      ...(clip > 0 ? [limit] : []),
-    ], true),
-    chart("Learning rate", [ofSteps("learning_rate", "each step", "pink")]),
-    clip > 0 && chart("Steps that were clipped, in per cent", [{ name: "each epoch", ink: "red", points: clipped }]));
+    chart("The gradient's norm, before clipping", clip > 0 ? [norms, limit] : [norms],
+      logAxis([clip, ...norms.points.map(([, norm]) => norm)])),
+    chart("Learning rate", [ofSteps("learning_rate", each, "pink")]),
+    clip > 0 && chart("Steps that were clipped, in per cent", [{ name: "each epoch", ink: "red", points: clipped }],
+      linearAxis(100, 5)));
   part("no-steps").hidden = steps.length > 0;
   part("with-steps").hidden = steps.length === 0;
 }

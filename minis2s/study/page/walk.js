@@ -7,10 +7,11 @@ const VERDICTS = {
   "differs": "✗ differs",
 };
 
-// A line may break between two terms, and never inside a number.
+// A line breaks between two factors if it can, and never inside a number.
 function mathematics(formula) {
-  const terms = minus(formula).replaceAll("**2", "²").replaceAll("*", "·").split(" ");
-  return terms.map((term) => [html("span", { class: "term" }, term), " "]);
+  const factors = minus(formula).replaceAll("**2", "²").replaceAll(" * ", "\n· ").split("\n");
+  return factors.map((factor) => [html("span", { class: "factor" },
+    factor.split(" ").map((term, k) => [k > 0 && " ", html("span", { class: "term" }, term)])), " "]);
 }
 
 const checkOf = ({ measured, verdict }) => html("div", { class: "check", "data-verdict": verdict },
