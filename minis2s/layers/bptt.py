@@ -1,18 +1,28 @@
 """The time loop of one recurrent layer, and backpropagation through time.
 
-Only the recurrence has to go step by step. What does not depend on it is one matrix product over
-all tokens: the input's projection before the loop, and the weights' gradients after it.
+`bptt_backward` is section 4 of docs/backprop.md, and a number such as (4.2) is an equation there.
 
-Shapes: N tokens, B sequences, E input features, H hidden units, G gates.
+Only what needs the neighbouring step is in a loop. The rest is one matrix product over all tokens:
+x W_ihᵀ before the forward loop, and the weights' gradients after the backward loop.
+
+Shapes: N tokens, B sequences (sentences), E input features, H hidden units, G blocks of z (4 in
+the LSTM). xp is NumPy, or CuPy on a GPU.
 
 An array such as x has a row for each token, one step after another. A state array such as h has
-B more rows in front, for the initial state. So a step is three slices of rows (see packing.py):
+B more rows in front, for the initial state. For the sequences a0 a1 a2 and b0 b1:
 
-    x[tokens]   its input
-    h[now]      its state
-    h[before]   the state that it starts from: h_prev
+                 initial   step 0   step 1   step 2
+    rows of x              a0 b0    a1 b1    a2
+    rows of h    a  b      a0 b0    a1 b1    a2
 
-In names, c stands for each array of the state other than h. The LSTM has one, and the GRU none.
+`packing.sizes` counts each step's rows, here (2, 2, 1), so sizes[0] is B. A step is three slices:
+
+    x[tokens]   its input                               at step 2: a2
+    h[now]      its state                               at step 2: a2
+    h[before]   the state that it starts from, h_prev   at step 2: a1
+
+A State is a tuple of parts: (h, c) for the LSTM, and (h,) for the GRU. So `dc_nexts` and `dc_prevs`
+are lists, which hold one array for the LSTM.
 """
 
 from collections.abc import Mapping
@@ -77,9 +87,10 @@ def bptt_begin(packing: Packing, initial: State, weights: LayerWeights, cell: Ce
 
 
 def bptt_forward(x: Array, span: Span, cache: LayerCache) -> Array:
-    """Run the steps of one span, whose input is x, and return their h."""
+    """Run a span of consecutive steps, whose input is x, and return their h."""
     weights, states, steps = cache.weights, cache.states, cache.packing.steps
     h = states[0]
+    # for_products changes only the layout in memory, for speed.
     hh = LinearWeights(for_products(weights.hh.weight, len(span.steps)), weights.hh.bias)
 
     cache.x[span.rows] = x
@@ -106,15 +117,16 @@ def bptt_backward(
 ) -> tuple[Array, State]:
     """Return (dx, dinitial), and write the weights' gradients into `grads`.
 
+    dy (N, H) is the gradient of the outputs, and dfinal is that of the final state.
     With `truncate`, the steps are cut into chunks of that many, and no gradient crosses a cut.
     """
-    # A number such as (4.2) is that of an equation in docs/backprop.md.
     xp, packing, cell = array_module(dy), cache.packing, cache.cell
     W_ih, W_hh = cache.weights.ih.weight, cache.weights.hh.weight
+    # z = zx + zh in the LSTM, so there dzx and dzh are two names for one array, dz.
     dh, dnext, dzx, dzh, retained = inner = _begin_backward(dy, cache, grads)
 
-    # dh_next and dc_next are what comes back to a state from the step after it. At a sequence's
-    # last token, that is the gradient of the final state.
+    # dh_next and dc_next are the parts of dh and dc that come from the next step. They start at
+    # zero. At each sequence's last token, they are the gradient of the final state.
     dh_next, *dc_nexts = dnext
     for part, dpart in zip(dnext, dfinal, strict=True):
         part[packing.last] = dpart  # (4.1)
@@ -128,12 +140,14 @@ def bptt_backward(
         step = cell.backward(dstate, cache.cell_caches[t])  # (4.3)
         dh_direct, *dc_prevs = step.dprevious
         dzx[tokens] = step.dzx
+
+        # Training an LSTM needs none of the next three blocks.
         if not cell.adds_projections and step.dzh is not None:
-            dzh[tokens] = step.dzh
+            dzh[tokens] = step.dzh  # in the GRU, it differs from dzx
         for name, dweight in grads.cell.items():
-            dweight += step.dweights[name]
+            dweight += step.dweights[name]  # a cell's own weights
         if cache.retain_gradients:
-            retained[t] = step
+            retained[t] = step  # for the trace and the diagnosis
 
         if truncate and t > 0 and t % truncate == 0:
             continue  # a chunk begins here, so nothing goes back to the step before
@@ -148,22 +162,23 @@ def bptt_backward(
             dh_next[before] += dh_direct
 
     # Every step used the same weights, so their gradients add. Each product sums over all tokens.
-    h_prev = cache.states[0][packing.previous]
-    ones = xp.ones(len(dy), dy.dtype)
+    h_prev = cache.states[0][packing.previous]  # h[before] of all steps, (N, H)
+    ones = xp.ones(len(dy), dy.dtype)  # ones @ dz is the sum of the rows of dz
     matmul(dzh.T, h_prev, out=grads.hh.weight)  # (4.6) dW_hh = dzᵀ h_prev
     matmul(dzx.T, cache.x, out=grads.ih.weight)  # (4.7) dW_ih = dzᵀ x
-    matmul(ones, dzh, out=grads.hh.bias)  # (4.8) db_hh = Σₖ dz[k]
-    matmul(ones, dzx, out=grads.ih.bias)  # (4.9) db_ih = Σₖ dz[k]
+    matmul(ones, dzh, out=grads.hh.bias)  # (4.8) db_hh = Σ dz
+    matmul(ones, dzx, out=grads.ih.bias)  # (4.9) db_ih = Σ dz
     dx = matmul(dzx, W_ih)  # (4.10)
 
     if cache.retain_gradients:
         cache.gradients = inner
+    # Step 0 sent its gradients to the first B rows, which are those of the initial state.
     dinitial = tuple(part[: packing.sizes[0]].copy() for part in dnext)  # (4.11)
     return dx, dinitial
 
 
 def _begin_backward(dy: Array, cache: LayerCache, grads: LayerWeights) -> InnerGradients:
-    """Make the arrays, and set all that the loop adds to to zero."""
+    """Make the arrays. Those in which the loop adds up gradients start at zero."""
     xp = array_module(dy)
     for dweight in grads.cell.values():
         dweight.fill(0)

@@ -144,8 +144,8 @@ def pencil_example():
     dc_next, dh, dc, dzi, dzf, dzg, dzo = np.transpose(seen)
     g, tanh_c = np.transpose([(s.cell_cache.g.item(), s.cell_cache.tanh_c.item()) for s in steps])
     return {
-        **{"g": g, "c": np.arctanh(tanh_c), "tanh_c": tanh_c, "h": h[:, 0], "p₀": p[:, 0]},
-        **{"loss": losses, "dlogits₀": dlogits[:, 0], "dy": dy[:, 0], "dh_next": dh - dy[:, 0]},
+        **{"g": g, "c": np.arctanh(tanh_c), "tanh_c": tanh_c, "h": h[:, 0], "p[0]": p[:, 0]},
+        **{"loss": losses, "dlogits[0]": dlogits[:, 0], "dy": dy[:, 0], "dh_next": dh - dy[:, 0]},
         **{"dh": dh, "dc_next": dc_next, "dc": dc, "dzo": dzo, "dzg": dzg, "dzf": dzf, "dzi": dzi},
         **{"dx": dx[:, 0], "dW_ih": grads.ih.weight[2], "dW_hh": grads.hh.weight[2]},
         "db": grads.ih.bias[2:3],
