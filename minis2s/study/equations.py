@@ -3,10 +3,11 @@
 Results on the page come from the real code, and a test holds these formulas to them.
 """
 
-import math
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 LEAST_DIGITS = 4
 FLOAT64_DIGITS = 17
@@ -72,7 +73,7 @@ FORWARD = {
 
 def evaluate(formula: str, numbers: Mapping[str, float]) -> float:
     """The value of one of the formulas above."""
-    return float(eval(formula, {"tanh": math.tanh}, numbers))
+    return float(eval(formula, {"tanh": np.tanh}, numbers))
 
 
 def with_numbers(formula: str, numbers: Mapping[str, float]) -> str:

@@ -84,6 +84,9 @@ def as_twin(layer: LayerRecord, twin: Twin) -> LayerRecord:
     zx, zh = twin.reordered(forward.zx), twin.reordered(forward.zh)
     _, cache = twin.cell.forward(zx, zh, forward.previous)
     gates = {name: getattr(cache, name) for name in twin.cell.gates}
+    for name, own in forward.gates.items():
+        if name in gates and np.allclose(own, gates[name]):
+            gates[name] = own  # the very numbers that the backward pass used, to the last bit
 
     arriving = (backward.dh, *backward.dnext[1:])
     dstate = backward.dstate or twin.cell.backward(arriving, cache).dstate

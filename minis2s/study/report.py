@@ -22,7 +22,7 @@ from minis2s.study.pair import Model, Sentence, open_pair, whole_number
 from minis2s.study.recording import record
 from minis2s.study.runner import PairRunner
 from minis2s.study.trace import SideTrace, Trace, as_trace
-from minis2s.study.walk import cell_weights, equations, walk
+from minis2s.study.walk import Walk
 
 MAX_TOKENS = 100  # on each side; the finite differences take time as the square of this
 PREDICTIONS = 5
@@ -83,6 +83,7 @@ def _describe(runner: PairRunner, unit: int | None, truncate: int) -> dict[str, 
     traced = as_trace(runner, shown)
     if not np.isfinite(traced.losses).all():
         raise _not_finite()
+    walk = Walk(runner, shown, uncut, unit)
     kind = runner.twin.name if runner.twin else None
     cell = runner.twin.cell if runner.twin else runner.cell
     return {
@@ -96,9 +97,9 @@ def _describe(runner: PairRunner, unit: int | None, truncate: int) -> dict[str, 
         "losses": traced.losses,
         "flow": flows(runner, truncate),
         "forward": FORWARD.get(kind or "", []),
-        "equations": equations(runner, shown),
-        "walk": walk(runner, shown, uncut, unit),
-        "cellWeights": cell_weights(runner, shown, uncut),
+        "equations": walk.equations,
+        "walk": walk.steps(),
+        "cellWeights": walk.cell_weights(),
         "attention": traced.attention,
         "predictions": _predictions(runner, traced),
     }

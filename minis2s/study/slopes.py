@@ -19,7 +19,7 @@ NUDGE = 1e-5  # small enough for the curvature of a LayerNorm, and large enough 
 def measure_slopes(
     runner: PairRunner, where: Layer, layer: LayerRecord, unit: int
 ) -> dict[str, Array]:
-    """The slopes (n,) by each state as it leaves the cell, and by each of the cell's inputs."""
+    """The slopes (n,) by each state, and by each of the cell's inputs."""
     cell, forward, _ = layer
     state = np.array(forward.state)  # (K, n, H)
 
@@ -27,7 +27,7 @@ def measure_slopes(
     for k, name in enumerate(cell.states):
         change = np.zeros_like(state)
         change[k, :, unit] = NUDGE
-        slopes[name] = _slopes_through_the_model(runner, where, change)
+        slopes[name] = _change_of_loss(runner, where, change) / NUDGE
     by_state = np.array(list(slopes.values()))  # (K, n)
 
     for name in _inputs(layer):
@@ -35,9 +35,16 @@ def measure_slopes(
         below = _nudged_step(layer, name, unit, -NUDGE)
         change = (above - below) / 2
         if np.delete(change, unit, axis=2).any():  # the cell mixes its units, as a LayerNorm does
-            slopes[name] = _slopes_through_the_model(runner, where, change)
+            slopes[name] = _change_of_loss(runner, where, change) / NUDGE
         else:  # only this unit's state has moved, and the slopes by that are measured already
             slopes[name] = (by_state * change[:, :, unit]).sum(axis=0) / NUDGE
+
+    for name in cell.states[1:]:  # it was nudged as it left the cell, so only later steps felt it
+        slopes[f"{name}_next"] = slopes[name]
+    if runner.twin and runner.twin.name == "lstm":  # inside the cell, a nudged c also moves h
+        o, c = forward.gates["o"][:, unit], state[1, :, unit]
+        change_of_h = (o * np.tanh(c + NUDGE) - o * np.tanh(c - NUDGE)) / 2
+        slopes["c"] = slopes["c_next"] + slopes["h"] * change_of_h / NUDGE
     return slopes
 
 
@@ -52,13 +59,14 @@ def weight_slope(runner: PairRunner, weight: Array, index: tuple[int, ...]) -> f
     return float((above - below).sum() / (2 * NUDGE))
 
 
-def _slopes_through_the_model(runner: PairRunner, where: Layer, change: Array) -> Array:
-    """Run the whole model with `change` (K, n, H) added to the state, at one step at a time.
+def _change_of_loss(runner: PairRunner, where: Layer, change: Array) -> Array:
+    """How far the loss moves, (n,), if `change` (K, n, H) is added to the state at one step.
 
-    Each step takes two copies of the pair: one adds its change, and the other subtracts it.
+    The whole model runs again, with two copies of the pair for each step. One adds that step's
+    change, and the other subtracts it.
     """
     _, steps, hidden = change.shape
-    slopes = []
+    changes = []
     for batch in runner.in_batches(range(steps), copies_each=2):
         copies, nudges = 2 * len(batch), {}
         for place, step in enumerate(batch):
@@ -69,8 +77,8 @@ def _slopes_through_the_model(runner: PairRunner, where: Layer, change: Array) -
                 nudges[Site(*where, step, name)] = nudge
         losses = runner.losses(copies, nudges)
         above, below = losses[0::2], losses[1::2]
-        slopes.append((above - below).sum(axis=1) / (2 * NUDGE))
-    return np.concatenate(slopes)
+        changes.append((above - below).sum(axis=1) / 2)
+    return np.concatenate(changes)
 
 
 def _nudged_step(layer: LayerRecord, name: str, unit: int, nudge: float) -> Array:

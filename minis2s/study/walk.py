@@ -9,10 +9,11 @@ from minis2s.diagnosis.sites import Layer, recurrent_layers
 from minis2s.study.equations import DH, EQUATIONS, Equation, evaluate, with_numbers
 from minis2s.study.recording import LayerRecord, Recording, as_twin
 from minis2s.study.runner import PairRunner
-from minis2s.study.slopes import NUDGE, measure_slopes, weight_slope
+from minis2s.study.slopes import measure_slopes, weight_slope
 from minis2s.study.trace import (
     by_token,
     carried_by_name,
+    gate_inputs,
     gradients_by_name,
     layer_name,
     values_by_name,
@@ -20,91 +21,102 @@ from minis2s.study.trace import (
 
 MEASURABLE = 1e-8  # rounding in the loss leaves a finite difference uncertain by up to this
 AGREEMENT = 1e-4  # and the loss's curvature by up to this share of it
+EXPLODING = 100  # a model with such a slope magnifies nudges and rounding errors beyond those two
 
 
-def walk(
-    runner: PairRunner, shown: Recording, uncut: Recording, unit: int | None
-) -> list[dict[str, Any]]:
-    """An entry for each layer and step. `uncut` is the same pass without truncation.
+class Walk:
+    """`shown` is the pass to walk through, and `uncut` is the same pass without truncation."""
 
-    The walk follows the top layer from the decoder's last step to the encoder's first, and then
-    each layer beneath. A layer keeps one unit, so that its gradient can be followed throughout.
-    """
-    entries = []
-    for depth in reversed(range(runner.model.config.layers)):
-        places = [where for where in shown.layers if where.layer == depth]
-        places.sort(key=lambda where: where.side != "decoder")
-        activity = sum(np.abs(uncut.layers[where].backward.dh).sum(axis=0) for where in places)
-        chosen = int(np.argmax(activity)) if unit is None else unit
-        for where in places:
-            entries += _layer_entries(runner, where, shown, uncut, chosen)
-    return entries
+    def __init__(
+        self, runner: PairRunner, shown: Recording, uncut: Recording, unit: int | None
+    ) -> None:
+        self.runner = runner
+        self.shown, self.uncut = self._with_our_names(shown), self._with_our_names(uncut)
+        self.equations = self._equations()
 
+        # A layer keeps one unit on both sides, so that its gradient can be followed throughout.
+        depths = range(runner.model.config.layers)
+        self.units = [self._busiest_unit(depth) if unit is None else unit for depth in depths]
+        self.slopes = {
+            where: measure_slopes(runner, where, layer, self.units[where.layer])
+            for where, layer in self.shown.items()
+        }
+        self.explodes = any(abs(slopes["h"]).max() > EXPLODING for slopes in self.slopes.values())
 
-def equations(runner: PairRunner, recording: Recording) -> dict[str, Equation]:
-    """Of a cell that is not recognised, only the names of the results are known."""
-    if runner.twin:
-        return EQUATIONS[runner.twin.name]
-    layer = next(iter(recording.layers.values()))
-    states = runner.cell.states
-    found = dict(DH)
-    for name in states[1:]:
-        found[f"{name}_next"] = Equation("", f"What the next step sent back to {name}.")
-    for name in gradients_by_name(layer):
-        if name not in states:
+    def steps(self) -> list[dict[str, Any]]:
+        """The top layer from the decoder's last step to the encoder's first, and so on down."""
+        order = sorted(self.shown, key=lambda where: (-where.layer, where.side != "decoder"))
+        return [entry for where in order for entry in self._steps_of(where)]
+
+    def cell_weights(self) -> list[dict[str, Any]]:
+        """For each of the cell's own weights, a check of the entry with the largest gradient."""
+        found = []
+        for where, cache in recurrent_layers(self.runner.forward(copies=1)).items():
+            for name, weight in cache.weights.cell.items():
+                # Every step used the same weight, so their gradients add.
+                gradient = self.shown[where].backward.dweights[name].sum(axis=0)
+                uncut = self.uncut[where].backward.dweights[name].sum(axis=0)
+                index = tuple(map(int, np.unravel_index(abs(uncut).argmax(), weight.shape)))
+                measured = weight_slope(self.runner, weight, index)
+
+                entry = self._check(gradient[index], uncut[index], measured)
+                entry |= {"side": where.side, "layer": layer_name(where), "name": name}
+                found.append(entry | {"index": index, "norm": np.linalg.norm(gradient)})
+        return found
+
+    def _steps_of(self, where: Layer) -> list[dict[str, Any]]:
+        unit, slopes = self.units[where.layer], self.slopes[where]
+        numbers, uncut = _numbers(self.shown[where], unit), _numbers(self.uncut[where], unit)
+        tokens = by_token(where, np.arange(len(numbers["h"])))
+
+        entries = []
+        for step in reversed(range(len(tokens))):
+            here = {name: float(values[step]) for name, values in numbers.items()}
+            lines = {}
+            for name, (formula, _) in self.equations.items():
+                result = here[f"d{name}"]
+                lines[name] = self._check(result, uncut[f"d{name}"][step], slopes[name][step])
+                if formula:
+                    lines[name]["numbers"] = with_numbers(formula, here)
+                    expected = evaluate(formula, here)
+                    if not _agree(result, expected):  # the mistake is in this very line
+                        lines[name] |= {"expected": expected, "verdict": "differs"}
+            place = {"side": where.side, "layer": layer_name(where), "step": int(tokens[step])}
+            entries.append(place | {"unit": unit, "lines": lines})
+        return entries
+
+    def _check(self, result: float, uncut: float, measured: float) -> dict[str, Any]:
+        if _agree(result, measured):
+            same_digits = abs(result - measured) <= AGREEMENT * abs(result)
+            is_clear = same_digits or abs(result) >= MEASURABLE
+            verdict = "agrees" if is_clear else "too small to measure"
+        elif _agree(uncut, measured):
+            verdict = "truncated"
+        else:
+            verdict = "too steep to measure" if self.explodes else "differs"
+        return {"result": result, "measured": measured, "verdict": verdict}
+
+    def _with_our_names(self, recording: Recording) -> dict[Layer, LayerRecord]:
+        twin, layers = self.runner.twin, recording.layers.items()
+        return {where: as_twin(layer, twin) if twin else layer for where, layer in layers}
+
+    def _busiest_unit(self, depth: int) -> int:
+        dh = [layer.backward.dh for where, layer in self.uncut.items() if where.layer == depth]
+        return int(abs(np.concatenate(dh)).sum(axis=0).argmax())
+
+    def _equations(self) -> dict[str, Equation]:
+        """Of a cell that is not recognised, only the names of the results are known."""
+        if self.runner.twin:
+            return EQUATIONS[self.runner.twin.name]
+        cell, _, backward = next(iter(self.shown.values()))
+        found = dict(DH)
+        for name in cell.states[1:]:
+            found[f"{name}_next"] = Equation("", f"What the next step sent back to {name}.")
+        for name in gate_inputs(cell, backward.dzx, backward.dzh):
             found[name] = Equation("", "")
-    for name in states:
-        found[f"{name}_prev"] = found.pop(f"{name}_prev", Equation("", ""))
-    return found
-
-
-def cell_weights(runner: PairRunner, shown: Recording, uncut: Recording) -> list[dict[str, Any]]:
-    """For each of the cell's own weights, a check of the entry with the largest gradient."""
-    found = []
-    for where, cache in recurrent_layers(runner.forward(copies=1)).items():
-        for name, weight in cache.weights.cell.items():
-            # Every step used the same weight, so their gradients add.
-            gradient = shown.layers[where].backward.dweights[name].sum(axis=0)
-            whole = uncut.layers[where].backward.dweights[name].sum(axis=0)
-            index = tuple(map(int, np.unravel_index(np.abs(whole).argmax(), weight.shape)))
-            measured = weight_slope(runner, weight, index)
-            place = {"side": where.side, "layer": layer_name(where), "name": name, "index": index}
-            check = _check(gradient[index], whole[index], measured)
-            found.append(place | check | {"norm": np.linalg.norm(gradient)})
-    return found
-
-
-def _layer_entries(
-    runner: PairRunner, where: Layer, shown: Recording, uncut: Recording, unit: int
-) -> list[dict[str, Any]]:
-    layer, whole = shown.layers[where], uncut.layers[where]
-    if runner.twin:
-        layer, whole = as_twin(layer, runner.twin), as_twin(whole, runner.twin)
-    numbers, uncut_numbers = _numbers(layer, unit), _numbers(whole, unit)
-
-    measured = measure_slopes(runner, where, layer, unit)
-    for name in layer.cell.states[1:]:  # it was nudged as it left the cell, so only later steps saw
-        measured[f"{name}_next"] = measured[name]
-    if runner.twin and runner.twin.name == "lstm":  # inside the cell, a nudged c also moves h
-        above = numbers["o"] * np.tanh(numbers["c"] + NUDGE)
-        below = numbers["o"] * np.tanh(numbers["c"] - NUDGE)
-        measured["c"] = measured["c_next"] + measured["h"] * (above - below) / (2 * NUDGE)
-
-    entries, formulas = [], equations(runner, shown)
-    tokens = by_token(where, np.arange(len(layer.backward.dh)))
-    for step in reversed(range(len(tokens))):
-        here = {name: float(values[step]) for name, values in numbers.items()}
-        lines = {}
-        for name, (formula, _) in formulas.items():
-            result = here[f"d{name}"]
-            lines[name] = _check(result, uncut_numbers[f"d{name}"][step], measured[name][step])
-            if formula:
-                lines[name]["numbers"] = with_numbers(formula, here)
-                if not _agree(result, expected := evaluate(formula, here)):
-                    lines[name]["expected"] = expected
-        place = {"side": where.side, "layer": layer_name(where), "step": int(tokens[step])}
-        entries.append(place | {"unit": unit, "lines": lines})
-    return entries
+        for name in cell.states:
+            found[f"{name}_prev"] = Equation("", "What the cell hands straight back, past W_hh.")
+        return found
 
 
 def _numbers(layer: LayerRecord, unit: int) -> dict[str, Array]:
@@ -116,16 +128,6 @@ def _numbers(layer: LayerRecord, unit: int) -> dict[str, Array]:
     arrays["dh"] = layer.backward.dh
     arrays["dy"] = layer.backward.dh - layer.backward.dnext[0]
     return {name: array[:, unit] for name, array in arrays.items()}
-
-
-def _check(result: float, uncut: float, measured: float) -> dict[str, Any]:
-    if not _agree(result, measured):
-        verdict = "truncated" if _agree(uncut, measured) else "differs"
-    elif abs(result) < MEASURABLE and abs(result - measured) > AGREEMENT * abs(result):
-        verdict = "too small to measure"
-    else:
-        verdict = "agrees"
-    return {"result": result, "measured": measured, "verdict": verdict}
 
 
 def _agree(result: float, other: float) -> bool:

@@ -1,7 +1,6 @@
 """The report in real browsers: each test runs in both, wide and narrow, in light and dark."""
 
 import itertools
-import math
 import re
 import shutil
 
@@ -98,7 +97,7 @@ def test_the_steps_can_be_worked_by_hand_and_one_hands_its_gradient_to_the_next(
     for (place,), equations, results, verdicts in steps:
         equations = [text.translate(as_python) for text in equations]
         results = [float(text.translate(as_python)) for text in results]
-        by_hand = [eval(equation, {"tanh": math.tanh}) for equation in equations]
+        by_hand = [eval(equation, {"tanh": np.tanh}) for equation in equations]
         assert by_hand == pytest.approx(results, rel=3e-3, abs=1e-300)
         assert set(verdicts) <= {"✓ agrees", "too small to measure"}
         if not re.match("decoder, layer ., step 2", place):  # there a layer's walk begins

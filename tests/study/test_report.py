@@ -1,5 +1,4 @@
 import json
-import math
 import re
 import shutil
 
@@ -38,7 +37,7 @@ def test_each_result_equals_its_finite_difference(translator):
 def test_each_printed_equation_gives_its_result_even_where_gates_saturate(translator, scale):
     translator.model.params.flat[...] *= scale
     for line in lines_of(page_data(minis2s.inspect(translator, "abca", "fd"))):
-        by_hand = eval(line["numbers"], {"tanh": math.tanh})
+        by_hand = eval(line["numbers"], {"tanh": np.tanh})
         assert by_hand == pytest.approx(line["result"], rel=2e-3, abs=1e-300)
 
 
@@ -102,6 +101,14 @@ def test_a_cell_that_mixes_its_units_and_has_weights_agrees_with_finite_differen
     assert_all_measured_alike(lines_of(data))
     assert len(data["cellWeights"]) == 6
     assert_all_measured_alike(data["cellWeights"])
+
+
+def test_an_exploding_gradient_is_not_taken_for_a_bug():
+    translator = speller(cell="rnn", layers=1, hidden=128)
+    data = page_data(minis2s.inspect(translator, "abc" * 10, "fd"))
+    verdicts = {line["verdict"] for line in lines_of(data)}
+    assert "too steep to measure" in verdicts
+    assert "differs" not in verdicts
 
 
 def test_a_hand_built_model_is_inspected_with_ids():

@@ -51,6 +51,10 @@ function lineChart({ title, xName, width, xAxis, yAxis, lines }) {
         svg("title", {}, `${name}: ${number(value)}`))));
   }
 
+  const keyOf = (line) => (line.points.filter(([, value]) => value !== null).length === 1
+    ? svg("circle", { cx: 13, cy: 5, r: 3, style: `fill: var(--${line.ink})` })
+    : svg("path", { d: "M0 5H26", style: lineStyle(line) }));
+
   return html("figure", {}, html("h3", {}, title),
     svg("svg", { width, height: HEIGHT, role: "img", "aria-label": title },
       yAxis.ticks.map(([value, label]) => [
@@ -61,5 +65,5 @@ function lineChart({ title, xName, width, xAxis, yAxis, lines }) {
       svg("text", { x: (LEFT + width - RIGHT) / 2, y: HEIGHT - 5, "text-anchor": "middle" }, xName),
       drawn.map(draw)),
     html("div", { class: "legend" }, drawn.map((line) => html("span", {},
-      svg("svg", { width: 26, height: 10 }, svg("path", { d: "M0 5H26", style: lineStyle(line) })), line.name))));
+      svg("svg", { width: 26, height: 10 }, keyOf(line)), line.name))));
 }

@@ -68,7 +68,7 @@ function gateMap({ side, row }, gate, room) {
   const label = (share) => minus(+(low + share * (high - low)).toPrecision(2));
   const saturatedAt = (t) => shares.subarray(t * units, (t + 1) * units).filter(isSaturated).length / units;
   return html("div", { "data-gate": gate }, html("header", {}, html("h3", {}, title), readout),
-    html("div", { class: "scroll", tabindex: -1, style: `scroll-padding-left: ${nameWidth}px` }, html("div", { class: "map" },
+    html("div", { class: "scroll", tabindex: -1, style: `scroll-padding-inline: ${nameWidth}px ${SATURATED_WIDTH}px` }, html("div", { class: "map" },
       html("div", { class: "rows names", style: `width: ${nameWidth}px` }, html("div", {}, "step", html("span", {}, "unit")),
         tokens.map((token, t) => html("div", {}, html("span", {}, `${t}`), html("bdi", { title: token }, visible(token))))),
       html("div", {},

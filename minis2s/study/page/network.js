@@ -114,7 +114,7 @@ function drawNetwork(layout, flow, token) {
 
   function lossLabel() {
     const text = `loss ${number(data.losses[token], 3)}`, at = x("decoder", token);
-    const fitsLeft = at - context > textWidth(text, 12) + 24;
+    const fitsLeft = at - (attends ? context : 0) > textWidth(text, 12) + 24;
     return svg("text", { class: "loss-name", x: at + (fitsLeft ? -13 : 13), y: 19, "text-anchor": fitsLeft ? "end" : "start" }, text);
   }
 

@@ -3,6 +3,7 @@
 const VERDICTS = {
   "agrees": "✓ agrees",
   "too small to measure": "too small to measure",
+  "too steep to measure": "too steep to measure",
   "truncated": "✂ differs because of the cuts",
   "differs": "✗ differs",
 };
