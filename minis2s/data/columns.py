@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from minis2s.errors import InputError
 
-SOURCE = "source|src|input|original"
-TARGET = "target|tgt|trg|output|translation|translated|reference"
+SOURCE = "source|src|input|original|question|prompt|instruction"
+TARGET = "target|tgt|trg|output|translation|translated|reference|answer|completion|response"
 TEXT = "text|sentence"
 LANGUAGE = (
     "english|german|deutsch|french|spanish|italian|portuguese|dutch|russian|chinese|japanese"
@@ -37,12 +37,20 @@ class Table(NamedTuple):
     def varies(self, k: int) -> bool:
         return len(self.column(k)) < 2 or len(set(self.column(k))) > 1
 
+    def is_category(self, k: int) -> bool:
+        """Whether a column holds a few values again and again, such as a language or a corpus.
+
+        Few is under the square root of the number of rows. Two rows are not enough to tell.
+        """
+        cells = self.column(k)
+        return len(cells) > max(2, len(set(cells)) ** 2)
+
 
 def choose_columns(table: Table, asked: Sequence[str] | None, file: str) -> Choice:
     if asked:
         return _find(table, asked, asked[0], file), _find(table, asked, asked[1], file)
     pair = _by_role(table) or _by_language(table.names) or _by_position(table)
-    if pair is None:
+    if pair is None or (table.width > 2 and table.is_category(pair[0])):
         raise InputError(
             f"{file} has {table.width} columns, and it is not clear which two are the pair. They "
             f"are {describe(table)}. Choose with --columns SOURCE TARGET, and join several as A+B"
@@ -82,7 +90,7 @@ def _by_role(table: Table) -> tuple[int, int] | None:
     inner = [name.rpartition(".")[2] for name in names]
     pairs = [(s, t) for s, t in pairs if outer[s] == outer[t]] or pairs
     pairs = [(s, t) for s, t in pairs if role(inner[s]) and role(inner[t])] or pairs
-    pairs = [(s, t) for s, t in pairs if table.varies(s)] or pairs
+    pairs = [(s, t) for s, t in pairs if not table.is_category(s)] or pairs
     pairs = [(s, t) for s, t in pairs if (inner[s], inner[t]) == ("source", "target")] or pairs
     return pairs[0] if len(pairs) == 1 else None
 

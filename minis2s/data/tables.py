@@ -24,7 +24,7 @@ QUOTED_BETWEEN_TABS = re.compile(r'(?<![^\t\n]) *"([^"]*(?:""[^"]*)*)" *(?![^\t\
 LABEL = re.compile(
     rf"({SOURCE}|{TARGET}|{TEXT}|{LANGUAGE})([ _.-]?({TEXT})|[ _.-]({LANGUAGE})| ?\(.*\))?"
     rf"|(\w+_)?({SOURCE}|{TARGET})s?(_\w+)?"
-    r"|id|key|question|answer|prompt|completion|response|lemma|form|tags|word|pronunciation"
+    r"|id|key|lemma|form|tags|word|pronunciation"
 )
 
 

@@ -78,6 +78,8 @@ def test_names_or_places_give_the_pair(read):
         "key de en": "kST",
         "German English source": "STk",
         "question answer": "ST",
+        "completion prompt": "TS",
+        "instruction input output": "=ST",
         "0 1": "ST",
     }
     for names, layout in tables.items():
@@ -89,7 +91,8 @@ def test_names_or_places_give_the_pair(read):
 def test_a_doubt_is_refused_with_the_columns_and_the_way_out(read):
     unnamed = [("", layout) for layout in ("#ST", "kST", "=ST", "STk", "#S#T")]
     named = [("de en fr", "STk"), ("input output source", "STk"), ("source en de", "STk")]
-    named += [("key en", "kS"), ("id text", "#S")]
+    named += [("key en", "kS"), ("id text", "#S"), ("instruction input output", "kST")]
+    named += [("source de target", "=ST"), ("source target a b", "==ST")]
     for names, layout in unnamed + named:
         with pytest.raises(InputError, match=r"\('Ja, gut\.'\).*--columns SOURCE TARGET"):
             read(names, layout)
@@ -119,3 +122,13 @@ def test_inner_objects_and_odd_keys_are_columns_too(tmp_path, record, columns):
     (tmp_path / "a.jsonl").write_text(f"{json.dumps(record)}\n" * 2)
     corpus = load_split(tmp_path / "a.jsonl", "train", ReadOptions(columns=columns))
     assert corpus.pairs == [("S", "T")] * 2
+
+
+def test_a_column_of_languages_or_corpora_is_not_the_source(tmp_path):
+    pairs = [(f"Satz {k}", f"sentence {k}") for k in range(9)]
+    rows = [f"{s}\t{t}\t{('web', 'book')[k % 2]}" for k, (s, t) in enumerate(pairs)]
+    (path := tmp_path / "a.tsv").write_text("\n".join(["input\ttarget\tsource", *rows]))
+    assert load_split(path, "train").pairs == pairs
+    path.write_text("".join(f"deu\teng\t{source}\t{target}\n" for source, target in pairs))
+    with pytest.raises(InputError, match="--columns SOURCE TARGET"):
+        load_split(path, "train")
