@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import asdict, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -96,9 +97,10 @@ def _readings(asked: ReadOptions) -> list[ReadOptions]:
 
     Trying them is safe, since only the very pairs that the run began with have its fingerprints.
     """
-    first_two = replace(asked, columns=asked.columns or (1, 2))
-    no_header = replace(first_two, header=bool(asked.header))
-    return [asked, first_two, no_header, replace(asked, format=asked.format or "tsv")]
+    columns = [asked.columns] if asked.columns else [None, (1, 2), ("source", "target")]
+    headers = [None, False] if asked.header is None else [asked.header]
+    formats = [asked.format] if asked.format else [None, "tsv"]
+    return [ReadOptions(asked.encoding, *way) for way in product(formats, columns, headers)]
 
 
 def _difference(before: Fingerprints, now: Fingerprints) -> str:

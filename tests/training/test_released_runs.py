@@ -29,6 +29,8 @@ def test_a_run_keeps_its_own_tokenizers_and_its_own_split(tmp_path):
         ("tgt\tsrc\na\tb\nc\td\n", {"columns": [1, 2]}),
         ("word\tform\na\tb\nc\td\n", {"header": False}),
         ('"""a"""\tb\nc\td\n', {"format": "tsv"}),
+        ('"""a"""\tb\tx\nc\td\ty\n', {"format": "tsv", "columns": [1, 2]}),
+        ("n\tsource\ttarget\n" + "1\ta\tb\n" * 3, {"columns": ["source", "target"]}),
     ],
 )
 def test_a_run_keeps_the_way_in_which_its_file_was_read(tmp_path, text, as_released):
