@@ -94,8 +94,9 @@ class Trainer:
 
     @property
     def out_of_patience(self) -> bool:
-        best, log = self.history.best, self.history.log
-        waited = log[-1]["epoch"] - best["epoch"] if best else 0
+        """Only whole epochs count, so a pause at `max_steps` cannot end the run."""
+        best, whole_epochs = self.history.best, self.progress.step // self.stepper.epoch_steps
+        waited = whole_epochs - best["epoch"] if best else 0
         return 0 < self.recipe.patience <= waited
 
     @property

@@ -262,3 +262,11 @@ def test_the_record_of_steps_is_bounded_and_resumes(train, tmp_path, monkeypatch
     train("run", "--resume")
     assert [line["step"] for line in run_folder.read_steps(tmp_path / "run")] == [1, 5, 9]
     assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
+
+
+def test_a_pause_inside_an_epoch_does_not_use_up_the_patience(train, tmp_path, monkeypatch):
+    losses = iter([2.0, 3.0, 1.0, 4.0])  # after epoch 1, at the pause, and after epochs 2 and 3
+    monkeypatch.setattr(trainer, "mean_loss", lambda *_: next(losses))
+    assert "stopped early" not in train("run", "--patience", 1, "--max-steps", 4).err
+    assert "stopped early" in train("run", "--resume").err
+    assert [line["valid_loss"] for line in outcome(tmp_path / "run")[0]] == [2.0, 1.0, 4.0]
