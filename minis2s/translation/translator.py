@@ -1,7 +1,7 @@
 """A model with its vocabularies: text in, text out."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, astuple, dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -9,11 +9,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from minis2s.arguments import check_fields, checked_list
-from minis2s.backend import Array, device_of
+from minis2s.backend import Array, array_module, device_of
 from minis2s.data.batching import sorted_batches
 from minis2s.data.examples import MAX_TOKENS, Examples
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, require_at_least
+from minis2s.model.batch import framed
+from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.search import Hypothesis, beam_search, greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 
@@ -74,7 +76,7 @@ class Translator:
             lists = self.n_best(sentences, **asdict(options))
             return [found[0].text if found else "" for found in lists]
         batch_size = options.batch_size or self.default_batch_size
-        outputs = self._search(sentences, batch_size, partial(greedy_search, self.model))
+        outputs = self._search(sentences, batch_size, 1, partial(greedy_search, self.model))
         return [self.target_vocab.decode(ids) for ids in outputs]
 
     def n_best(
@@ -92,7 +94,7 @@ class Translator:
         beam, length_penalty, batch_size = astuple(SearchOptions(beam, length_penalty, batch_size))
         search = partial(beam_search, self.model, beam=beam, length_penalty=length_penalty)
         batch_size = min(batch_size or self.default_batch_size, max(1, MAX_BEAM // beam))
-        lists = self._search(sentences, batch_size, search)
+        lists = self._search(sentences, batch_size, beam, search)
         return [self._distinct(hypotheses) for hypotheses in lists]
 
     def require_usable_weights(self) -> None:
@@ -118,7 +120,11 @@ class Translator:
         return list(by_text.values())
 
     def _search(
-        self, sentences: Iterable[str], batch_size: int, search: Callable[..., list[list[T]]]
+        self,
+        sentences: Iterable[str],
+        batch_size: int,
+        beam: int,
+        search: Callable[..., list[list[T]]],
     ) -> list[list[T]]:
         """Search batches of similar length, and put the results back in order."""
         if isinstance(sentences, str):
@@ -133,13 +139,23 @@ class Translator:
                 f"{MAX_TOKENS:,}: split it"
             )
         results: list[list[T]] = [[] for _ in sources]
-        for indices in sorted_batches(lengths, batch_size):
-            if indices := [k for k in indices if sources[k]]:
-                batch = [sources[k] for k in indices]
-                found = search(batch, [self.length_limit(source) for source in batch])
-                for k, result in zip(indices, found, strict=True):
-                    results[k] = result
+        for indices in self._batches(sources, batch_size, beam):
+            batch = [sources[k] for k in indices]
+            found = search(batch, [self.length_limit(source) for source in batch])
+            for k, result in zip(indices, found, strict=True):
+                results[k] = result
         return results
+
+    def _batches(self, sources: list[list[int]], batch_size: int, beam: int) -> Iterator[list[int]]:
+        """The indices of the sources that are not blank, in batches that fit the memory budget."""
+        budget = memory_budget(array_module(self.model.params.flat))
+        # A search keeps no past steps. One step of it needs as much as a target of `beam` tokens.
+        like_a_step = np.zeros(1 + beam)
+        for indices in sorted_batches([len(source) for source in sources], batch_size):
+            if indices := [k for k in indices if sources[k]]:
+                batch, steps = framed([sources[k] for k in indices]), [like_a_step] * len(indices)
+                for part in parts_within(budget, self.model.config, batch, steps):
+                    yield [indices[k] for k in part]
 
 
 def _is_usable(weights: Array) -> bool:

@@ -13,7 +13,7 @@ from minis2s.model.budget import CPU_BUDGET, bytes_needed, parts_within
 from minis2s.training.recipe import Recipe
 from minis2s.training.run_folder import read_metrics, read_steps
 from minis2s.training.step import Stepper
-from minis2s.translation import scores
+from minis2s.translation import scores, translator
 from tests.helpers import assert_close, opinionated_model
 
 SMALL = {"preset": "tiny", "hidden": 8, "embedding": 4, "batch_size": 10, "epochs": 2}
@@ -119,3 +119,19 @@ def test_a_bad_option_is_refused_before_anything_is_written(numbers, tmp_path, o
     with pytest.raises(InputError, match=cause):
         minis2s.train(numbers, tmp_path / "run", **SMALL, **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+def test_a_search_keeps_within_the_budget_and_finds_the_same(monkeypatch, tmp_path, beam):
+    options = SMALL | {"hidden": 32, "attention": "additive", "dtype": "float64", "max_steps": 0}
+    model = minis2s.train([("ab", "c"), ("ba", "d")], tmp_path, **options)
+    model.length_ratio, budget = 0, 1 << 20
+    sources = ["ab" * k for k in range(40)]
+    whole = model.translate(sources, beam=beam)
+    monkeypatch.setattr(translator, "memory_budget", lambda xp: budget)
+    tracemalloc.start()
+    in_parts = model.translate(sources, beam=beam)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert in_parts == whole
+    assert peak <= budget
