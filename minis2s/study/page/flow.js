@@ -15,6 +15,7 @@ function drawFlow(choose) {
   const sized = (width, attributes, ...children) =>
     html("div", { ...attributes, style: `width: ${width}px` }, children);
   const sideWidth = (side) => column * data[side].tokens.length;
+  const fitsIn = (side, width) => Math.min(sideWidth(side), room / 2) > width;
   const across = (name, ofSide) => html("div", { class: `across ${name}` },
     sized(margin), ofSide("encoder"), sized(CONTEXT_WIDTH), ofSide("decoder"));
   const eachToken = (side, draw) => data[side].tokens.map((token, t) => sized(column, {}, draw(token, t)));
@@ -34,12 +35,12 @@ function drawFlow(choose) {
     html("span", { style: `position: absolute; top: ${layout.layerTop(layer) - 10}px; height: ${layout.band + 20}px` },
       `layer ${layer}`)));
   const caption = sized(sideWidth("encoder"), { class: "caption" },
-    sideWidth("encoder") > 350 && "← the gradient flows back through time");
+    fitsIn("encoder", 350) && "← the gradient flows back through time");
   const bars = html("div");
 
   put("unrolled", html("div", { class: "unrolled" },
     rowName(""), across("sides", (side) => sized(sideWidth(side), { class: "side" },
-      html("span", {}, side, sideWidth(side) > 260 && html("span", { class: "hint" }, JOBS[side])))),
+      html("span", {}, side, fitsIn(side, 260) && html("span", { class: "hint" }, JOBS[side])))),
     rowName("output"), across("outputs", (side) => (side === "decoder" ? outputs : caption)),
     layerNames, network,
     rowName("input"), across("inputs", (side) => eachToken(side, (token) => tokenLabel(token, column))),

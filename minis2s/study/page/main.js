@@ -53,6 +53,7 @@ function chooseToken(token) {
 
 function drawAll() {
   drawnWidth = root.clientWidth;
+  if (!drawnWidth) return;  // a notebook may load the page while it is hidden
   showToken = views.attention ? [drawFlow(chooseToken), drawAttention()] : [drawFlow(chooseToken)];
   showToken.forEach((show) => show());
   showWalk();
