@@ -47,6 +47,8 @@ def run(args: argparse.Namespace) -> int:
         say(f"seed {seed + 1} of {experiment.seeds}: training {len(runs)} models")
         for one in run_seed(experiment, seed, device):
             runs[one.setting].append(one)
+            if (taken := len(one.losses)) < experiment.steps:
+                say(f"{one.setting}: stopped after {taken:,} steps, since its numbers overflowed")
 
     if args.json:
         print(json.dumps({"runs": [one._asdict() for own in runs.values() for one in own]}))
@@ -67,7 +69,7 @@ def _table(runs: RunsBySetting) -> str:
     for setting, own in runs.items():
         loss = _spread([one.valid_loss for one in own], ".2f")
         accuracy = _spread([one.accuracy for one in own], ".0%")
-        norm = _spread([max(one.gradient_norms) for one in own], ".1f")
+        norm = _spread([max(one.gradient_norms) for one in own], ".3g")
         lines.append(f"{setting:{width}}  {loss:21} {accuracy:21} {norm}")
     return "\n".join(lines)
 

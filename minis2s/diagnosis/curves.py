@@ -24,11 +24,18 @@ def error_curves(frozen: FrozenBatch) -> dict[str, list[float]]:
     curves = {}
     for name in TENSORS:
         grad = to_host(grads[name]).ravel()
+        # Each entry moves the way in which the loss rises, so that their effects do not cancel.
         direction = np.copysign(entry_scales(objective.originals[name]), grad)
         line, claimed = Line(objective, name, direction), float(grad @ direction)
-        slopes = [np.subtract(*line.changes(level)) / 2.0 ** (level + 1) for level in LEVELS]
-        curves[name] = [abs(s - claimed) / (max(abs(s), abs(claimed)) or 1) for s in slopes]
+        curves[name] = [_relative_gap(line, level, claimed) for level in LEVELS]
     return curves
+
+
+def _relative_gap(line: Line, level: int, claimed: float) -> float:
+    above, below = line.changes(level)
+    slope = (above - below) / (2 * 2.0**level)
+    size = max(abs(slope), abs(claimed))
+    return abs(slope - claimed) / size if size else 0.0
 
 
 def draw_curves(figure: "Figure", batches: Sequence[FrozenBatch]) -> None:
@@ -43,8 +50,8 @@ def draw_curves(figure: "Figure", batches: Sequence[FrozenBatch]) -> None:
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("relative gap between gradient and central difference")
     figure.suptitle(
-        "Small steps drown in rounding (left arm), large ones in curvature (right arm).\n"
-        "A right gradient reaches the bottom of a V; a wrong one stays on a plateau."
+        "Rounding spoils small steps (left arm), and curvature spoils large ones (right arm).\n"
+        "A correct gradient gives a V. With a wrong one, the gap stays large at every step."
     )
     handles = panels[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=len(TENSORS), frameon=False)

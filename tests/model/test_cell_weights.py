@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 import minis2s
 from minis2s import InputError
 from minis2s.backend import to_host
-from minis2s.layers import RNN, CellGradients, array_module
+from minis2s.layers import RNN, CellGradients, array_module, matmul
 from minis2s.model.cells import CELLS
 from tests.helpers import (
     SOURCES,
@@ -149,14 +149,15 @@ def test_two_ranks_that_pause_reach_the_weights_of_one_process(launch, cli, numb
 def test_a_weight_may_be_one_number_or_a_matrix(device, numbers, tmp_path):
     def forward(zx, zh, previous, scale, mix):
         z = zx + zh
-        h = array_module(z).tanh(scale * z @ mix)
+        h = array_module(z).tanh(scale * matmul(z, mix))
         return (h,), (z, h, scale, mix)
 
     def backward(dstate, cache):
         z, h, scale, mix = cache
         da = dstate[0] * (1 - h**2)
-        dweights = {"scale": (da * (z @ mix)).sum(), "mix": scale * z.T @ da}
-        return CellGradients(scale * da @ mix.T, scale * da @ mix.T, (None,), dweights=dweights)
+        dweights = {"scale": (da * matmul(z, mix)).sum(), "mix": scale * matmul(z.T, da)}
+        dz = scale * matmul(da, mix.T)
+        return CellGradients(dz, dz, (None,), dweights=dweights)
 
     def weights(hidden, rng):
         return {"scale": 2, "mix": np.eye(hidden).tolist()}

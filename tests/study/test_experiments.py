@@ -57,6 +57,17 @@ def test_the_longest_chunk_cuts_nothing_and_the_shortest_learns_less():
     assert long.accuracy > short.accuracy
 
 
+def test_a_run_that_overflows_ends_early_and_the_others_go_on(cli, monkeypatch):
+    plain = {"cell": "rnn", "optimizer": "sgd"}
+    settings = {"wild": plain | {"plant": "tanh-taken-twice", "lr": 1e6}, "calm": plain}
+    monkeypatch.setitem(EXPERIMENTS, "bugs", EXPERIMENTS["bugs"]._replace(settings=settings))
+    result = cli("experiment", "bugs", "--seeds", 1, "--steps", 10, "--json")
+    wild, calm = json.loads(result.out)["runs"]
+    assert len(wild["losses"]) < len(calm["losses"]) == 10
+    assert math.isfinite(wild["valid_loss"])
+    assert "wild: stopped after" in result.err
+
+
 def test_the_guessing_loss_is_the_entropy_of_the_targets():
     pairs = random_pairs(5000, np.random.default_rng(0))
     assert all(pair.target == pair.source[::-1] for pair in pairs)

@@ -17,19 +17,29 @@ from minis2s.study.experiments.runs import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# One bug needs dropout to have any effect, and another needs steps that are fed the argmax.
-MODEL = {"dropout": 0.1, "teacher_forcing": 0.8, "lr": 0.01}
+# Wide enough that every kind of model learns the task when it has no bug.
+MODEL = {"hidden": 48, "embedding": 32, "lr": 0.01}
+# Without these training options, these two bugs would change nothing.
+TRAINING_NEEDS: dict[str, dict[str, Any]] = {
+    "fresh-dropout-mask": {"dropout": 0.1},
+    "scatter-to-true-tokens": {"teacher_forcing": 0.8},
+}
+
+
+def _needs(bug: str) -> dict[str, Any]:
+    return {"cell": "lstm"} | BUGS[bug].needs | TRAINING_NEEDS.get(bug, {})
 
 
 def _correct(bug: str) -> str:
     """The name of the setting that has this bug's model, without the bug."""
-    needs = {"cell": "lstm"} | BUGS[bug].needs
-    return " ".join(["no bug:", needs.pop("cell"), *needs])
+    needs = _needs(bug)
+    return "no bug: " + ", ".join([needs.pop("cell"), *needs]).replace("_", " ")
 
 
 def _settings() -> dict[str, dict[str, Any]]:
-    correct = {_correct(name): MODEL | bug.needs for name, bug in BUGS.items()}
-    return correct | {name: correct[_correct(name)] | {"plant": name} for name in BUGS}
+    correct = {_correct(bug): MODEL | _needs(bug) for bug in BUGS}
+    planted = {bug: MODEL | _needs(bug) | {"plant": bug} for bug in BUGS}
+    return correct | planted
 
 
 def draw(figure: "Figure", runs: RunsBySetting) -> None:
@@ -45,10 +55,10 @@ def draw(figure: "Figure", runs: RunsBySetting) -> None:
     untrained = axes.axvline(float(np.mean(first_losses)), color=GREY)
     guessing = axes.axvline(GUESSING_LOSS, color=GREY, linestyle="--")
 
-    steps = len(runs[names[0]][0].losses)
+    steps = max(len(run.losses) for own in runs.values() for run in own)
     axes.set_yticks(rows, names)
     axes.set(title="A mark for each seed", xlabel=f"validation loss after {steps:,} steps")
-    axes.set_xlim(left=0)
+    axes.set_xlim(left=-0.05)  # so that a mark at 0 does not hide in the frame
     axes.grid(alpha=0.3)
     figure.legend(
         [planted[0], correct[0], guessing, untrained],
@@ -68,6 +78,6 @@ PLANTED_BUGS = Experiment(
     question="does the loss still fall when the gradient is wrong?",
     settings=_settings(),
     seeds=3,
-    steps=300,
+    steps=200,
     draw=draw,
 )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minis2s.data.examples import Example, Examples
+from minis2s.errors import DivergedError
 from minis2s.model.search import greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import SPECIALS
@@ -42,7 +43,7 @@ BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"  # distinct to colour-blind
 class Run(NamedTuple):
     setting: str
     seed: int
-    losses: list[float]  # of each step's batch
+    losses: list[float]  # of each step's batch; they end early if the gradient overflows
     gradient_norms: list[float]  # of each step, before clipping
     valid_loss: float  # at the end, on pairs drawn apart from the training pairs
     accuracy: float  # the share of those pairs whose whole output is right
@@ -82,7 +83,10 @@ def _train(setting: str, stepper: Stepper, validation: Examples) -> Run:
     model, recipe = stepper.model, stepper.recipe
     losses, norms = [], []
     for first in range(0, len(stepper.examples), recipe.batch_size):
-        step = stepper.step(range(first, first + recipe.batch_size))
+        try:
+            step = stepper.step(range(first, first + recipe.batch_size))
+        except DivergedError:  # that is a result too: the run ends with the weights that it has
+            break
         losses.append(step.loss)
         norms.append(step.gradient_norm)
 

@@ -30,6 +30,7 @@ def draw(figure: "Figure", runs: RunsBySetting) -> None:
         title=f"Reversing {min(LENGTHS)} to {max(LENGTHS)} symbols: each seed, and the median",
         xlabel="steps in a chunk of truncated BPTT",
         ylabel="outputs that are wholly right, in %",
+        xlim=(0.6, LONGEST + 0.6),
         ylim=(-3, 103),
     )
     axes.grid(alpha=0.3)
