@@ -123,7 +123,10 @@ def test_a_resumed_run_equals_the_unbroken_one_and_loads(device, cell, dtype, nu
     minis2s.train(numbers, tmp_path / "parts", resume=True, **options)
     whole, parts = (load_file(tmp_path / run / "last.safetensors") for run in ("whole", "parts"))
     assert len(own(whole)) == 3 * len(own(trained.model.params))  # with Adam's two moments
-    assert all((parts[name] == tensor).all() for name, tensor in whole.items())
+    # Only the CPU repeats a run bit for bit. A GPU may add the same numbers in another order.
+    rounding = 0 if device == "cpu" else 100 * np.finfo(dtype).eps
+    for name, tensor in whole.items():
+        assert_close(parts[name], tensor, rounding)
 
     best = load_file(tmp_path / "whole/model.safetensors")
     for name, tensor in own(trained.model.params).items():
