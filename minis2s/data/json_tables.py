@@ -15,7 +15,9 @@ def json_table(lines: Iterable[str], file: str) -> Table:
     unit, records = _records(lines, file)
     rows = ((k, _fields(record, f"{file}, {unit} {k}")) for k, record in records)
     first = list(islice(rows, SAMPLE))
-    names = list(dict.fromkeys(name for _, fields in first for name in fields))
+    # The order of the keys may decide which side is the source, so the fullest record sets it.
+    fullest_first = sorted((fields for _, fields in first), key=len, reverse=True)
+    names = list(dict.fromkeys(chain.from_iterable(fullest_first)))
     cells = ((k, [fields.get(name) for name in names]) for k, fields in chain(first, rows))
     return Table(names, len(names), list(islice(cells, SAMPLE)), cells, unit, is_json=True)
 

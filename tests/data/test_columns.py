@@ -132,3 +132,9 @@ def test_a_column_of_languages_or_corpora_is_not_the_source(tmp_path):
     path.write_text("".join(f"deu\teng\t{source}\t{target}\n" for source, target in pairs))
     with pytest.raises(InputError, match="--columns SOURCE TARGET"):
         load_split(path, "train")
+
+
+def test_a_key_that_the_first_record_lacks_does_not_swap_the_sides(tmp_path):
+    lines = [{"en": "Alone"}, *({"de": source, "en": target} for source, target in PAIRS)]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    assert load_split(tmp_path / "a.jsonl", "train").pairs == PAIRS
