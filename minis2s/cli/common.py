@@ -87,6 +87,8 @@ def run_cell_file(path: str) -> Path:
         run_user_file(Path(path))
     except InputError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+    except SystemExit:
+        raise argparse.ArgumentTypeError(f"{path} ends the program: remove its exit()") from None
     return Path(path)
 
 

@@ -54,3 +54,10 @@ def test_sources_that_validation_shares_with_training_are_counted(tmp_path):
     summary = prepare(tmp_path / "train", tmp_path / "valid", "tiny", "cpu", {}).summary
     assert "validation pairs that also occur in training: 1" in summary
     assert "validation pairs whose source also occurs in training: 3" in summary
+
+
+def test_a_cell_file_that_exits_is_an_error_and_no_success(cli, numbers, tmp_path):
+    (tmp_path / "cell.py").write_text("raise SystemExit(0)")
+    result = cli("train", numbers, "--cell-file", "cell.py")
+    assert result.status == 2
+    assert "cell.py ends the program" in result.err
