@@ -53,6 +53,7 @@ def add_arguments(parser: Parser) -> None:
     add("--epochs", type=int, metavar="N")
     add("--max-steps", type=int, metavar="N", help="stop sooner; 0 saves the initial weights")
     add("--patience", type=int, metavar="N", help="stop after N epochs with no better validation")
+    add("--keep-last", action=argparse.BooleanOptionalAction, help="not the lowest-loss epoch")
     add("--batch-size", type=int, metavar="N", help="in pairs")
     add("--similar-lengths", action=argparse.BooleanOptionalAction, help="batch pairs by length")
     add("--embedding-range", type=float, metavar="X", help="embeddings start uniform in +/- X")

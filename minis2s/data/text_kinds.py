@@ -37,6 +37,16 @@ def suitable_tokenizer(texts: Sequence[str], other_side: Sequence[str], for_sent
     return for_sentences
 
 
+def are_short_strings(sources: Sequence[str], targets: Sequence[str]) -> bool:
+    """Whether both sides are words, names, codes or a few symbols, and not sentences."""
+    return all(
+        suitable_tokenizer(texts, other_side, for_sentences="word") != "word"
+        and median(map(len, texts)) <= SHORT_TEXT
+        and not _are_sentences(texts)
+        for texts, other_side in ((sources, targets), (targets, sources))
+    )
+
+
 def lacks_word_spaces(texts: Sequence[str]) -> bool:
     """Whether much of the text is in long runs of a script that is written without spaces."""
     text = " ".join(_sample(texts))

@@ -1,4 +1,4 @@
-"""Keep `model.safetensors` at the weights with the lowest validation loss."""
+"""Keep `model.safetensors` at the best weights: as a rule, those of the lowest validation loss."""
 
 import shutil
 from pathlib import Path

@@ -15,7 +15,7 @@ class History:
     log: list[Line] = field(default_factory=list)  # a line for each validation
     steps: list[Line] = field(default_factory=list)  # step 1, and every `stride`-th after it
     stride: int = 1
-    best_since: int = 0  # the weights of steps before this one are lost, so none of them is best
+    best_since: int = 0  # no step before this one can be the best: its weights are not kept
 
     def __post_init__(self) -> None:
         self.best: Line | None = None  # the line with the lowest validation loss

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from minis2s.data.corpus import Corpus
 from minis2s.data.tasks import TASKS
+from minis2s.data.text_kinds import are_short_strings
 from minis2s.errors import require_one_of
 from minis2s.training.recipe import Recipe
 
@@ -68,17 +70,42 @@ FEW_PAIRS_OPTIONS = {
     "lr": 0.004,
 }
 
+# What changes besides, if those few pairs are short strings, such as words and their phones.
+SHORT_STRINGS_OPTIONS = {
+    "hidden": 192,
+    "attention": "additive",  # when it copies a long word, it skips fewer letters than `dot`
+    "dropout": 0.4,
+    "label_smoothing": 0.2,
+    # The validation loss soon rises, as the model grows sure of a few wrong answers. But the
+    # number of right answers goes on rising, until the learning rate has fallen to 0.
+    "keep_last": True,
+}
+
+# A small file needs more epochs to make enough steps: as many as show the model this many pairs.
+PAIRS_TO_SEE = 30_000
+SHORT_STRINGS_TO_SEE = 40_000
+FEWEST_EPOCHS, MOST_EPOCHS = 30, 100
+
 
 def default_preset(dataset: str | None) -> str:
     return "attention" if dataset is None else "tiny" if dataset in TASKS else "classic"
 
 
-def preset_recipe(preset: str, dataset: str | None, pairs: int) -> Recipe:
+def preset_recipe(preset: str, dataset: str | None, training: Corpus) -> Recipe:
     require_one_of("preset", preset, PRESETS)
     options = dict(DATASET_OPTIONS.get((dataset, preset), {}))
     if dataset in TASKS:
         options["tokenizer"] = "char"
-    if preset == "attention" and pairs < FEW_PAIRS:
-        # A small file needs more epochs to make enough steps.
-        options |= FEW_PAIRS_OPTIONS | {"epochs": min(max(30, 30_000 // pairs), 100)}
+    if preset == "attention" and len(training.pairs) < FEW_PAIRS:
+        options |= _few_pairs_options(training)
     return PRESETS[preset].with_options(options)
+
+
+def _few_pairs_options(training: Corpus) -> dict[str, Any]:
+    options: dict[str, Any] = FEW_PAIRS_OPTIONS
+    to_see = PAIRS_TO_SEE
+    if are_short_strings(training.sources(), training.targets()):
+        options = FEW_PAIRS_OPTIONS | SHORT_STRINGS_OPTIONS
+        to_see = SHORT_STRINGS_TO_SEE
+    epochs = to_see // len(training.pairs)
+    return options | {"epochs": min(max(FEWEST_EPOCHS, epochs), MOST_EPOCHS)}

@@ -32,6 +32,7 @@ class Recipe(Architecture):
     epochs: int = 10
     max_steps: int | None = None
     patience: int = 0  # stop after this many epochs without a better validation loss; 0: never
+    keep_last: bool = False  # the last epoch's weights count as the best, whatever their loss
     seed: int = 0
     truncate: int = 0  # no gradient passes between chunks of this many steps; 0: no cuts
     plant: str | None = None  # train with this bug in the backward pass

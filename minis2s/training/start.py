@@ -39,7 +39,7 @@ def start_run(job: Job) -> Prepared:
     seed = checked("seed", job.options.get("seed", PRESETS[preset].seed), int)
     training, validation = load_training_data(job.data, job.valid, seed, job.reading)
     origin = Origin(preset, fingerprints(training, validation))
-    recipe = preset_recipe(preset, dataset, len(training.pairs))
+    recipe = preset_recipe(preset, dataset, training)
 
     if trained:
         trained.require_usable_weights()

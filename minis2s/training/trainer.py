@@ -158,4 +158,6 @@ class Trainer:
             raise diverged("the validation loss", progress.step, self.model.params)
         line = {name: getattr(progress, name) for name in LOGGED} | {"valid_loss": loss}
         self.history.add_validation(line)
+        if self.recipe.keep_last and progress.step == self.stepper.planned_steps:
+            self.history.forget_best_before(progress.step)
         return Validated(progress, loss, self.history.best is line)
