@@ -23,6 +23,7 @@ def find_hint(answer: Attempt) -> Hint:
     found = chain(
         _wrong_order(answer),
         _known_mistake(answer),
+        _nothing_arrives(answer),
         _pattern(answer),
         _unused_gradient(answer),
         _other_sizes(answer),
@@ -74,6 +75,15 @@ def gradients_with(form: Edit, problem: Problem) -> Gradients:
             return problem.solve_with(function) if function else {}
     except ValueError:  # with these sizes, NumPy refuses the wrong line
         return {}
+
+
+def _nothing_arrives(answer: Attempt) -> Iterator[Hint]:
+    upstream, found = answer.problem.exercise.upstream, answer.found.values()
+    if upstream and all(is_floats(gradient) and not gradient.any() for gradient in found):
+        text = f"All that you return is zero, so nothing of {upstream[0]} arrives. Where is it used"
+        yield Hint(
+            "all-zero", text + ", and does that line run? A loop over an empty range does not."
+        )
 
 
 def _pattern(answer: Attempt) -> Iterator[Hint]:

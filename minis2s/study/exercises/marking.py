@@ -1,9 +1,13 @@
 """Give each exercise in a folder its verdict."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from traceback import walk_tb
 from types import ModuleType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from minis2s.study.exercises.attempt import Attempt
 from minis2s.study.exercises.catalogue import EDITIONS
@@ -73,7 +77,9 @@ def _judge(answer: Attempt, path: Path) -> Mark:
         )
         return Mark("wrong", hint, "forward-changed")
     if answer.error:
-        return Mark("wrong", describe_failure(answer.error, path), "error")
+        return Mark(
+            "wrong", describe_failure(answer.error, path) + _shapes(answer.error, path), "error"
+        )
     if len(answer.returned) != len(names):
         hint = f"Return {', '.join(names)}. This returns {len(answer.returned)} of them."
         return Mark("wrong", hint, "count")
@@ -89,6 +95,18 @@ def _judge(answer: Attempt, path: Path) -> Mark:
         )
         return Mark("wrong", hint, "argument-changed", gradients=gradients)
     return Mark("ok")
+
+
+def _shapes(error: Exception, path: Path) -> str:
+    """The shapes of the arrays in the student's line that failed, if shapes may be the cause."""
+    shapes = {}
+    for frame, number in walk_tb(error.__traceback__):
+        if isinstance(error, ValueError) and frame.f_code.co_filename == str(path):
+            names = re.findall(r"\w+", path.read_text("utf-8", "replace").split("\n")[number - 1])
+            values = {name: frame.f_locals.get(name) for name in names}
+            shapes = {name: a.shape for name, a in values.items() if isinstance(a, np.ndarray)}
+    listed = ", ".join(f"{name} is {shape}" for name, shape in shapes.items())
+    return f". In that line, {listed}. Which axes must match?" if shapes else ""
 
 
 def _where_to_start(function: Any, path: Path) -> str:

@@ -30,6 +30,9 @@ BPTT = [
     ("skips-step-0", {LOOP: "range(T - 1, 0, -1)"}),
     ("skips-step-0", {LOOP: "range(1, T)[::-1]", **DX_LIST, **STACKED_BACKWARDS}),
     ("skips-last-step", {LOOP: "reversed(range(T - 1))"}),
+    ("one-step-only", {"    return dx, dh, dc,": "        return dx, dh, dc,"}),
+    ("all-zero", {"dh = dh + dy[t]": "pass"}),
+    ("all-zero", {LOOP: "range(T - 1, -1)"}),
     ("last-dy-twice", {CARRIES: "dh, dc = dy[-1], np.zeros((B, H))"}),
     ("last-dy-twice", {CARRIES: "dh, dc = dy[T - 1], 0", **ADD_IN_PLACE}),
     ("one-carry", ONE_ARRAY | ADD_IN_PLACE),
@@ -128,6 +131,11 @@ def test_the_wrong_steps_are_named(mark):
     found = mark("bptt", {LOOP: f"{LOOP}[:5]"})
     assert found.gradients["dx"].startswith("wrong at t = 0 to 1;")
     assert "right for T = 5, but not for T = 7" in found.hint
+
+
+def test_a_missing_transpose_is_shown_the_shapes_in_its_line(mark):
+    found = mark("bptt", {"dz.T.dot(h_prev)": "dz @ h_prev"})
+    assert "In that line, dU is (12, 3), dz is (4, 12), h_prev is (4, 3)." in found.hint
 
 
 def test_an_unknown_mistake_is_given_the_simpler_case_that_is_right(mark):

@@ -20,6 +20,12 @@ ANY_LOOP = [
         [{STEPS: "reversed(range(len(steps) - 1))"}],
     ),
     Mistake(
+        "one-step-only",
+        "Only the last step is visited: the loop ends after its first round. Is your `return` "
+        "inside the loop?",
+        [{STEPS: "[len(steps) - 1]"}],
+    ),
+    Mistake(
         "loops-forwards",
         "The loop runs forwards in time, so the gradient of a step flows to the later steps. Can a "
         "later input change an earlier output?",
