@@ -10,9 +10,9 @@ from minis2s.backend import Array
 from minis2s.errors import InputError, require_at_least
 from minis2s.gradcheck.arrays import real_parts
 from minis2s.gradcheck.coverage import examine
-from minis2s.gradcheck.noise import measure_noise
+from minis2s.gradcheck.noise import FLOAT32_SCATTER, measure_noise
 from minis2s.gradcheck.objective import Objective
-from minis2s.gradcheck.probes import Prober
+from minis2s.gradcheck.probes import RESOLUTION, Prober
 from minis2s.gradcheck.report import Report, TensorCheck
 from minis2s.gradcheck.verdicts import Judgement, judge
 
@@ -20,6 +20,10 @@ MAX_ENTRIES = 64
 RTOL = 1e-5  # a smaller relative difference comes from a guard such as log(p + 1e-8), not a bug
 REPEATS = 4  # calls at one point, to see whether the loss is deterministic
 REPEAT_ROUNDINGS = 64  # they may differ by this many roundings, since a sum's order may vary
+STAIRS = (
+    "the loss moves in coarse jumps, as it does after np.round, so only steps far from this point "
+    "show a slope. To check a straight-through gradient, take the rounding out of the forward pass"
+)
 
 
 def check_tensors(
@@ -38,7 +42,10 @@ def check_tensors(
 
     def examined(objective: Objective, name: str) -> Judgement:
         prober = Prober(objective, name, grads[name], rtol, rng)
-        return judge(prober, examine(prober, max_entries))
+        judgement = judge(prober, examine(prober, max_entries))
+        if judgement.movement and _moves_in_stairs(prober, judgement.movement):
+            return Judgement(TensorCheck("unresolved", STAIRS, judgement.check.coverage))
+        return judgement
 
     judgements = {}
     try:
@@ -67,6 +74,14 @@ def check_tensors(
     }
     notes = tuple(f"the loss changes {name} in place" for name in objective.overwritten)
     return Report(checks, notes=notes)
+
+
+def _moves_in_stairs(prober: Prober, movement: float) -> bool:
+    """Whether the noise is too large for floats to explain, and hides the slope near this point."""
+    objective = prober.objective
+    eps = max(objective.eps, float(np.finfo(objective.originals[prober.name].dtype).eps))
+    explained = max(FLOAT32_SCATTER, REPEAT_ROUNDINGS * eps) * abs(objective.value)
+    return objective.noise > max(explained, RESOLUTION * max(movement, prober.largest))
 
 
 def _as_real(

@@ -240,3 +240,20 @@ def test_a_printed_bound_is_rounded_up(rng):
     x = rng.standard_normal(5)
     grads = {"x": np.cos(x) * (1 + 1.2e-6)}
     assert "< 2e-06" in str(check_gradients(lambda p: sum_of_sines(p["x"]), {"x": x}, grads))
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("size", [4, 500])
+@pytest.mark.parametrize("levels", [1, 16, 127])
+def test_a_slope_that_only_far_steps_show_is_not_ok(levels, size, seed):
+    """Far from x, the slope of x + tanh(x) is 1. Near x it is not, with or without rounding."""
+    x, dy = np.random.default_rng(seed).standard_normal((2, size))
+    found = check(lambda x: dy @ np.round((x + np.tanh(x)) * levels) / levels, x, dy)
+    assert found.verdict != "ok"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_straight_through_gradient_is_not_judged_by_far_steps(seed):
+    x, dy = np.random.default_rng(seed).standard_normal((2, 500))
+    found = check(lambda x: dy @ np.round(x + np.tanh(x)), x, dy * (2 - np.tanh(x) ** 2))
+    assert found.verdict == "unresolved"
