@@ -115,7 +115,7 @@ def _number(result: Any) -> Array:
 def _shared_memory(tensors: Mapping[str, Array]) -> list[str]:
     on_host = [name for name, tensor in tensors.items() if isinstance(tensor, np.ndarray)]
     return [
-        f"{a} and {b} share their memory, so each was checked against the sum of both gradients"
+        f"{a} and {b} share their memory. A nudge moves both, so give each their gradients' sum"
         for a, b in combinations(on_host, 2)
         if np.shares_memory(tensors[a], tensors[b])
     ]

@@ -128,6 +128,8 @@ def _key_for(name: Any, parts: Mapping[Any, Any]) -> Any:
 
 
 def _of_leaf(leaf: Any, grad: Any, path: Path) -> dict[Path, Array]:
+    if not is_array(leaf) and (grad is leaf or isinstance(grad, str)):
+        return {}  # gradients in a record of the arguments' own class repeat its settings
     name = name_of(path)
     values = read(f"the gradient of {name}", grad)
     if is_float_array(leaf) or (is_float(leaf) and values.ndim == 0):

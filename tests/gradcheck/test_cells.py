@@ -154,3 +154,23 @@ def test_a_cell_that_normalizes_across_its_units_is_checked(hidden, share, verdi
 
     report = check_cell(GAIN._replace(forward=forward, backward=backward), hidden=hidden)
     assert report.verdicts == {"zx": verdict, "zh": verdict, "h_prev": "ok", "gain": "ok"}
+
+
+def test_a_cell_whose_next_step_overwrites_its_cache_is_wrong():
+    saved = []
+
+    def forward(*args, gain):
+        state, cache = gain_forward(*args, gain)
+        saved.append(cache)
+        return state, None
+
+    latest = GAIN._replace(forward=forward, backward=lambda d, _: gain_backward(d, saved[-1]))
+    assert "the next step overwrites" in check_cell(latest).tensors["cache"].reason
+    stack = latest._replace(backward=lambda d, _: gain_backward(d, saved.pop()))
+    check_cell(stack).assert_ok()
+
+
+def test_a_cell_that_writes_every_state_into_one_array_is_wrong():
+    h = np.empty((2, 5))
+    cell = returning(lambda state, cache: ((np.positive(state[0], out=h),), cache))
+    assert check_cell(cell).verdicts["cache"] == "wrong"

@@ -201,3 +201,20 @@ def test_two_arrays_never_share_a_row_of_the_report():
     params = {"a.b": np.ones(1), "a": {"b": np.ones(1)}}
     with pytest.raises(InputError, match=r"both be reported as a\.b"):
         check_gradients(None, params, params)
+
+
+def test_gradients_in_the_class_of_the_weights_may_repeat_its_settings():
+    @dataclass
+    class Layer:
+        w: np.ndarray
+        name: str = ""
+        power: int = 2
+        scale: float = 0.5
+        activation: object = np.tanh
+
+    def forward(layer):
+        return layer.scale * layer.w**layer.power, layer
+
+    layer = Layer(np.arange(1.0, 4), name="first")
+    report = check_layer(forward, lambda dy, layer: Layer(dy * layer.w), (layer,))
+    assert report.verdicts == {"layer.w": "ok"}
