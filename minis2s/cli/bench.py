@@ -22,13 +22,13 @@ def add_arguments(parser: Parser) -> None:
         ("--hidden", default.hidden, GPU_HIDDEN),
         ("--batch-size", default.batch_size, GPU_BATCH_SIZE),
     ):
-        meaning = f"default: {' '.join(map(str, sizes))}, and with a GPU also {larger}"
+        meaning = f"sizes to time; default: {' '.join(map(str, sizes))}, with a GPU also {larger}"
         add(flag, type=int, nargs="+", metavar="N", help=meaning)
-    add("--dtype", choices=DTYPES, help=f"default: {default.dtype}")
-    add("--seconds", type=float, metavar="X", help=f"to spend on a row; default: {default.seconds}")
-    add("--compare", type=Path, nargs="+", metavar="FILE", help="time nothing: show saved --json")
+    add("--dtype", choices=DTYPES, help=f"floating-point precision; default: {default.dtype}")
+    add("--seconds", type=float, metavar="X", help=f"time for each row; default: {default.seconds}")
+    add("--compare", type=Path, nargs="+", metavar="FILE", help="show saved --json files")
     add_json(parser)
-    add_plot(parser, "the sweep")
+    add_plot(parser, "the speeds")
     add("--device", choices=DEVICES, default="auto", help="default: auto, the CPU and any GPU")
 
 

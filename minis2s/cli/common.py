@@ -55,7 +55,7 @@ def add_data(parser: Parser) -> None:
         "--columns",
         nargs=2,
         metavar=("SOURCE", "TARGET"),
-        help="names, or numbers from 1; 1+3 joins two",
+        help="the columns to use, by name or by number from 1; 1+3 joins two",
     )
     add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
 
@@ -65,11 +65,13 @@ def reading_options(args: argparse.Namespace) -> ReadOptions:
 
 
 def add_encoding(parser: Parser) -> None:
-    parser.add_argument("--encoding", default="UTF-8", metavar="NAME", help="default: UTF-8")
+    parser.add_argument(
+        "--encoding", default="UTF-8", metavar="NAME", help="the text's encoding; default: UTF-8"
+    )
 
 
 def add_device(parser: Parser) -> None:
-    meaning = "default: auto, which takes a GPU only for a large job"
+    meaning = "where to compute; default: auto, which takes a GPU only for a large job"
     parser.add_argument("--device", choices=DEVICES, default="auto", help=meaning)
 
 
@@ -78,7 +80,7 @@ def add_cell_file(parser: Parser) -> None:
         "--cell-file",
         type=run_cell_file,
         metavar="FILE",
-        help="run this Python file first; it calls minis2s.register_cell",
+        help="a Python file that defines your own cell and calls minis2s.register_cell",
     )
 
 
@@ -93,37 +95,48 @@ def run_cell_file(path: str) -> Path:
 
 
 def add_json(parser: Parser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
 
 
 def add_search_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("--beam", type=int, default=1, metavar="K", help="default: 1, which is greedy decoding")
+    add("--beam", type=int, default=1, metavar="K", help="beam width; default: 1 (greedy decoding)")
     add(
         "--length-penalty",
         type=float,
         default=LENGTH_PENALTY,
         metavar="X",
-        help=f"rank by log probability / length^X; default: {LENGTH_PENALTY:g}",
+        help=f"rank translations by log probability / length^X; default: {LENGTH_PENALTY:g}",
     )
-    sizes = f"default: {BATCH_SIZES['cpu']} on a CPU, and {BATCH_SIZES['cuda']} on a GPU"
+    sizes = (
+        f"sentences per batch; default: {BATCH_SIZES['cpu']} (CPU) or {BATCH_SIZES['cuda']} (GPU)"
+    )
     add("--batch-size", type=int, metavar="N", help=sizes)
 
 
 def add_model_options(parser: Parser) -> None:
     add = parser.add_argument_group("model").add_argument
-    add("--cell", metavar="NAME", help="lstm, gru, rnn, or one from --cell-file")
-    add("--layers", type=int, metavar="N", help="recurrent layers on each side")
+    add("--cell", metavar="NAME", help="the cell: lstm, gru, rnn, or one from --cell-file")
+    add("--layers", type=int, metavar="N", help="layers in the encoder and in the decoder")
     add("--hidden", type=int, metavar="N", help="width of the hidden state")
     add("--embedding", type=int, metavar="N", help="width of both embeddings")
-    add("--source-embedding", type=int, metavar="N")
-    add("--target-embedding", type=int, metavar="N")
-    add("--bidirectional", action=argparse.BooleanOptionalAction, help="for the encoder")
-    add("--attention", choices=ATTENTIONS)
-    add("--tie-weights", action=argparse.BooleanOptionalAction, help="output layer = embedding")
-    add("--embedding-scale", type=float, metavar="X", help="multiplies what is looked up")
-    add("--label-smoothing", type=float, metavar="P")
-    add("--dropout", type=float, metavar="P", help="on embeddings and between layers")
-    add("--teacher-forcing", type=float, metavar="P", help="chance of feeding the true token")
-    add("--dtype", choices=DTYPES)
-    add("--seed", type=int, metavar="N")
+    add("--source-embedding", type=int, metavar="N", help="width of the source embedding")
+    add("--target-embedding", type=int, metavar="N", help="width of the target embedding")
+    add("--bidirectional", action=argparse.BooleanOptionalAction, help="encode in both directions")
+    add("--attention", choices=ATTENTIONS, help="how attention scores the source tokens")
+    add(
+        "--tie-weights",
+        action=argparse.BooleanOptionalAction,
+        help="use the target embedding as the output layer's weight",
+    )
+    add("--embedding-scale", type=float, metavar="X", help="multiply the embeddings by X")
+    add("--label-smoothing", type=float, metavar="P", help="amount of label smoothing")
+    add("--dropout", type=float, metavar="P", help="dropout on embeddings and between layers")
+    add(
+        "--teacher-forcing",
+        type=float,
+        metavar="P",
+        help="probability of feeding the decoder the true token",
+    )
+    add("--dtype", choices=DTYPES, help="floating-point precision")
+    add("--seed", type=int, metavar="N", help="seed of the random numbers")

@@ -38,7 +38,9 @@ exact matches            {exact_match:.1%}"""
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     add_data(parser)
-    parser.add_argument("--split", choices=SPLITS, help="of a named data set; default: test")
+    parser.add_argument(
+        "--split", choices=SPLITS, help="the part of a named data set to score; default: test"
+    )
     add_search_options(parser)
     add_json(parser)
     add_cell_file(parser)

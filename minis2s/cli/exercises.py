@@ -32,11 +32,11 @@ Marks = list[tuple[Exercise, Mark]]
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    add("folder", metavar="DIR", type=Path)
+    add("folder", metavar="DIR", type=Path, help="the folder for the exercises")
     add("--check", action="store_true", help="check the answers in DIR, and give hints")
     add_json(parser)
     add("--train", action="store_true", help="train a small model with the answers in DIR")
-    add("--seed", type=int, metavar="N", help="which bugs to hide; default: any")
+    add("--seed", type=int, metavar="N", help="choose the bugs in find_the_bug.py; default: random")
     add_device(parser)
 
 

@@ -21,8 +21,8 @@ LIMITS = {"seeds": 100, "steps": 20_000}  # every step's pairs and loss are kept
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("name", choices=EXPERIMENTS, metavar="NAME", help="one of the experiments below")
-    add("--seeds", type=int, metavar="N", help="runs with each setting")
-    add("--steps", type=int, metavar="N", help="training steps of each run")
+    add("--seeds", type=int, metavar="N", help="runs with each setting; default: as listed below")
+    add("--steps", type=int, metavar="N", help="training steps per run; default: as listed below")
     add_json(parser)
     add_plot(parser, "the result")
     add_device(parser)

@@ -36,7 +36,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN", nargs="?", help=f"{RUN_HELP}; default: a small model")
     parser.add_argument("--plant", choices=BUGS, metavar="NAME", help="plant one of the bugs below")
     parser.add_argument(
-        "--truncate", type=int, default=0, metavar="K", help="check BPTT in chunks of K steps"
+        "--truncate", type=int, default=0, metavar="K", help="truncate BPTT to chunks of K steps"
     )
     add_json(parser)
     add_plot(parser, "error against step size")

@@ -12,17 +12,21 @@ from minis2s.study.report import inspect
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help=RUN_HELP)
-    add("source", metavar="SOURCE", help="a sentence")
-    add("target", metavar="TARGET", nargs="?", help="default: the model's own translation")
-    add("--out", type=Path, required=True, metavar="FILE.html")
-    add("--unit", type=int, metavar="N", help="to step through; default: each layer's busiest")
+    add("source", metavar="SOURCE", help="the source sentence")
     add(
-        "--truncate",
-        type=int,
-        default=0,
-        metavar="K",
-        help="show truncated BPTT: no gradient passes between chunks of K steps",
+        "target",
+        metavar="TARGET",
+        nargs="?",
+        help="its target; default: the model's own translation",
     )
+    add("--out", type=Path, required=True, metavar="FILE.html", help="the page to write")
+    add(
+        "--unit",
+        type=int,
+        metavar="N",
+        help="the hidden unit to explain; default: each layer's unit with the largest dh",
+    )
+    add("--truncate", type=int, default=0, metavar="K", help="truncate BPTT to chunks of K steps")
     add_cell_file(parser)
     add_device(parser)
 

@@ -31,42 +31,56 @@ from minis2s.translation.weight_files import BEST
 def add_arguments(parser: Parser) -> None:
     add_data(parser)
     add = parser.add_argument
-    add("--out", type=Path, metavar="RUN", help="default: runs/ and the data's name")
-    add("--valid", nargs="+", metavar="FILE", help="default: hold out 5%% of a file's pairs")
+    add("--out", type=Path, metavar="RUN", help="the folder to save in; default: runs/NAME")
+    add("--valid", nargs="+", metavar="FILE", help="validation pairs; default: 5%% held out")
     add("--resume", action="store_true", help="continue the run in RUN, if there is one")
     add("--from", dest="start_from", metavar="RUN", help="start from this trained model")
-    add("--mpi", action="store_true", help="under mpiexec: share each batch among the ranks")
-    add("--preset", choices=PRESETS, help="the defaults of all options below; follows the data")
+    add("--mpi", action="store_true", help="share each batch among mpiexec's processes")
+    add("--preset", choices=PRESETS, help="defaults for the options; chosen by the data if omitted")
     add_cell_file(parser)
     add_device(parser)
     add_model_options(parser)
 
     add = parser.add_argument_group("text").add_argument
-    add("--tokenizer", choices=TOKENIZERS, help="for both sides")
-    add("--source-tokenizer", choices=TOKENIZERS)
-    add("--target-tokenizer", choices=TOKENIZERS)
-    add("--lowercase", action=argparse.BooleanOptionalAction)
-    add("--min-count", type=int, metavar="N", help="rarer tokens become <unk>; not for subwords")
+    add("--tokenizer", choices=TOKENIZERS, help="how both sides are split into tokens")
+    add("--source-tokenizer", choices=TOKENIZERS, help="the same, for the source alone")
+    add("--target-tokenizer", choices=TOKENIZERS, help="the same, for the target alone")
+    add("--lowercase", action=argparse.BooleanOptionalAction, help="convert the text to lower case")
+    add(
+        "--min-count",
+        type=int,
+        metavar="N",
+        help="tokens seen fewer than N times become <unk>; not for subwords",
+    )
     add("--subwords", type=int, metavar="N", help="size of each subword vocabulary")
 
     add = parser.add_argument_group("training").add_argument
-    add("--epochs", type=int, metavar="N")
-    add("--max-steps", type=int, metavar="N", help="stop sooner; 0 saves the initial weights")
-    add("--patience", type=int, metavar="N", help="stop after N epochs with no better validation")
+    add("--epochs", type=int, metavar="N", help="passes over the training pairs")
+    add("--max-steps", type=int, metavar="N", help="stop at step N; 0 saves the initial weights")
+    add(
+        "--patience",
+        type=int,
+        metavar="N",
+        help="stop after N epochs without a lower validation loss; 0 for never",
+    )
     add("--keep-last", action=argparse.BooleanOptionalAction, help="not the lowest-loss epoch")
-    add("--batch-size", type=int, metavar="N", help="in pairs")
+    add("--batch-size", type=int, metavar="N", help="pairs per batch")
     add("--similar-lengths", action=argparse.BooleanOptionalAction, help="batch pairs by length")
     add("--embedding-range", type=float, metavar="X", help="embeddings start uniform in +/- X")
-    add("--unigram-bias", action=argparse.BooleanOptionalAction, help="start from token counts")
-    add("--optimizer", choices=OPTIMIZERS)
+    add(
+        "--unigram-bias",
+        action=argparse.BooleanOptionalAction,
+        help="start the output bias at the tokens' log frequencies",
+    )
+    add("--optimizer", choices=OPTIMIZERS, help="the rule that updates the weights")
     add("--lr", type=float, metavar="X", help="learning rate")
-    add("--schedule", choices=SCHEDULES, help="how --lr changes over the epochs")
+    add("--schedule", choices=SCHEDULES, help="how the learning rate changes over the epochs")
     add("--clip", type=float, metavar="X", help="limit on the gradient's norm; 0 for none")
-    add("--graphs", action=argparse.BooleanOptionalAction, help="on a GPU: replay CUDA graphs")
+    add("--graphs", action=argparse.BooleanOptionalAction, help="replay CUDA graphs on a GPU")
 
     add = parser.add_argument_group("experiments").add_argument
-    add("--truncate", type=int, metavar="K", help="truncated BPTT, in chunks of K steps")
-    add("--plant", choices=BUGS, metavar="NAME", help="train with a bug: see gradcheck --help")
+    add("--truncate", type=int, metavar="K", help="truncate BPTT to chunks of K steps")
+    add("--plant", choices=BUGS, metavar="NAME", help="train with a bug from gradcheck --help")
 
 
 def run(args: argparse.Namespace) -> int:

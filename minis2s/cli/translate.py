@@ -1,4 +1,4 @@
-"""Translate a file or standard input: one line out for each line in."""
+"""Translate a file or standard input, writing one line for each line."""
 
 import argparse
 import io
@@ -41,10 +41,12 @@ CHARACTERS_SHOWN = 30  # of an unknown token
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
-    parser.add_argument("file", metavar="FILE", nargs="?", default="-", help="default: stdin")
+    parser.add_argument(
+        "file", metavar="FILE", nargs="?", default="-", help="the text; default: standard input"
+    )
     add_search_options(parser)
     parser.add_argument(
-        "--n-best", type=int, metavar="N", help="make each line a JSON list of N with their scores"
+        "--n-best", type=int, metavar="N", help="print the N best translations as JSON; N <= K"
     )
     add_encoding(parser)
     add_cell_file(parser)

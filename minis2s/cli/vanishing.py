@@ -1,4 +1,4 @@
-"""Measure how a gradient vanishes or explodes with distance, in fresh cells or a trained model."""
+"""Measure how a gradient vanishes or explodes as it goes back through time."""
 
 import argparse
 import json
@@ -18,13 +18,19 @@ from minis2s.study.vanishing_plot import draw_curves
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", nargs="?", help=f"{RUN_HELP}; default: fresh layers")
+    add("run", metavar="RUN", nargs="?", help=f"{RUN_HELP}; default: untrained layers")
     add("--cell", nargs="+", metavar="NAME", help="default: rnn gru lstm, and those of --cell-file")
     add("--distance", type=int, metavar="N", help=f"steps back from the loss; default: {DISTANCE}")
     add("--hidden", type=int, metavar="N", help=f"width of the state and input; default: {HIDDEN}")
     add("--seeds", type=int, metavar="N", help=f"sets of weights and inputs; default: {SEEDS}")
-    add("--forget-bias", type=float, nargs="+", metavar="X", help="default without RUN: 1 3")
-    add("--weight-scale", type=float, nargs="+", metavar="X", help="multiplies W_hh; default: 1")
+    add(
+        "--forget-bias",
+        type=float,
+        nargs="+",
+        metavar="X",
+        help="add X to the forget gate's bias; default without RUN: 1 3",
+    )
+    add("--weight-scale", type=float, nargs="+", metavar="X", help="multiply W_hh by X; default: 1")
     add_json(parser)
     add_plot(parser, "the curves")
     add_cell_file(parser)
