@@ -1,4 +1,5 @@
 import ast
+import json
 import re
 import subprocess
 import sys
@@ -81,3 +82,40 @@ def test_the_python_examples_of_a_page_run(page, trained_run, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     exec("\n".join(examples(page)), {"__name__": "example"})
     assert capsys.readouterr().out
+
+
+def prose(page):
+    """The text of a page or a notebook, without its code."""
+    text = page.read_text(encoding="utf-8")
+    if page.suffix == ".ipynb":
+        cells = json.loads(text)["cells"]
+        text = "\n".join("".join(c["source"]) for c in cells if c["cell_type"] == "markdown")
+    return re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them from headings: lower case, no punctuation, hyphens for spaces."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def relative_links(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+NOTEBOOK = ROOT / "docs/tutorial.ipynb"
+
+
+@pytest.mark.parametrize("page", [*PAGES, NOTEBOOK], ids=lambda page: page.name)
+def test_every_link_of_a_page_leads_to_a_file_and_a_heading(page):
+    for target, anchor in relative_links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{target.name} has no #{anchor}"
+
+
+def test_the_readme_links_every_page():
+    readme, *others = PAGES
+    linked = {target for target, _ in relative_links(readme)}
+    assert {page.resolve() for page in [*others, NOTEBOOK]} <= linked
