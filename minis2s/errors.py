@@ -19,6 +19,11 @@ class TrainingWarning(UserWarning):
     """Training goes on, but not quite as it was asked to."""
 
 
+def flag(option: str) -> str:
+    """An option as the command line spells it: batch_size → --batch-size."""
+    return "--" + option.replace("_", "-")
+
+
 def require_at_least(name: str, value: float, least: float) -> None:
     if not least <= value < float("inf"):
         raise InputError(f"{name} must be at least {least} and finite, not {value}")

@@ -12,7 +12,7 @@ from minis2s.backend.devices import (
     resolve_device,
     synchronize,
 )
-from minis2s.backend.graphs import Graph, Recorder
+from minis2s.backend.graphs import Recorder
 from minis2s.backend.products import matmul
 from minis2s.backend.scatter import scatter_add
 from minis2s.backend.trees import leaves, map_leaves
@@ -21,7 +21,6 @@ __all__ = [
     "DEVICES",
     "Array",
     "Choice",
-    "Graph",
     "Kernel",
     "Recorder",
     "array_module",

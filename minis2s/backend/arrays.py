@@ -47,7 +47,8 @@ def as_views(tree: Tree, buffer: Array) -> Tree:
         nonlocal start
         if not isinstance(leaf, np.ndarray):
             return leaf
+        part = buffer[start : start + len(leaf)]
         start += len(leaf)
-        return buffer[start - len(leaf) : start]
+        return part
 
     return map_leaves(view, tree)

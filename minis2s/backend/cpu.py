@@ -1,4 +1,4 @@
-"""Tuning for the CPU. Each function's docstring is its plain twin, which the tests hold it to."""
+"""Tuning for the CPU. A docstring begins with the plain code that its function must equal."""
 
 import ctypes
 import platform
@@ -10,8 +10,9 @@ import numpy as np
 from minis2s.backend.arrays import Array, array_module
 
 CACHE_BYTES = 1 << 20  # about a core's L2 cache
-FEW_ROWS, VERY_FEW_ROWS = 64, 3  # up to these, the two other forms of a product were faster
-MANY_PRODUCTS = 5  # from here on, the copy in `for_products` paid for itself
+FEW_ROWS = 64  # with up to this many rows in a, (bᵀ aᵀ)ᵀ is faster than a b
+VERY_FEW_ROWS = 3  # and with up to this many, a matrix-vector product for each row is faster still
+MANY_PRODUCTS = 5  # with this many products, the copy in `for_products` saves more than it costs
 
 
 def cpu_matmul(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -71,5 +72,5 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         m_trim_threshold, m_mmap_threshold = -1, -3
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(m_trim_threshold, 1 << 30)
-        mallopt(m_mmap_threshold, 1 << 28)
+        mallopt(m_trim_threshold, 1 << 30)  # keep up to 1 GB of freed memory
+        mallopt(m_mmap_threshold, 1 << 28)  # and take arrays of up to 256 MB from it

@@ -27,7 +27,11 @@ def uses_tf32() -> bool:
     return os.environ.get("CUPY_TF32", "0") not in ("", "0")
 
 
-def load_library() -> Any:
+def precision_of_products(dtype: str) -> str:
+    return "tf32" if dtype == "float32" and uses_tf32() else dtype
+
+
+def load_library() -> ctypes.CDLL:
     """The same copy of cuBLAS that CuPy uses."""
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
@@ -43,8 +47,10 @@ class Matrix(NamedTuple):
 
     def arguments(self, batched: bool) -> list[Any]:
         x = self.array
-        step = x.strides[0] // x.itemsize if x.ndim == 3 and len(x) > 1 else 0  # 0 repeats it
-        return [c_void_p(x.data.ptr), c_int(self.leading), *[c_longlong(step)] * batched]
+        # The entries from one matrix of a batch to the next. With 0, one matrix serves them all.
+        step = x.strides[0] // x.itemsize if x.ndim == 3 and len(x) > 1 else 0
+        arguments = [c_void_p(x.data.ptr), c_int(self.leading)]
+        return [*arguments, c_longlong(step)] if batched else arguments
 
 
 def as_matrix(x: Array) -> Matrix:
@@ -119,7 +125,7 @@ class Cublas:
             *left.arguments(batched),
             byref(real(0)),
             *result.arguments(batched),
-            *[c_int(len(result.array))] * batched,
+            *([c_int(len(result.array))] if batched else []),
         )
 
     def _call(self, function: str, *arguments: Any) -> None:

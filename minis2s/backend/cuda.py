@@ -1,7 +1,7 @@
 """Launch the fused kernels. Each is plain CUDA C, in a .cu file beside its NumPy twin.
 
 CuPy hands a kernel whatever it is given: a Python float as a double, a strided view as if it were
-dense. So every launch goes through `Kernel`, which holds the arguments to the C signature.
+dense. So every launch goes through `Kernel`, which checks its arguments against the C code.
 """
 
 import re
@@ -16,7 +16,7 @@ import numpy as np
 from minis2s.backend.arrays import Array, array_module
 
 BLOCK = 256  # threads in a block
-WARP = 32
+WARP = 32  # threads that a GPU runs together, so a smaller block gains nothing
 REALS = {"float32": "float", "float64": "double"}
 INTEGERS = {"int64": np.int64, "uint64": np.uint64}
 PRELUDE = f"""\
@@ -67,12 +67,13 @@ class Kernel:
 
     def over_entries(self, count: int, *args: Any) -> None:
         """A thread for each entry. The last block has spare threads, which must do nothing."""
-        self._launch(-(-count // BLOCK), BLOCK, args)
+        self._launch((count + BLOCK - 1) // BLOCK, BLOCK, args)
 
     def over_rows(self, shape: tuple[int, ...], *args: Any) -> None:
-        """A block for each row, with a power of two of threads."""
+        """A block of threads for each row."""
         rows, width = shape
-        self._launch(rows, min(BLOCK, max(WARP, 1 << (width - 1).bit_length())), args)
+        threads = 1 << (width - 1).bit_length()  # the width, rounded up to a power of two
+        self._launch(rows, min(BLOCK, max(WARP, threads)), args)
 
     def _launch(self, blocks: int, threads: int, args: tuple[Any, ...]) -> None:
         """The first argument is an array of reals, which settles the device and the precision."""
@@ -82,10 +83,8 @@ class Kernel:
                 f"{self.name} takes {len(self.parameters)} arguments, "
                 "the first a CuPy array of float32 or float64"
             )
-        checked = tuple(
-            self._checked(parameter, arg, xp, dtype)
-            for parameter, arg in zip(self.parameters, args, strict=True)
-        )
+        pairs = zip(self.parameters, args, strict=True)
+        checked = tuple(self._checked(parameter, arg, xp, dtype) for parameter, arg in pairs)
         if blocks:
             _compiled(xp, self, dtype.name)((blocks,), (threads,), checked)
 
@@ -93,17 +92,14 @@ class Kernel:
         scalar = INTEGERS.get(parameter.kind, real.type)
         if not parameter.pointer:
             return scalar(arg)
+        what = f"{self.name}: {parameter.name}"
         if not isinstance(arg, xp.ndarray) or arg.dtype != scalar:
-            raise TypeError(
-                f"{self.name}: {parameter.name} must be a CuPy array of {np.dtype(scalar)}"
-            )
+            raise TypeError(f"{what} must be a CuPy array of {np.dtype(scalar)}")
         array: Array = arg
         if array.flags.c_contiguous:
             return array
         if not parameter.const:
-            raise TypeError(
-                f"{self.name}: {parameter.name} is written to, so it must be contiguous"
-            )
+            raise TypeError(f"{what} is written to, so it must be contiguous")
         return xp.ascontiguousarray(array)
 
 

@@ -56,7 +56,7 @@ class Graph:
     recorder: Recorder  # this keeps the pool's memory alive
 
     def launch(self) -> None:
-        """Replay after the work queued so far, and before any queued later. The host goes on."""
+        """Replay after the work queued so far, and before any queued later. This does not wait."""
         ours, current = self.recorder.stream, self.recorder.xp.cuda.get_current_stream()
         ours.wait_event(current.record())
         self.recorded.launch(ours)

@@ -43,10 +43,10 @@ def one_line(device: dict[str, Any]) -> str:
         version = f"{device['cuda_runtime'] // 1000}.{device['cuda_runtime'] % 1000 // 10}"
         tf32 = "on" if device["tf32"] else "off"
         return f"{device['name']}, CuPy {device['cupy']}, CUDA {version}, TF32 {tf32}"
-    blas = f"{device['threads']} threads, {device['blas']}, kernel {device['blas_kernel']}"
-    return (
-        f"{device['name']}, NumPy {device['numpy']}, {blas if device['blas'] else 'unknown BLAS'}"
-    )
+    blas = "unknown BLAS"
+    if device["blas"]:
+        blas = f"{device['threads']} threads, {device['blas']}, kernel {device['blas_kernel']}"
+    return f"{device['name']}, NumPy {device['numpy']}, {blas}"
 
 
 def pinned_kernel_warning(device: dict[str, Any]) -> str | None:

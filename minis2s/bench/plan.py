@@ -17,7 +17,7 @@ class Plan(NamedTuple):
     fill_the_gpu: bool = False  # whether the sweep goes on to larger sizes, if there is a GPU
 
     def jobs(self) -> list[tuple[str, Case]]:
-        """Every work at the middle hidden size and the largest batch; the step at every size."""
+        """The training step at every size, and the other workloads at one size."""
         hidden, batch_size = sorted(set(self.hidden)), sorted(set(self.batch_size))
         detailed = Case(hidden[len(hidden) // 2], batch_size[-1], self.dtype)
         sweep = [Case(*size, self.dtype) for size in product(hidden, batch_size)]

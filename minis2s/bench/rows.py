@@ -1,4 +1,4 @@
-"""Time one work at one size. The result is a row of plain values."""
+"""Time one workload at one size. The result is a row of plain values."""
 
 from collections.abc import Callable
 from functools import partial

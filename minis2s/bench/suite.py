@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import cuda_obstacle, device_module, keep_freed_memory, resolve_device, to_host
-from minis2s.backend.cublas import uses_tf32
+from minis2s.backend.cublas import precision_of_products
 from minis2s.bench import machine
 from minis2s.bench.columns import REPLAYED
 from minis2s.bench.plan import Plan
@@ -45,11 +45,11 @@ def run_suite(plan: Plan, device: str, announce: Callable[[str], None]) -> dict[
     if resolve_device(device) == "cuda":
         result["devices"]["cuda"] = machine.describe_gpu(device_module("cuda"))
         announce("checking that both devices compute the same")
-        result["agreement"] = check_agreement(plan.jobs()[0][1])
+        _, first_case = plan.jobs()[0]
+        result["agreement"] = check_agreement(first_case)
     else:
-        result["absent"]["cuda"] = (
-            "left out by --device cpu" if device == "cpu" else cuda_obstacle()
-        )
+        reason = "left out by --device cpu" if device == "cpu" else cuda_obstacle()
+        result["absent"]["cuda"] = reason
 
     for name, description in result["devices"].items():
         announce(f"{name}: matmul")
@@ -73,9 +73,8 @@ def _time_column(
         if column == REPLAYED and work != "train_step":
             continue
         if column == "cpu" and case in larger and case.step_flops / peak / 1e9 > LONGEST_CPU_STEP:
-            leave_out(
-                case, "too slow for the default sweep; --hidden and --batch-size time any size"
-            )
+            advice = "--hidden and --batch-size time any size"
+            leave_out(case, f"too slow for the default sweep; {advice}")
             continue
         announce(f"{column}: {work}, hidden {case.hidden}, batch {case.batch_size}")
         try:
@@ -105,7 +104,7 @@ def check_agreement(case: Case) -> dict[str, float]:
     cupy = device_module("cuda")
     first, second = (timed(lambda: compute("cuda"), cupy) for _ in range(2))
     expected, found = compute("cpu"), compute("cuda")
-    tolerance = AGREEMENT["tf32" if uses_tf32() and case.dtype == "float32" else case.dtype]
+    tolerance = AGREEMENT[precision_of_products(case.dtype)]
     differences = []
     for name, tensor in expected.items():
         difference = float(np.abs(to_host(found[name]) - tensor).max() / np.abs(tensor).max())
@@ -123,7 +122,7 @@ def check_agreement(case: Case) -> dict[str, float]:
 
 
 def matmul_gflops(xp: ModuleType, size: int, plan: Plan) -> float:
-    """The device's own ceiling: a large square product of random numbers."""
+    """The device's highest rate: that of a large square product of random numbers."""
     a = xp.asarray(np.random.default_rng(0).standard_normal((size, size)).astype(plan.dtype))
     out = xp.empty_like(a)
     xp.matmul(a, a, out=out)

@@ -20,7 +20,8 @@ def render(columns: Sequence[Column]) -> str:
         dict.fromkeys(key for column in columns for key in column.rows),
         key=lambda key: (key.hidden, key.batch_size) if key.work == "train_step" else (0, 0),
     )
-    for fields in [RATES + USE] if len(columns) <= MOST_IN_ONE_TABLE else [RATES, USE]:
+    tables = [RATES + USE] if len(columns) <= MOST_IN_ONE_TABLE else [RATES, USE]
+    for fields in tables:
         lines += ["", *_table(columns, keys, fields)]
     crossovers = [_overtaking(column, columns[0], keys) for column in columns[1:]]
     return "\n".join([*lines, "", *crossovers, LEGEND])
@@ -52,7 +53,7 @@ def _cells(row: Row | None, speed_up: float | None) -> dict[str, str]:
 
 
 def _percent(share: float) -> str:
-    """A GPU's share of a small work is far below 0.1%."""
+    """On a small workload, a GPU's share is far below 0.1%."""
     return f"{share:.1%}" if share >= 0.001 else f"{share:.3%}"
 
 

@@ -1,4 +1,4 @@
-"""Time and memory of a call. A GPU works behind Python's back, so every timing waits for it."""
+"""Time and memory of a call. A GPU works asynchronously, so every timing waits for it."""
 
 import gc
 import tracemalloc

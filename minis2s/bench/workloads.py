@@ -38,7 +38,7 @@ class Case(NamedTuple):
 
     @property
     def stack_flops(self) -> int:
-        """Of one side's matrix products in the forward pass. The backward pass has double."""
+        """The operations in one side's forward products. The backward pass has twice as many."""
         inputs = self.embedding + (2 * LAYERS - 1) * self.hidden
         return 2 * self.tokens * 4 * self.hidden * inputs
 
@@ -80,7 +80,7 @@ def lstm_forward(case: Case, model: Seq2Seq) -> Workload:
 
 def lstm_bptt(case: Case, model: Seq2Seq) -> Workload:
     source, grads = model.batch(*case.pairs()).source, model.params.zeros_like()
-    context, cache = model.encoder.forward(source)  # any dcontext will do, so the context serves
+    context, cache = model.encoder.forward(source)  # the context also serves as a dcontext
     return Workload(
         lambda: model.encoder.backward(context, cache, grads.tree.encoder), 2 * case.stack_flops
     )

@@ -68,7 +68,7 @@ def _status_of(argv: Sequence[str]) -> int:
         try:
             return _run(argv)
         finally:
-            sys.stdout.flush()  # a full disk must show while the status can still tell of it
+            sys.stdout.flush()  # here, so that a full disk can still change the exit status
     except InputError as error:
         return _fail(error, 2)
     except MemoryError as error:  # CuPy's OutOfMemoryError is one too

@@ -10,7 +10,7 @@ from minis2s.bench.plan import GPU_BATCH_SIZE, GPU_HIDDEN, Plan
 from minis2s.bench.plot import draw_sweep
 from minis2s.bench.suite import run_suite
 from minis2s.bench.table import render
-from minis2s.cli.common import Parser, add_json, say
+from minis2s.cli.common import Parser, add_json, given_options, say
 from minis2s.cli.figures import add_plot, new_figure
 from minis2s.errors import InputError, require_at_least
 from minis2s.model.config import DTYPES
@@ -33,9 +33,9 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = {name: value for name in Plan._fields if (value := vars(args).get(name)) is not None}
-    own_sizes = args.hidden or args.batch_size
-    plan, figure = Plan(**options, fill_the_gpu=not own_sizes), new_figure(args.plot)
+    options = given_options(args, Plan._fields)
+    plan = Plan(**options, fill_the_gpu=not (args.hidden or args.batch_size))
+    figure = new_figure(args.plot)
     if args.compare:
         if options or args.json:
             raise InputError("--compare shows saved results, and goes with no option but --plot")

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
@@ -37,12 +38,15 @@ def say_device(note: str) -> None:
         say(note)
 
 
+def given_options(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these options that the user gave."""
+    return {name: getattr(args, name) for name in names if vars(args).get(name) is not None}
+
+
 def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
     """The options on the command line that override a recipe."""
     names = {"embedding", "tokenizer", *(field.name for field in fields(Recipe))}
-    return {
-        name: value for name, value in vars(args).items() if name in names and value is not None
-    }
+    return given_options(args, [name for name in vars(args) if name in names])
 
 
 def add_data(parser: Parser) -> None:

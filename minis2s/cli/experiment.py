@@ -6,7 +6,7 @@ import json
 import numpy as np
 
 from minis2s.backend import choose_device
-from minis2s.cli.common import Parser, add_device, add_json, say, say_device
+from minis2s.cli.common import Parser, add_device, add_json, given_options, say, say_device
 from minis2s.cli.figures import add_plot, new_figure
 from minis2s.errors import require_between
 from minis2s.study.experiments.bugs import PLANTED_BUGS
@@ -34,10 +34,9 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     experiment = EXPERIMENTS[args.name]
-    for name, most in LIMITS.items():
-        if (value := getattr(args, name)) is not None:
-            require_between(f"--{name}", value, 1, most)
-            experiment = experiment._replace(**{name: value})
+    for name, value in given_options(args, LIMITS).items():
+        require_between(f"--{name}", value, 1, LIMITS[name])
+        experiment = experiment._replace(**{name: value})
     figure = new_figure(args.plot)
     device, note = choose_device(args.device)
     say_device(note)

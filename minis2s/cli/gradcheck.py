@@ -21,14 +21,14 @@ from minis2s.diagnosis.bugs import BUGS, find_bug
 from minis2s.diagnosis.curves import draw_curves
 from minis2s.diagnosis.frozen import SMALL, FrozenBatch, converted, freeze_batch, random_model
 from minis2s.diagnosis.locate import diagnose
-from minis2s.errors import InputError, require_at_least
+from minis2s.errors import InputError, flag, require_at_least
 from minis2s.layers.cell_contract import require_contract
 from minis2s.model.config import DTYPES
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.recipe import Recipe
 from minis2s.translation.weight_files import load
 
-FREE_WITH_A_RUN = {"dropout", "dtype", "teacher_forcing", "label_smoothing", "seed"}
+MAY_CHANGE_IN_A_RUN = {"dropout", "dtype", "teacher_forcing", "label_smoothing", "seed"}
 ROUNDING = 1e-6  # in float32, rounding alone can change a gradient by this share
 
 
@@ -89,8 +89,8 @@ def _model_to_check(args: argparse.Namespace) -> tuple[Seq2Seq, Recipe]:
     if args.run is None:
         config = recipe.model_config(SMALL.source_vocab_size, SMALL.target_vocab_size)
         return random_model(config, recipe.seed, args.device), recipe
-    if fixed := sorted(options.keys() - FREE_WITH_A_RUN):
-        raise InputError(f"--{fixed[0].replace('_', '-')} cannot change a trained model")
+    if fixed := sorted(options.keys() - MAY_CHANGE_IN_A_RUN):
+        raise InputError(f"{flag(fixed[0])} cannot change a trained model")
     model = load(args.run).model
     return model, recipe.with_options({"dropout": model.config.dropout, **options})
 

@@ -32,9 +32,8 @@ def show_training(events: Iterable[Progress | Validated], done: int, steps: int)
                 bar.set_description_str(_status(event), refresh=False)
                 bar.update()
             elif event.step == done + 1 or now - shown >= SECONDS_BETWEEN_LINES:
-                left = tqdm.format_interval(
-                    (now - start) * (steps - event.step) / (event.step - done)
-                )
+                seconds_per_step = (now - start) / (event.step - done)
+                left = tqdm.format_interval(seconds_per_step * (steps - event.step))
                 line = f"{_status(event)}, step {event.step:,} of {steps:,}, {left} left"
                 bar.write(line, file=sys.stderr)
                 shown = now

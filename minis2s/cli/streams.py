@@ -1,4 +1,4 @@
-"""Standard output and standard error, made so that a command outlives their reader.
+"""Standard output and standard error, made so that a closed pipe does not stop a command.
 
 `train ... 2>&1 | head` must not lose the run, and `gradcheck | true` must keep its exit status.
 """
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
-READER_HAS_LEFT = (errno.EPIPE, errno.EINVAL)  # the second is how Windows says it
+PIPE_IS_CLOSED = (errno.EPIPE, errno.EINVAL)  # the second is Windows' code for it
 
 
 class Output:
@@ -39,7 +39,7 @@ class Output:
             self.is_read = False
             with open(os.devnull, "wb") as nowhere:  # or Python's own last flush fails too
                 os.dup2(nowhere.fileno(), self.stream.fileno())
-            if self.holds_results and error.errno not in READER_HAS_LEFT:
+            if self.holds_results and error.errno not in PIPE_IS_CLOSED:
                 raise OSError(f"cannot write to standard output: {error.strerror}") from None
 
 

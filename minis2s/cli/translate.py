@@ -116,6 +116,7 @@ def _input_lines(file: str, encoding: str, before_waiting: Callable[[], None]) -
 
 
 def _beginning(line: str, vocabulary: Vocabulary) -> str:
+    """As much of the line as fits both limits. A character gives at most four tokens."""
     line = line[:MAX_CHARACTERS]
     while len(line) > MAX_TOKENS // 4 and (count := len(vocabulary.split(line))) > MAX_TOKENS:
         line = line[: len(line) * MAX_TOKENS // count]

@@ -7,12 +7,19 @@ from itertools import groupby
 import numpy as np
 
 from minis2s.backend import choose_device
-from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device, add_json, say_device
+from minis2s.cli.common import (
+    RUN_HELP,
+    Parser,
+    add_cell_file,
+    add_device,
+    add_json,
+    given_options,
+    say_device,
+)
 from minis2s.cli.figures import add_plot, new_figure
-from minis2s.errors import require_between
-from minis2s.model.cells import BUILT_IN
-from minis2s.model.cells import CELLS as REGISTERED
-from minis2s.study.vanishing import CELLS, DISTANCE, HIDDEN, LIMITS, SEEDS, Curve, vanishing
+from minis2s.errors import flag, require_between
+from minis2s.model.cells import BUILT_IN, CELLS
+from minis2s.study.vanishing import DEFAULT_CELLS, DISTANCE, HIDDEN, LIMITS, SEEDS, Curve, vanishing
 from minis2s.study.vanishing_plot import draw_curves
 
 
@@ -38,12 +45,12 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = {name: getattr(args, name) for name in LIMITS if getattr(args, name) is not None}
+    options = given_options(args, LIMITS)
     for name, given in options.items():
         for value in given if isinstance(given, list) else [given]:
-            require_between(f"--{name.replace('_', '-')}", value, *LIMITS[name])
+            require_between(flag(name), value, *LIMITS[name])
     if args.cell_file and not args.cell and args.run is None:
-        args.cell = [*CELLS, *(name for name in REGISTERED if name not in BUILT_IN)]
+        args.cell = [*DEFAULT_CELLS, *(name for name in CELLS if name not in BUILT_IN)]
     device, note = choose_device(args.device)
     figure = new_figure(args.plot)
     say_device(note)

@@ -1,7 +1,7 @@
 """Mistakes that people make in a backward pass, to plant in a model and see how each one looks.
 
-The real layers know nothing of these. A bug spoils what a right backward pass is given, or what it
-returns. The forward pass stays right.
+The layers contain none of these. A bug wraps the correct backward pass, `right`, and changes what
+it is given or what it returns. The forward pass stays correct.
 """
 
 from collections.abc import Callable
@@ -207,8 +207,8 @@ def scatter_to_true_tokens(cache: Cache) -> Cache:
 def fresh_dropout_mask(cache: Cache) -> Cache:
     """The decoder's backward pass draws new dropout masks."""
     side, rng = cache.decoder.side, np.random.default_rng(0)
-    for layer, ((mask,), _) in enumerate(side.layers):
-        if mask is not None:
+    for layer, (dropout, _) in enumerate(side.layers):
+        if (mask := dropout.mask) is not None:
             rate = 1 - 1 / max(1.0, float(mask.max()))  # what is kept is scaled by 1 / (1 − rate)
             fresh = dropout_mask(mask.shape, rate, rng, mask.dtype.name, array_module(mask))
             _set_mask(side, layer, fresh)
@@ -238,7 +238,8 @@ def lost_value_gradient(dcontext: Context) -> Context:
 @in_cache(bidirectional=True)
 def unreversed_gradient(cache: Cache) -> Cache:
     """The reverse direction's gradients are not put back in the tokens' order."""
-    for _, (_, reverse) in cache.encoder.side.layers:
+    for layer in cache.encoder.side.layers:
+        _, reverse = layer.directions
         unchanged = array_module(reverse.x).arange(len(reverse.x))
         reverse.packing = reverse.packing._replace(reversal=unchanged)
     return cache

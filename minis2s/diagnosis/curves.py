@@ -26,16 +26,16 @@ def error_curves(frozen: FrozenBatch) -> dict[str, list[float]]:
         grad = to_host(grads[name]).ravel()
         # Each entry moves the way in which the loss rises, so that their effects do not cancel.
         direction = np.copysign(entry_scales(objective.originals[name]), grad)
-        line, claimed = Line(objective, name, direction), float(grad @ direction)
-        curves[name] = [_relative_gap(line, level, claimed) for level in LEVELS]
+        line, analytic = Line(objective, name, direction), float(grad @ direction)
+        curves[name] = [_relative_gap(line, level, analytic) for level in LEVELS]
     return curves
 
 
-def _relative_gap(line: Line, level: int, claimed: float) -> float:
+def _relative_gap(line: Line, level: int, analytic: float) -> float:
     above, below = line.changes(level)
-    slope = (above - below) / (2 * 2.0**level)
-    size = max(abs(slope), abs(claimed))
-    return abs(slope - claimed) / size if size else 0.0
+    numeric = (above - below) / (2 * 2.0**level)
+    size = max(abs(numeric), abs(analytic))
+    return abs(numeric - analytic) / size if size else 0.0
 
 
 def draw_curves(figure: "Figure", batches: Sequence[FrozenBatch]) -> None:

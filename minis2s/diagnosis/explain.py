@@ -57,12 +57,9 @@ def _paths(place: Place, frozen: FrozenBatch) -> list[str]:
 
 def wrong_weights(frozen: FrozenBatch, wrong_tensors: list[str]) -> list[str]:
     """For a bug that leaves every gradient inside the time loops as it should be."""
-    names = frozen.model.params.layout.names
-    layers = [*names.encoder.side.layers, *names.decoder.side.layers]
     cells_own: dict[str, str] = {}  # from the tensor's name in the model to its name in the cell
-    for directions in layers:
-        for layer in directions:
-            cells_own |= {str(tensor): name for name, tensor in layer.cell.items()}
+    for layer in frozen.model.params.layout.names.recurrent:
+        cells_own |= {str(tensor): name for name, tensor in layer.cell.items()}
 
     correct = "The gradients of all states and gates are correct."
     if all(tensor in cells_own for tensor in wrong_tensors):

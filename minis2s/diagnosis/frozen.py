@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module
+from minis2s.backend import Array, array_module, leaves
 from minis2s.diagnosis.cuts import with_held_states
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.report import Report
@@ -17,7 +17,8 @@ from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Cache, Loss, Seq2Seq
 from minis2s.symbols import SPECIALS, UNK
 
-# Ragged, with a sentence of one word. Sorting either side is a 3-cycle, and not the same one.
+# Sorting by length moves all three sentences, and differently on each side. So a backward pass
+# fails if it confuses a sorting order with its inverse, or with that of the other side.
 SOURCE_LENGTHS = (2, 1, 3)
 TARGET_LENGTHS = (1, 3, 2)
 WORDS = 4  # in use on each side: few, so that some are repeated
@@ -78,17 +79,16 @@ class FrozenBatch(NamedTuple):
 def random_model(config: ModelConfig, seed: int, device: str) -> Seq2Seq:
     """Weights so large that the gates are not nearly linear, and so small that none saturates."""
     model = Seq2Seq(config, seed=seed, device=device)
-    sides = model.params.tree.encoder.side, model.params.tree.decoder.side
-    tables = [id(side.embedding) for side in sides]
-    layers = [layer for side in sides for directions in side.layers for layer in directions]
-    cells_own = [id(tensor) for layer in layers for tensor in layer.cell.values()]
+    names = model.params.layout.names
+    embeddings = leaves([side.embedding for side in names.sides])
+    cells_own = leaves([layer.cell for layer in names.recurrent])
     rng, xp = np.random.default_rng([seed, 2]), array_module(model.params.flat)
-    for tensor in model.params.values():
-        if id(tensor) in cells_own:
+    for name, tensor in model.params.items():
+        if name in cells_own:
             tensor += xp.asarray(rng.uniform(-CELL_SPREAD, CELL_SPREAD, tensor.shape), config.dtype)
         else:
             # A sum of n random terms grows as √n, so a wider matrix gets smaller entries.
-            terms = tensor.shape[1] if tensor.ndim == 2 and id(tensor) not in tables else 1
+            terms = tensor.shape[1] if tensor.ndim == 2 and name not in embeddings else 1
             new_range = min(1.0, 2 / terms**0.5)
             tensor *= new_range / INITIAL_RANGE
     return model
@@ -113,9 +113,10 @@ def freeze_batch(
         words = rng.permutation(np.arange(len(SPECIALS), vocab_size))[:WORDS].tolist() or [UNK]
         return [rng.choice(words, length) for length in lengths]
 
-    sizes = model.config.source_vocab_size, model.config.target_vocab_size
-    batch = model.batch(*map(sentences, sizes, lengths))
+    sources = sentences(model.config.source_vocab_size, lengths[0])
+    targets = sentences(model.config.target_vocab_size, lengths[1])
+    batch = model.batch(sources, targets)
     noise = model.noise(batch, rng, teacher_forcing=teacher_forcing)
     if 0 < teacher_forcing < 1 and not noise.free_steps:
-        noise = noise._replace(free_steps=(1,))  # with so few coins, argmax feeding could be missed
+        noise = noise._replace(free_steps=(1,))  # so that at least one step is fed an argmax
     return FrozenBatch(model, batch, model.forward(batch, noise)[1].noise)

@@ -12,6 +12,7 @@ from minis2s.diagnosis import explain
 from minis2s.diagnosis.frozen import FrozenBatch
 from minis2s.diagnosis.sites import (
     HIDDEN_SIDE,
+    Layer,
     Place,
     Site,
     check_sites,
@@ -37,7 +38,7 @@ class Diagnosis(NamedTuple):
         return {**self._asdict(), "place": self.place and self.place._asdict(), "states": states}
 
     def abridged(self, report: Report) -> Report:
-        """The report without the details of the consequences, which would bury the cause."""
+        """The report without the details of the consequences, so that the cause stands out."""
         tensors = dict(report.tensors)
         for name in self.consequences:
             tensors[name] = tensors[name]._replace(reason="", worst=None)
@@ -51,9 +52,8 @@ class Diagnosis(NamedTuple):
         if count := len(self.consequences):
             lines.append(f"This gradient goes into {count} of the wrong tensors.")
         if self.causes:
-            lines.append(
-                f"It {'does not go into' if self.place else 'affects'} these wrong tensors:"
-            )
+            verb = "does not go into" if self.place else "affects"
+            lines.append(f"It {verb} these wrong tensors:")
             lines += [f"  {name}" for name in self.causes]
         return "\n".join(lines)
 
@@ -121,9 +121,9 @@ def _computed_from(place: Place, names: Weights) -> set[str]:
 def _table(states: Checks) -> list[str]:
     """A row for each layer, with the verdicts of its steps."""
     lines = ["The gradient that arrives at each state, in the order of the backward pass:"]
-    width = max(len(layer_name(site.layer, site.reverse)) for site in states)
-    for (side, layer, reverse), in_layer in groupby(states, lambda s: (s.side, s.layer, s.reverse)):
-        row = f"  {side} layer {layer_name(layer, reverse):{width}}  "
+    width = max(len(layer_name(site)) for site in states)
+    for where, in_layer in groupby(states, lambda site: Layer(site.side, site.layer, site.reverse)):
+        row = f"  {where.side} layer {layer_name(where):{width}}  "
         for step, sites in groupby(in_layer, lambda site: site.step):
             verdicts = {site.part: states[site].verdict for site in sites}
             marked = [f"d{part}{MARKS[v]}" for part, v in verdicts.items() if v != "ok"]

@@ -1,7 +1,7 @@
 """Places inside the time loops: the gradient that the backward pass has there, and a check of it.
 
-A nudge that is added to a value inside the loop is a parameter like any other, and the loss has
-the same gradient by both. So finite differences can check the gradient of a state or a gate.
+Add a nudge to a value inside the loop, and treat the nudge as a parameter. Then ∂loss/∂nudge equals
+∂loss/∂value, so finite differences can check the gradient of a state or a gate.
 """
 
 from collections import defaultdict
@@ -56,12 +56,11 @@ class Place(NamedTuple):
         return f"{'gate' if len(self.gates) == 1 else 'gates'} {', '.join(self.gates)}"
 
     def __str__(self) -> str:
-        layer = layer_name(self.layer, self.reverse)
-        return f"{self.side}, layer {layer}, step {self.step}, {self.parts}"
+        return f"{self.side}, layer {layer_name(self)}, step {self.step}, {self.parts}"
 
 
-def layer_name(layer: int, reverse: bool) -> str:
-    return f"{layer} reverse" if reverse else str(layer)
+def layer_name(where: Layer | Site | Place) -> str:
+    return f"{where.layer} reverse" if where.reverse else str(where.layer)
 
 
 def recurrent_layers(cache: Cache) -> dict[Layer, LayerCache]:
@@ -94,9 +93,9 @@ def inner_gradients(frozen: FrozenBatch) -> dict[Site, Array]:
 
     found = {}
     for where, layer in reversed(recurrent_layers(cache).items()):
-        dh, (_, *dc_nexts), dzx, dzh, _ = retained(layer)
+        dh, dnext, dzx, dzh, _ = retained(layer)
         for step, (tokens, now, _) in reversed(list(enumerate(layer.packing.steps))):
-            dstate = (dh[tokens], *(dc_next[now] for dc_next in dc_nexts))
+            dstate = (dh[tokens], *(dc_next[now] for dc_next in dnext[1:]))
             states = zip(layer.cell.states, dstate, strict=True)
             for part, gradient in (*states, *_gates(layer.cell, dzx[tokens], dzh[tokens])):
                 found[Site(*where, step, part)] = gradient.copy()

@@ -4,8 +4,8 @@
 cache, returns the gradient of the input, and writes those of any weights into `grads`.
 `dx` is always ∂loss/∂x, and has the shape of x. `matmul(a, b)` is a @ b.
 
-A layer that runs a few time steps at a time also has a `begin`. That makes one cache for all the
-steps, and each call of `forward` fills some rows of it.
+A recurrent layer also has a `begin`, which makes one cache for all the time steps. Each call of
+`forward` then runs a span of consecutive steps, and fills their rows of the cache.
 
 Shapes, here and in the model:
 

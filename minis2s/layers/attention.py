@@ -50,8 +50,8 @@ def additive_backward(dscores: Array, cache: AdditiveCache) -> tuple[Array, Arra
     u, v = cache
     dv = matmul(dscores.reshape(-1), u.reshape(-1, len(v)))
 
-    # dsum = dscores · v ⊙ (1 − u²). It is as large as u, so it is made in place, and the factor v
-    # is left until the sums have made it small.
+    # dsum = dscores · v ⊙ (1 − u²). This array is large, so it is computed in place, and v is
+    # multiplied in after the sums, whose results are small.
     dsum = u * u
     array_module(u).subtract(1, dsum, out=dsum)
     dsum *= dscores[..., None]

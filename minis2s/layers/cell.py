@@ -23,8 +23,8 @@ State: TypeAlias = tuple[Array, ...]  # h first; for the LSTM, (h, c)
 class CellGradients(FourTuple):
     dzx: Array  # (n, G·H)
     dzh: Array | None  # (n, G·H); None stands for zero, here and in dprevious
-    dprevious: tuple[Array | None, ...]  # of the previous state, leaving out the path through zh
-    dstate: State | None = None  # of this step's state in total, if paths inside the cell add to it
+    dprevious: tuple[Array | None, ...]  # (dh_prev, dc_prev), without the part that goes through zh
+    dstate: State | None = None  # (dh, dc) in total, if paths inside the cell add to them
     dweights: Mapping[str, Array] = field(default_factory=dict)  # of the cell's own weights
 
 

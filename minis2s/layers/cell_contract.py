@@ -66,7 +66,8 @@ def changed_arguments(cell: Cell, hidden: int, xp: ModuleType = np) -> dict[str,
     """A message for each array that the cell changes in place. A malformed result raises."""
     check_description(cell)
     rng = np.random.default_rng(0)
-    zx, zh, previous, weights = inputs = random_inputs(cell, hidden, rng, xp)
+    inputs = random_inputs(cell, hidden, rng, xp)
+    zx, zh, previous, weights = inputs
     watched: dict[str, Any] = {"zx": zx, "zh": zh, **weights}
     for name, part in zip(cell.states, previous, strict=True):
         watched[f"{name}_prev"] = part
@@ -155,7 +156,7 @@ def _require_like(what: str, found: Any, like: Array) -> None:
 def _changed(before: Mapping[str, list[bytes]], watched: Mapping[str, Any]) -> list[str]:
     changed = [name for name, contents in _contents(watched).items() if contents != before[name]]
     if len(changed) > 1 and "cache" in changed:
-        changed.remove("cache")  # it holds one of the others, whose name says more
+        changed.remove("cache")  # it holds another changed array, whose name is more helpful
     return changed
 
 

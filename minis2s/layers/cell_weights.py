@@ -50,8 +50,8 @@ def _real_array(name: str, value: Any) -> Array:
     try:
         array = to_host(value)
     except ValueError:  # rows of unequal length
-        array = np.array(None)
-    if array.dtype.kind not in "biuf":
+        array = np.array(None)  # which is refused below
+    if array.dtype.kind not in "biuf":  # bool, int, unsigned or float
         raise InputError(
             f"the cell's weight {name} must be an array of real numbers, not {value!r:.60}"
         )

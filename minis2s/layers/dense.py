@@ -1,4 +1,4 @@
-"""A linear layer under a tanh.
+"""A linear layer followed by tanh.
 
 Shapes: N tokens, E features in, F features out.
 """

@@ -1,4 +1,4 @@
-"""Inverted dropout. The mask is an argument, so a forward pass can be replayed exactly."""
+"""Inverted dropout. The mask is an argument, so a forward pass can be repeated exactly."""
 
 from types import ModuleType
 from typing import NamedTuple
@@ -21,12 +21,12 @@ def dropout_forward(x: Array, mask: Array | None) -> tuple[Array, DropoutCache]:
 
 
 def drop_rows(x: Array, rows: slice, cache: DropoutCache) -> Array:
-    """The same for an x that holds only these rows of the mask."""
+    """y = x ⊙ mask[rows], for the x of one span of steps."""
     return x if cache.mask is None else x * cache.mask[rows]
 
 
 def dropout_backward(dy: Array, cache: DropoutCache) -> Array:
-    """dx = dy ⊙ mask, with the very mask of the forward pass."""
+    """dx = dy ⊙ mask, with the same mask as in the forward pass."""
     return dy if cache.mask is None else dy * cache.mask
 
 
@@ -35,11 +35,12 @@ def dropout_mask(
 ) -> Array:
     """0 with probability `rate`, otherwise 1 / (1 − rate), so that the mean is 1."""
     count = shape[0] * shape[1]
-    draws = -(-count // 4)  # of 64 bits each
-    dropped = min(round(rate * LEVELS), LEVELS - 1)
+    draws = (count + 3) // 4  # a random number of 64 bits decides four entries
+    dropped = min(round(rate * LEVELS), LEVELS - 1)  # an entry below this level becomes 0
     scale = LEVELS / (LEVELS - dropped)
 
     if xp is not np and isinstance(rng.bit_generator, np.random.PCG64):
+        # The kernel computes NumPy's own random numbers, from the generator's two 128-bit integers.
         stream = rng.bit_generator.state["state"]
         halves = (*divmod(stream["state"], 1 << 64), *divmod(stream["inc"], 1 << 64))
         mask: Array = xp.empty(shape, dtype)

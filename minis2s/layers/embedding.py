@@ -27,7 +27,7 @@ def embedding_forward(ids: Array, table: Array, scale: float = 1.0) -> tuple[Arr
 def embedding_backward(dy: Array, cache: EmbeddingCache, dtable: Array, add: bool = False) -> None:
     """dtable[v] = scale · Σ dy[k] over every k where ids[k] = v. The ids have no gradient.
 
-    With `add`, the table has a second use, whose gradient is in `dtable` already.
+    With `add`, the sum is added to `dtable`. Tied weights have the output layer's dW there already.
     """
     if not add:
         dtable.fill(0)

@@ -1,6 +1,6 @@
 """One step of the GRU (Cho et al., 2014), with PyTorch's equations and gate order.
 
-Shapes: B sequences, H hidden units. zx and zh are (B, 3H); all else is (B, H).
+Shapes: B sequences at this step, H hidden units. zx and zh are (B, 3H); all else is (B, H).
 """
 
 from typing import NamedTuple
@@ -36,7 +36,7 @@ def gru_backward(dstate: State, cache: GRUCache) -> CellGradients:
     r, z, n, zh_n, h_prev = cache
     (dh,) = dstate
 
-    # h = (1 − z) ⊙ n + z ⊙ h_prev. Like the LSTM's c, h has a way back that passes no weight.
+    # h = (1 − z) ⊙ n + z ⊙ h_prev. As with the LSTM's c, one path back has no weight matrix.
     dn = dh * (1 - z)
     dz = dh * (h_prev - n)
     dh_prev = dh * z

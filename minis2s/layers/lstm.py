@@ -44,7 +44,7 @@ def lstm_backward(dstate: State, cache: LSTMCache) -> CellGradients:
     do = dh * tanh_c
     dc = dh * o * (1 - tanh_c**2) + dc_next
 
-    # c = f ⊙ c_prev + i ⊙ g. No weight and no squashing stand between dc and dc_prev.
+    # c = f ⊙ c_prev + i ⊙ g. From dc to dc_prev there is no weight matrix and no tanh.
     df = dc * c_prev
     dc_prev = dc * f
     di = dc * g
@@ -68,8 +68,8 @@ BACKWARD = Kernel(__file__, "lstm_backward")
 
 def fused_forward(zx: Array, zh: Array, previous: State) -> tuple[State, LSTMCache]:
     _, c_prev = previous
-    i, f, g, o, c, tanh_c, h = results = tuple(array_module(zx).empty((7, *c_prev.shape), zx.dtype))
-    FORWARD.over_entries(h.size, zx, zh, c_prev, *results, h.size, h.shape[1])
+    i, f, g, o, c, tanh_c, h = array_module(zx).empty((7, *c_prev.shape), zx.dtype)
+    FORWARD.over_entries(h.size, zx, zh, c_prev, i, f, g, o, c, tanh_c, h, h.size, h.shape[1])
     return (h, c), LSTMCache(i, f, g, o, c_prev, tanh_c)
 
 

@@ -12,8 +12,10 @@ A state array, such as h, has B more rows in front. They hold the initial state:
 
     b a c | b0 a0 c0 | b1 a1 | b2
 
-A sequence may get spare rows after its last token, so that different batches can have the same
-shape. Nothing real depends on a spare row, so its gradient is zero.
+On a GPU, a sequence may get spare rows after its last token, so that different batches have the
+same shape. The loss does not depend on a spare row, so its gradient is zero.
+
+"On the host" means in NumPy arrays, even if the model is on a GPU.
 """
 
 from collections.abc import Sequence
@@ -68,7 +70,7 @@ class Packing(NamedTuple):
 def plan_packing(lengths: Array, room: Array | None = None) -> Packing:
     """The packing of sequences that have one token or more each, on the host.
 
-    `room` gives the number of rows for the longest sequence, for the second longest, and so on.
+    `room` adds spare rows: the longest sequence gets room[0] rows, the next room[1], and so on.
     """
     order = np.argsort(-lengths, kind="stable")
     lengths = lengths[order]
@@ -121,7 +123,8 @@ def rows_without_spares(packing: Packing) -> Array:
 
 def single_step(rows: int, xp: ModuleType) -> Packing:
     """The packing of sequences that have one token each, made on the device."""
-    same, zeros = xp.arange(rows), xp.zeros(rows, np.int64)
+    same = xp.arange(rows)  # the permutation that changes nothing
+    zeros = xp.zeros(rows, np.int64)
     return Packing(
         sizes=(rows,),
         tokens=rows,
@@ -150,8 +153,9 @@ def _step_rows(sizes: tuple[int, ...]) -> tuple[StepRows, ...]:
 
 def spans(packing: Packing, cuts: Sequence[int] = ()) -> list[Span]:
     """Cut the steps into spans. A new span begins at each of the steps `cuts`."""
-    steps, found = packing.steps, []
-    cuts = [cut for cut in cuts if cut < len(steps)]  # they may be those of a longer batch
+    steps = packing.steps
+    cuts = [cut for cut in cuts if cut < len(steps)]  # a part of a batch may have fewer steps
+    found = []
     for first, end in pairwise([0, *cuts, len(steps)]):
         rows = slice(steps[first].tokens.start, steps[end - 1].tokens.stop)
         found.append(Span(range(first, end), rows))

@@ -1,4 +1,4 @@
-"""The time loop of bptt.py as one pair of functions, whose cache is a list with an entry a step.
+"""The time loop of bptt.py as one pair of functions, whose cache has an entry for each step.
 
 The model does not call these. They are for programs that want a recurrent layer on its own.
 
@@ -56,7 +56,7 @@ def recurrent_backward(
 ) -> tuple[Array, State]:
     """Backpropagation through time. Return (dx, dinitial), and write the weights' gradients."""
     sizes = [len(step.x) for step in steps]
-    cache = _begin(sizes, dfinal, weights, cell)  # dfinal only lends the state's shape
+    cache = _begin(sizes, dfinal, weights, cell)  # dfinal gives only the shape of the state
     for step, (tokens, _, before) in zip(steps, cache.packing.steps, strict=True):
         cache.x[tokens] = step.x
         cache.states[0][before] = step.h_prev

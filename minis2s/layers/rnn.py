@@ -10,7 +10,7 @@ from minis2s.layers.cell import Cell, CellGradients, State
 
 
 class RNNCache(NamedTuple):
-    g: Array  # the candidate, which no gate stands in front of: it is the new h
+    g: Array  # the candidate; there is no gate, so it is the new h
 
 
 def rnn_forward(zx: Array, zh: Array, previous: State) -> tuple[State, RNNCache]:
@@ -20,7 +20,7 @@ def rnn_forward(zx: Array, zh: Array, previous: State) -> tuple[State, RNNCache]
 
 
 def rnn_backward(dstate: State, cache: RNNCache) -> CellGradients:
-    """The only way back in time leads through tanh' and W_hh, so the gradient soon fades."""
+    """Each step back multiplies the gradient by tanh' and W_hh, so it tends to vanish."""
     (dh,) = dstate
     dz = dh * (1 - cache.g**2)
     return CellGradients(dzx=dz, dzh=dz, dprevious=(None,))

@@ -47,18 +47,19 @@ def cross_entropy_forward(
     overwritten with the probabilities, and in the backward pass with the gradient.
     """
     xp, (tokens, classes) = array_module(logits), logits.shape
-    extra = 0.0
+    smoothing_term = 0.0
     if smoothing:  # it adds ε (z_target − mean z), since the softmax's denominator cancels
         mean = matmul(logits, xp.full(classes, 1 / classes, logits.dtype))
-        extra = smoothing * (logits[xp.arange(tokens), targets] - mean)
+        smoothing_term = smoothing * (logits[xp.arange(tokens), targets] - mean)
     losses = xp.empty(tokens, logits.dtype)
     in_blocks(by_device(logits_to_probabilities, fused_probabilities), logits, targets, losses)
-    return losses + extra, CrossEntropyCache(logits, targets, smoothing, losses)
+    return losses + smoothing_term, CrossEntropyCache(logits, targets, smoothing, losses)
 
 
 def cross_entropy_backward(dlosses: Array, cache: CrossEntropyCache) -> Array:
     """dlogits[k] = (p[k] − q[k]) · dlosses[k]"""
-    p, cache.p = cache.p, None
+    p = cache.p
+    cache.p = None
     if p is None:
         raise RuntimeError("a backward pass has used up this cache: run the forward pass again")
     gradient = by_device(probabilities_to_gradient, fused_gradient)

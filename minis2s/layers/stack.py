@@ -31,8 +31,8 @@ def stack_begin(
     """A cache that holds the initial state. The forward pass fills in the rest."""
     layers = []
     for layer, (mask, directions) in enumerate(zip(masks, weights, strict=True)):
-        starts = zip(_split(initial, layer, len(directions)), directions, strict=True)
-        caches = [bptt_begin(packing, start, own, cell) for start, own in starts]
+        starts = _split(initial, layer, len(directions))
+        caches = [bptt_begin(packing, starts[k], directions[k], cell) for k in range(len(starts))]
         layers.append(StackLayer(DropoutCache(mask), caches))
     return layers
 
@@ -75,13 +75,13 @@ def _split(state: State, layer: int, directions: int) -> list[State]:
     """One layer of a stack's state, as a state (B, H) for each direction."""
     hidden = state[0].shape[2] // directions
     columns = [slice(k * hidden, (k + 1) * hidden) for k in range(directions)]
-    return [tuple(part[layer, :, own] for part in state) for own in columns]
+    return [tuple(part[layer, :, block] for part in state) for block in columns]
 
 
 def _join(states: Sequence[Sequence[State]]) -> State:
     """A state (B, H) for each layer and direction, as one state of the stack."""
-    example = states[0][0]
-    (sequences, hidden), directions = example[0].shape, len(states[0])
+    example, directions = states[0][0], len(states[0])
+    sequences, hidden = example[0].shape
     shape = len(states), sequences, directions * hidden
     joined = tuple(array_module(part).empty(shape, part.dtype) for part in example)
     for layer, sources in enumerate(states):

@@ -31,7 +31,7 @@ def attend_forward(
     queries: Array, grid: Grid, memory: Memory, score_weight: Array | None
 ) -> tuple[Array, AttendCache]:
     """queries (N, H) → weighted means of the values (N, M). Dot scores have no `score_weight`."""
-    keys, values, mask = memory.select(slice(grid.shape[0]))  # the others have ended
+    keys, values, mask = memory.select(slice(grid.shape[0]))  # without sentences that have ended
     by_sentence = unpack(queries, grid)
     scores_cache: DotCache | AdditiveCache
     if score_weight is None:

@@ -1,4 +1,7 @@
-"""Token ids, checked and packed. Indexing would wrap a bad id silently, so all ids come in here."""
+"""Token ids, checked and packed. Without the check, NumPy would take an id of −1 as the last one.
+
+A sentence is "framed" once it has <sos> before it and <eos> after it.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -23,7 +26,7 @@ class Batch(NamedTuple):
     """Sentence pairs as packed rows. `Seq2Seq.batch` makes one on the model's device."""
 
     source: Source
-    inputs: Array  # (N,) packed rows of <sos> y₁ … yₘ: what a teacher feeds the decoder
+    inputs: Array  # (N,) packed rows of <sos> y₁ … yₘ: what teacher forcing feeds the decoder
     targets: Array  # (N,) packed rows of y₁ … yₘ <eos>: what the decoder should predict
     packing: Packing  # of inputs and targets
 

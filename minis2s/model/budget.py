@@ -28,8 +28,8 @@ def bytes_needed(config: ModelConfig, sources: Sequence[Array], targets: Sequenc
     source_lengths = [len(source) for source in sources]
     target_lengths = [len(target) - 1 for target in targets]
 
-    # For each token, every time loop keeps its input, its state and about two arrays a gate. The
-    # one that is running also has dz, dh and dx.
+    # For each token, every time loop keeps its input, its state and about two arrays for each gate.
+    # The loop whose backward pass is running also has dz, dh and dx.
     kept = (2 + len(cell.states) + 2 * len(cell.gates)) * hidden
     running = (4 + len(cell.states) + len(cell.gates)) * hidden
     loops = config.layers * config.directions("encoder")

@@ -10,7 +10,7 @@ from minis2s.symbols import SPECIALS
 
 ATTENTIONS = ("none", "dot", "additive")
 DTYPES = ("float32", "float64")
-MAX_LAYERS = 1000
+MAX_LAYERS = 1000  # far more than can be trained, so more must be a typing error
 INITIAL_RANGE = 0.08  # weights start uniform in ± this
 
 
@@ -52,7 +52,7 @@ class Architecture:
 
     @classmethod
     def with_plain_switches(cls, saved: dict[str, Any]) -> dict[str, Any]:
-        """Saved settings, in which a switch may be any value that Python takes as true or false."""
+        """Turn each saved switch into a bool. A file may hold any value that is true or false."""
         switches = [field.name for field in fields(cls) if field.type is bool]
         return saved | {name: bool(saved[name]) for name in switches if name in saved}
 

@@ -1,4 +1,4 @@
-"""All that the decoder learns of the source.
+"""The context: everything about the source that the encoder passes to the decoder.
 
 Shapes: B sentences, S source positions, L layers, H hidden units, M features of the encoder's
 output (2H if it is bidirectional, otherwise H).
@@ -11,7 +11,7 @@ from minis2s.layers.cell import State
 
 
 class Memory(NamedTuple):
-    """What attention looks at. As a gradient, it has the same `mask`."""
+    """What attention looks at. Its gradient is a Memory too: dkeys, dvalues and the same mask."""
 
     keys: Array  # (B, S, H)
     values: Array  # (B, S, M) the encoder's top layer at each token
@@ -27,7 +27,8 @@ class Context(NamedTuple):
 
     def select(self, sentences: Array) -> "Context":
         """Pick or reorder the sentences."""
-        return Context(select(self.state, sentences), self.memory and self.memory.select(sentences))
+        memory = None if self.memory is None else self.memory.select(sentences)
+        return Context(select(self.state, sentences), memory)
 
     def flat(self) -> tuple[Array, ...]:
         """One tuple, for callers. Every array in it has the batch as its second axis."""

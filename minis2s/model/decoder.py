@@ -41,17 +41,17 @@ class Decoder:
         there. Under full teacher forcing, and when the fed tokens are given, there is one span.
         """
         xp, packing = array_module(batch.inputs), batch.packing
-        fed, cuts = batch.inputs.copy(), noise.free_steps
-        if noise.fed is not None:
-            fed, cuts = noise.fed, ()
+        fed = batch.inputs.copy() if noise.fed is None else noise.fed
+        cuts = noise.free_steps if noise.fed is None else ()
         cache = self._begin(fed, packing, context.select(packing.order), noise)
         logits = xp.empty((len(fed), self.config.target_vocab_size), self.config.dtype)
 
         for span in spans(packing, cuts):
-            if (t := span.steps.start) > 0:
+            t = span.steps.start
+            if t > 0:  # this step is fed the argmax of the step before
                 now, before = packing.steps[t].tokens, packing.steps[t - 1].tokens
-                guess = logits[before][: packing.sizes[t]].argmax(axis=1)
-                if noise.forced is not None:
+                guess = logits[before][: packing.sizes[t]].argmax(axis=1)  # some sequences ended
+                if noise.forced is not None:  # only in a CUDA graph, which cannot branch on a coin
                     guess = xp.where(noise.forced[t] != 0, fed[now], guess)
                 fed[now] = guess
             self._advance(span, span_grid(packing, span), cache, out=logits[span.rows])
@@ -65,7 +65,8 @@ class Decoder:
         No gradient passes through an argmax, so the spans make no difference to the time loop.
         """
         packing, tied = cache.side.packing, self.config.tie_weights
-        dh, dmemory = linear_backward(dlogits, cache.output, grads.output), None
+        dh = linear_backward(dlogits, cache.output, grads.output)
+        dmemory = None
         if cache.readout is not None and grads.readout is not None:
             dh, dmemory = readout_backward(dh, cache.readout, grads.readout)
         dfinal = self.side.zero_state(packing)  # nothing reads the decoder's last state
@@ -98,15 +99,15 @@ class Decoder:
 
     def _begin(self, fed: Array, packing: Packing, context: Context, noise: Noise) -> DecoderCache:
         """One cache for all the steps. Each span fills its own rows of it."""
-        weights, readout = self.params.tree.decoder, None
+        weights = self.params.tree.decoder
         side = self.side.begin(
             fed, packing, context.state, weights.side, noise.target_masks, noise.target_nudges
         )
-        features = h = side.recurrent[-1].y
-        if weights.readout is not None and context.memory is not None:
-            readout = readout_begin(h, context.memory, noise.feature_mask, weights.readout)
-            features = readout.features
-        return DecoderCache(side, readout, LinearCache(features, weights.output.weight))
+        h = side.recurrent[-1].y  # the top layer's output
+        if weights.readout is None or context.memory is None:
+            return DecoderCache(side, None, LinearCache(h, weights.output.weight))
+        readout = readout_begin(h, context.memory, noise.feature_mask, weights.readout)
+        return DecoderCache(side, readout, LinearCache(readout.features, weights.output.weight))
 
     def _advance(
         self, span: Span, grid: Grid, cache: DecoderCache, out: Array | None = None
@@ -115,7 +116,7 @@ class Decoder:
         h = self.side.forward(span, cache.side)
         if cache.readout is not None:
             readout_forward(h, span.rows, grid, cache.readout)
-        features = cache.output.x[span.rows]
+        features = cache.output.x[span.rows]  # h, or with attention what the readout just wrote
         return affine(features, self.params.tree.decoder.output, out)
 
     def _checked_context(self, arrays: Sequence[Array], batch: int) -> Context:
@@ -133,5 +134,5 @@ class Decoder:
                 f"the decoder needs {' and '.join(needed)} of shapes {list(needed.values())}, "
                 f"not {found}"
             )
-        moved = (xp.asarray(part, bool if part.ndim == 2 else config.dtype) for part in arrays)
-        return Context.from_flat(tuple(moved), len(states))
+        dtypes = [bool if part.ndim == 2 else config.dtype for part in arrays]  # the mask is 2-D
+        return Context.from_flat(tuple(map(xp.asarray, arrays, dtypes)), len(states))

@@ -46,13 +46,15 @@ class Encoder:
         return self.encode(unpadded(source)).flat()
 
     def encode(self, sources: list[Array]) -> Context:
-        """The context of framed sentences, without dropout."""
-        xp = array_module(self.params.flat)
-        return self.forward(to_device(xp, pack_source(sources, self.config)))[0]
+        """The context of sentences that have their <sos> and <eos>, without dropout."""
+        source = to_device(array_module(self.params.flat), pack_source(sources, self.config))
+        context, _ = self.forward(source)
+        return context
 
     def forward(self, source: Source, noise: Noise = NO_NOISE) -> tuple[Context, EncoderCache]:
         """Return the context in the caller's order, with each sentence's own last state."""
-        weights, (ids, packing) = self.params.tree.encoder, source
+        ids, packing = source
+        weights = self.params.tree.encoder
         initial = self.side.zero_state(packing)
         side = self.side.begin(
             ids, packing, initial, weights.side, noise.source_masks, noise.source_nudges
@@ -89,9 +91,9 @@ class Encoder:
 def bridge_forward(final: State, weights: list[LinearWeights]) -> tuple[State, list[DenseCache]]:
     """From both directions to the decoder's width: (L, B, 2H) → tanh(· Wᵀ + b), (L, B, H)."""
     state, caches = [], []
-    for part, own in zip(final, weights, strict=True):
+    for part, linear in zip(final, weights, strict=True):
         layers, sentences, width = part.shape
-        y, cache = dense_forward(part.reshape(-1, width), own)
+        y, cache = dense_forward(part.reshape(-1, width), linear)
         state.append(y.reshape(layers, sentences, -1))
         caches.append(cache)
     return tuple(state), caches
@@ -99,9 +101,9 @@ def bridge_forward(final: State, weights: list[LinearWeights]) -> tuple[State, l
 
 def bridge_backward(dstate: State, caches: list[DenseCache], grads: list[LinearWeights]) -> State:
     dfinal = []
-    for dpart, cache, own in zip(dstate, caches, grads, strict=True):
+    for dpart, cache, dlinear in zip(dstate, caches, grads, strict=True):
         layers, sentences, width = dpart.shape
-        dx = dense_backward(dpart.reshape(-1, width), cache, own)
+        dx = dense_backward(dpart.reshape(-1, width), cache, dlinear)
         dfinal.append(dx.reshape(layers, sentences, -1))
     return tuple(dfinal)
 

@@ -13,7 +13,7 @@ from minis2s.model.config import INITIAL_RANGE, ModelConfig
 from minis2s.model.params import Parameters, count_entries
 from minis2s.model.weights import Layout
 
-MAX_PARAMETERS = 2_000_000_000
+MAX_PARAMETERS = 2_000_000_000  # 8 GB in float32, and training with Adam needs four times that
 
 
 def initial_parameters(config: ModelConfig, rng: np.random.Generator, xp: ModuleType) -> Parameters:
@@ -30,11 +30,10 @@ def initial_parameters(config: ModelConfig, rng: np.random.Generator, xp: Module
     params = Parameters(layout, xp.asarray(flat, dtype=config.dtype))
 
     cell = find_cell(config.cell)
-    for side in (params.tree.encoder.side, params.tree.decoder.side):
+    for side in params.tree.sides:
         side.embedding[...] *= config.embedding_range / INITIAL_RANGE
-        for directions in side.layers:
-            for layer in directions:
-                _fill(layer.cell, initial_weights(cell, config.hidden, rng))
+    for layer in params.tree.recurrent:
+        _fill(layer.cell, initial_weights(cell, config.hidden, rng))
     return params
 
 

@@ -1,7 +1,7 @@
 """All that is random in a forward pass, as a value that is drawn before it.
 
-Replaying the value makes the loss a smooth function of the weights, which finite differences
-need. Reseeding would not: nudging a weight can flip an argmax, and so change a token that is fed.
+With the same value in each pass, the loss is a smooth function of the weights, as finite
+differences need. The same seed is not enough: a nudged weight can flip an argmax that is fed back.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from minis2s.backend import Array, array_module, map_leaves
-from minis2s.errors import InputError
+from minis2s.errors import require_between
 from minis2s.layers.cell import Cell
 from minis2s.layers.dropout import dropout_mask
 from minis2s.layers.packing import rows_without_spares
@@ -30,13 +30,13 @@ class Noise(NamedTuple):
     free_steps: tuple[int, ...] = ()  # decoder steps that are fed the argmax of the step before
     feature_mask: Array | None = None  # with attention, dropout on the input of the output layer
     fed: Array | None = None  # (N,) the decoder's inputs; a forward pass fills this in
-    forced: Array | None = None  # (T,) where this is 1, a free step gets the true token after all
+    forced: Array | None = None  # (T,) for CUDA graphs: 1 feeds a free step the true token anyway
     # For finite differences inside the time loop: cells that add a nudge at one step.
     source_nudges: NudgedCells | None = None
     target_nudges: NudgedCells | None = None
 
     def select_rows(self, source_rows: Array, target_rows: Array) -> "Noise":
-        """The noise for another packing of the same tokens, whose rows are these rows here."""
+        """The same noise with only these rows of each dropout mask, in this order."""
         return self._replace(
             source_masks=map_leaves(lambda mask: mask[source_rows], self.source_masks),
             target_masks=map_leaves(lambda mask: mask[target_rows], self.target_masks),
@@ -64,9 +64,8 @@ def draw_noise(
 
 
 def toss_coins(steps: int, teacher_forcing: float, rng: np.random.Generator) -> tuple[int, ...]:
-    """The free steps. There is one coin a step for the whole batch, and step 0 is fed <sos>."""
-    if not 0 <= teacher_forcing <= 1:
-        raise InputError(f"teacher forcing must be from 0 to 1, not {teacher_forcing}")
+    """Choose the free steps, with one coin for each step. Step 0 is always fed <sos>."""
+    require_between("teacher forcing", teacher_forcing, 0, 1)
     coins = rng.random(steps - 1)
     return tuple(step for step, coin in enumerate(coins, start=1) if coin >= teacher_forcing)
 

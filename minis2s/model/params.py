@@ -8,7 +8,7 @@ import numpy as np
 
 from minis2s.backend import Array, array_module, map_leaves, to_host
 from minis2s.errors import InputError
-from minis2s.model.weights import Layout, Shapes
+from minis2s.model.weights import Layout, Shapes, Weights
 
 
 def count_entries(shapes: Shapes) -> int:
@@ -41,7 +41,7 @@ class Parameters(Mapping[str, Array]):
             end = start + math.prod(shape)
             self._views[name] = flat[start:end].reshape(shape)
             start = end
-        self.tree = map_leaves(self._views.__getitem__, layout.names)
+        self.tree: Weights = map_leaves(self._views.__getitem__, layout.names)
 
     def __getitem__(self, name: str) -> Array:
         return self._views[name]
@@ -60,7 +60,7 @@ class Parameters(Mapping[str, Array]):
         return len(self._views)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Copies and pickles make their views anew, of their own buffer."""
+        """A copy or a pickle must make new views, which point into its own buffer."""
         return Parameters, (self.layout, self.flat)
 
     def zeros_like(self) -> "Parameters":

@@ -1,4 +1,4 @@
-"""With attention, what stands between the decoder's top layer and the output layer.
+"""The readout: with attention, the layers between the decoder's top layer and the output layer.
 
     features = dropout(tanh([h, what h attends to] W_cᵀ + b_c))
 
@@ -33,7 +33,8 @@ def readout_begin(
     h: Array, memory: Memory, mask: Array | None, weights: ReadoutWeights
 ) -> ReadoutCache:
     """A cache for all the rows of h (N, H). The forward pass fills it one span at a time."""
-    xp, (width, inputs) = array_module(h), weights.combine.weight.shape
+    xp = array_module(h)
+    width, inputs = weights.combine.weight.shape  # F and H + M
     both = xp.empty((len(h), inputs), h.dtype)
     combined, features = xp.empty((2, len(h), width), h.dtype)
     query = None if weights.query is None else LinearCache(h, weights.query.weight)
@@ -60,7 +61,8 @@ def readout_backward(
     dfeatures: Array, cache: ReadoutCache, grads: ReadoutWeights
 ) -> tuple[Array, Memory]:
     """Return (dh, dmemory)."""
-    xp, (keys, values, mask) = array_module(dfeatures), cache.memory
+    xp = array_module(dfeatures)
+    keys, values, mask = cache.memory
     hidden = keys.shape[2]
 
     dcombined = dropout_backward(dfeatures, cache.dropout)

@@ -87,7 +87,8 @@ def beam_search(
         logits, (state, memory) = model.decoder.step(last_tokens, context, places)
         at_limit = length > np.array(limits)[beams.sentences]
 
-        beams = _extend(beams, *_best_tokens(logits, beams.widths.max(), at_limit.repeat(places)))
+        tokens, log_p = _best_tokens(logits, beams.widths.max(), at_limit.repeat(places))
+        beams = _extend(beams, tokens, log_p)
         beams = _set_aside(beams, finished, length_penalty)
 
         unfinished = np.flatnonzero((beams.totals > EMPTY).any(axis=1))
@@ -101,7 +102,8 @@ def beam_search(
 
 def _extend(beams: Beams, tokens: Array, log_p: Array) -> Beams:
     """Keep each sentence's best continuations, whichever of its hypotheses they continue."""
-    (count, places), choices = beams.totals.shape, tokens.shape[1]
+    count, places = beams.totals.shape
+    choices = tokens.shape[1]
     candidates = (beams.totals.reshape(-1, 1) + log_p).reshape(count, places * choices)
     best = np.argsort(-candidates, axis=1, kind="stable")[:, : beams.widths.max()]
     totals = np.take_along_axis(candidates, best, axis=1)
@@ -139,7 +141,8 @@ def _without_empty_places(beams: Beams) -> Beams:
 
 def _best_tokens(logits: Array, count: int, must_end: Array) -> tuple[Array, Array]:
     """Each row's `count` most probable tokens and their log probabilities, on the host."""
-    xp, count = array_module(logits), min(count, logits.shape[1] - EOS)
+    xp = array_module(logits)
+    count = min(count, logits.shape[1] - EOS)  # the ids before <eos> are never chosen
     tokens = xp.empty((len(logits), count), np.int64)
     log_p = xp.empty((len(logits), count), logits.dtype)
     log_p_eos = xp.empty(len(logits), logits.dtype)
@@ -160,7 +163,7 @@ def _choose(z: Array, tokens: Array, log_p: Array, log_p_eos: Array) -> None:
 
     z[:, :EOS] = -np.inf
     rows = xp.arange(len(z))
-    for k in range(tokens.shape[1]):  # for a beam's few, this is quicker than sorting
+    for k in range(tokens.shape[1]):  # a few argmaxes are quicker than a sort
         best = z.argmax(axis=1)
         tokens[:, k] = best
         log_p[:, k] = z[rows, best] - log_total

@@ -25,7 +25,7 @@ class Loss(NamedTuple):
 
     total: Array  # a scalar, left on the device
     tokens: int
-    smoothed: Array  # the total with label smoothing: `backward` differentiates this over `tokens`
+    smoothed: Array  # the total with label smoothing: `backward` differentiates smoothed / tokens
 
     @property
     def mean(self) -> float:
@@ -34,7 +34,7 @@ class Loss(NamedTuple):
 
 class Cache(NamedTuple):
     batch: Batch
-    noise: Noise  # with the tokens that were fed: pass it to `forward` to replay this pass
+    noise: Noise  # with the tokens that were fed: pass it to `forward` to repeat this pass
     encoder: EncoderCache
     decoder: DecoderCache
     loss: CrossEntropyCache
@@ -45,14 +45,13 @@ class Seq2Seq:
         """A model with fresh weights. A seed means the same on both devices."""
         self.config = config
         self.cell = find_cell(config.cell)
-        self.params = initial_parameters(
-            config, seeded_generator("seed", seed), device_module(device)
-        )
+        rng = seeded_generator("seed", seed)
+        self.params = initial_parameters(config, rng, device_module(device))
         self.encoder = Encoder(config, self.params, self.cell)
         self.decoder = Decoder(config, self.params, self.cell)
 
     def batch(self, sources: Sentences, targets: Sentences) -> Batch:
-        """Check, frame and pack pairs of id sequences, given without <sos>, <eos> or <pad>."""
+        """Check and pack pairs of id sequences. Give them without <sos>, <eos> or <pad>."""
         xp = array_module(self.params.flat)
         return to_device(xp, pack_batch(framed(sources), framed(targets), self.config))
 
@@ -109,8 +108,8 @@ class Seq2Seq:
     ) -> Array:
         """Logits [length, batch, vocabulary] for padded [length, batch] ids, without dropout.
 
-        Row t scores target[t]. Nothing predicts <sos>, so row 0 is zero. Every column is decoded to
-        the full length, so the rows under a target's padding are what stepping on would give.
+        Row t scores target[t]. Nothing predicts <sos>, so row 0 is zero. The decoder runs every
+        column to the full length, so there are logits for a target's padding too.
         """
         xp = array_module(self.params.flat)
         target = host_ids(target, 2)

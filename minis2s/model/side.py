@@ -1,4 +1,4 @@
-"""What the encoder and the decoder have in common: an embedding under a recurrent stack.
+"""What the encoder and the decoder have in common: an embedding, then recurrent layers.
 
 Shapes: N packed rows, B sequences, L layers, H hidden units, D directions. Each array of a state
 is (L, B, D·H), with the sequences in packed order: the longest first.
@@ -31,7 +31,7 @@ class SideCache(NamedTuple):
 
     @property
     def steps(self) -> list[list[Step]]:
-        """The same caches, cut up: `steps[k][t]` is step t of `recurrent[k]`."""
+        """The same caches step by step: `steps[k][t]` is step t of `recurrent[k]`."""
         return [as_steps(cache) for cache in self.recurrent]
 
 

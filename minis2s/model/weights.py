@@ -47,6 +47,15 @@ class Weights(NamedTuple):
     encoder: EncoderWeights
     decoder: DecoderWeights
 
+    @property
+    def sides(self) -> tuple[SideWeights, SideWeights]:
+        return self.encoder.side, self.decoder.side
+
+    @property
+    def recurrent(self) -> list[LayerWeights]:
+        """The weights of every time loop, in the order of the forward pass."""
+        return [one for side in self.sides for directions in side.layers for one in directions]
+
 
 class Layout:
     """Every tensor's name and shape, in the order of the flat buffer."""
@@ -57,9 +66,10 @@ class Layout:
         self.names = Weights(self._encoder(), self._decoder())  # the tree, with names as leaves
 
     def _encoder(self) -> EncoderWeights:
-        config, bridges, keys = self.config, [], None
+        config = self.config
         hidden, memory = config.hidden, config.directions("encoder") * config.hidden
         side = self._side("encoder", config.source_vocab_size, config.source_embedding)
+        bridges, keys = [], None
         if config.bidirectional:
             for state in find_cell(config.cell).states:
                 bridges.append(self._linear(f"encoder.bridge_{state}", hidden, memory))
@@ -68,10 +78,10 @@ class Layout:
         return EncoderWeights(side, bridges, keys)
 
     def _decoder(self) -> DecoderWeights:
-        config, query, score, readout = self.config, None, None, None
+        config, vocab_size = self.config, self.config.target_vocab_size
         hidden, memory = config.hidden, config.directions("encoder") * config.hidden
-        vocab_size = config.target_vocab_size
         side = self._side("decoder", vocab_size, config.target_embedding)
+        query = score = readout = None
         if config.attention == "additive":
             query = self._linear("decoder.query", hidden, hidden)
             score = self._tensor("decoder.score.weight", 1, hidden)

@@ -17,7 +17,7 @@ from minis2s.study.trace import by_token
 def flows(runner: PairRunner, truncate: int) -> list[dict[str, Any]]:
     """An entry for each output token, and a last one for the sum of all their losses."""
     steps = len(runner.fed)
-    choices = [*np.eye(steps), np.ones(steps)]  # each weighs the tokens' losses
+    choices = [*np.eye(steps), np.ones(steps)]  # each is a dlosses: one token, or all of them
     found = []
     for batch in runner.in_batches(choices):
         cache = runner.forward(copies=len(batch))

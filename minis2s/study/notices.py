@@ -4,14 +4,14 @@ from minis2s.data.vocabulary import Vocabulary
 from minis2s.model.cells import BUILT_IN
 from minis2s.model.config import INITIAL_RANGE
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.study.history import History
 from minis2s.study.pair import Sentence
 from minis2s.study.runner import PairRunner
+from minis2s.study.training_log import TrainingLog
 from minis2s.symbols import UNK
 
 
 def notices(
-    runner: PairRunner, source: Sentence, target: Sentence | None, history: History | None
+    runner: PairRunner, source: Sentence, target: Sentence | None, log: TrainingLog | None
 ) -> list[str]:
     translator, name = runner.pair.translator, runner.model.config.cell
     found = []
@@ -37,23 +37,22 @@ def notices(
         )
         if runner.twin.name == "lstm":
             found[-1] += " If that returns no dstate, dc is worked out from your dh and dc_next."
-    if history and history.plant:
+    if log and log.plant:
         found.append(
-            f"This model was trained with the planted bug “{history.plant}”, so its updates used "
+            f"This model was trained with the planted bug “{log.plant}”, so its updates used "
             "wrong gradients. The gradients of this pair are computed without the bug."
         )
-    if history and history.truncate:
+    if log and log.truncate:
         found.append(
-            f"This model was trained with truncated BPTT, in chunks of {history.truncate}. To see "
-            f"the gradients that training used, give inspect --truncate {history.truncate}."
+            f"This model was trained with truncated BPTT, in chunks of {log.truncate}. To see "
+            f"the gradients that training used, give inspect --truncate {log.truncate}."
         )
     return found
 
 
 def _looks_untrained(model: Seq2Seq) -> bool:
     """The largest weights start at the very edge of their range, so training soon moves one out."""
-    sides = model.params.tree.encoder.side, model.params.tree.decoder.side
-    layers = [layer for side in sides for directions in side.layers for layer in directions]
+    layers = model.params.tree.recurrent
     weights = [linear.weight for layer in layers for linear in (layer.ih, layer.hh)]
     return all(abs(weight).max() <= INITIAL_RANGE for weight in weights)
 

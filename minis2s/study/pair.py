@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from minis2s.backend import Array
 from minis2s.data.datasets import PathLike
@@ -19,7 +19,7 @@ Model: TypeAlias = PathLike | Translator | Seq2Seq
 Sentence: TypeAlias = str | Sequence[int] | Array  # text, or ids without <sos> and <eos>
 
 
-class Pair(NamedTuple):
+class FramedPair(NamedTuple):
     translator: Translator
     source: list[int]  # <sos> x₁ … xₙ <eos>
     target: list[int]  # <sos> y₁ … yₘ <eos>
@@ -28,11 +28,11 @@ class Pair(NamedTuple):
 
 def open_pair(
     model: Model, source: Sentence, target: Sentence | None, device: str, max_tokens: int
-) -> Pair:
+) -> FramedPair:
     """Without a target, the model's own greedy translation takes its place."""
     if isinstance(model, Seq2Seq) and any(isinstance(side, str) for side in (source, target)):
         raise InputError("a Seq2Seq has no vocabulary: give lists of ids, such as [4, 5, 6]")
-    translator = as_translator(model, device)
+    translator = open_model(model, device)
     source_ids = _ids("source", source, translator.source_vocab, max_tokens)
     if not source_ids:
         raise InputError("the source is blank, so there is nothing to trace")
@@ -44,21 +44,21 @@ def open_pair(
     else:
         target_ids = _ids("target", target, translator.target_vocab, max_tokens)
         was_cut = False
-    return Pair(translator, [SOS, *source_ids, EOS], [SOS, *target_ids, EOS], was_cut)
+    return FramedPair(translator, [SOS, *source_ids, EOS], [SOS, *target_ids, EOS], was_cut)
 
 
-def whole_number(name: str, value: Any) -> int:
+def whole_number(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise InputError(f"{name} must be a whole number, not {value!r}")
     return int(value)
 
 
-def as_translator(model: Model, device: str) -> Translator:
+def open_model(model: Model, device: str) -> Translator:
     if isinstance(model, Translator):
         return model
     if isinstance(model, Seq2Seq):
-        sizes = model.config.source_vocab_size, model.config.target_vocab_size
-        return Translator(model, _numerals(sizes[0]), _numerals(sizes[1]))
+        source, target = model.config.source_vocab_size, model.config.target_vocab_size
+        return Translator(model, _numerals(source), _numerals(target))
     if isinstance(model, str | os.PathLike):
         return load(model, device)
     raise InputError(
@@ -72,7 +72,7 @@ def _numerals(size: int) -> Vocabulary:
     return Vocabulary([*SPECIALS, *names], "space", lowercase=False)
 
 
-def _ids(side: str, sentence: Any, vocabulary: Vocabulary, max_tokens: int) -> list[int]:
+def _ids(side: str, sentence: object, vocabulary: Vocabulary, max_tokens: int) -> list[int]:
     if hasattr(sentence, "tolist"):  # an array
         sentence = sentence.tolist()
     if isinstance(sentence, str):

@@ -16,12 +16,12 @@ from minis2s.backend import Array
 from minis2s.errors import InputError, require_at_least
 from minis2s.study.equations import FORWARD
 from minis2s.study.flow import flows
-from minis2s.study.history import read_history
 from minis2s.study.notices import notices
 from minis2s.study.pair import Model, Sentence, open_pair, whole_number
-from minis2s.study.recording import record
+from minis2s.study.records import record
 from minis2s.study.runner import PairRunner
 from minis2s.study.trace import SideTrace, Trace, as_trace
+from minis2s.study.training_log import read_training_log
 from minis2s.study.walk import Walk
 
 MAX_TOKENS = 100  # on each side; the finite differences take time as the square of this
@@ -65,14 +65,14 @@ def inspect(
     if pair.was_cut:
         pair = pair._replace(target=pair.target[:-1])  # the model never produced <eos>
     runner = PairRunner(pair)
-    history = read_history(Path(run)) if isinstance(run, str | os.PathLike) else None
+    log = read_training_log(Path(run)) if isinstance(run, str | os.PathLike) else None
 
     data = _describe(runner, unit, truncate)
     data["source"] = source if isinstance(source, str) else source_text
     data["target"] = target if isinstance(target, str) else target_text
     data["ownTranslation"] = target is None
-    data["notices"] = notices(runner, source, target, history)
-    data["training"] = history._asdict() if history else None
+    data["notices"] = notices(runner, source, target, log)
+    data["training"] = log._asdict() if log else None
     return Page(_render(data))
 
 
@@ -84,7 +84,7 @@ def _describe(runner: PairRunner, unit: int | None, truncate: int) -> dict[str, 
     if not np.isfinite(traced.losses).all():
         raise _not_finite()
     walk = Walk(runner, shown, uncut, unit)
-    kind = runner.twin.name if runner.twin else None
+    kind = runner.twin.name if runner.twin else None  # of the built-in cell that it equals
     cell = runner.twin.cell if runner.twin else runner.cell
     return {
         "model": runner.model.config.architecture(),

@@ -11,11 +11,11 @@ import numpy as np
 
 from minis2s.backend import Array
 from minis2s.data.examples import MAX_TOKENS
-from minis2s.diagnosis.sites import Layer
+from minis2s.diagnosis.sites import Layer, layer_name
 from minis2s.errors import InputError, require_at_least
 from minis2s.layers.cell import Cell, split_gates
 from minis2s.study.pair import Model, Sentence, open_pair, whole_number
-from minis2s.study.recording import LayerRecord, Recording, as_twin, record
+from minis2s.study.records import LayerRecord, PassRecord, as_twin, record
 from minis2s.study.runner import PairRunner
 
 TOKENS_IN_A_SUMMARY = 16
@@ -27,14 +27,14 @@ class SideArrays(NamedTuple):
     tokens: list[str]  # that were fed
     layers: list[str]  # "0", "1", ...; or "0", "0 reverse", ...
     values: dict[str, Array]  # states ("h"), gates ("f") and the gates' inputs ("zf")
-    gradients: dict[str, Array]  # the total derivative by each state and each gate's input
+    gradients: dict[str, Array]  # ∂loss/∂ each state and each gate's input, over all paths
     carried: dict[str, Array]  # the part of a state's gradient that came from the next step
 
 
 class SideTrace(SideArrays):
     """The encoder's or the decoder's arrays, and the gradients that have other shapes."""
 
-    dembeddings: Array  # (steps, E) the gradient by the embedding that each step was fed
+    dembeddings: Array  # (steps, E) the gradient of the embedding that each step was fed
     dweights: dict[str, Array]  # (L, steps, ...) each step's share, for the cell's own weights
 
     def __repr__(self) -> str:
@@ -104,21 +104,17 @@ def trace(
     return as_trace(runner, record(runner, dlosses, truncate))
 
 
-def as_trace(runner: PairRunner, recording: Recording) -> Trace:
+def as_trace(runner: PairRunner, recorded: PassRecord) -> Trace:
     translator, source, target, _ = runner.pair
     source_names, target_names = translator.source_vocab.tokens, translator.target_vocab.tokens
     return Trace(
-        encoder=_side_trace(runner, recording, "encoder", [source_names[k] for k in source]),
-        decoder=_side_trace(runner, recording, "decoder", [target_names[k] for k in runner.fed]),
+        encoder=_side_trace(runner, recorded, "encoder", [source_names[k] for k in source]),
+        decoder=_side_trace(runner, recorded, "decoder", [target_names[k] for k in runner.fed]),
         targets=[target_names[k] for k in target[1:]],
-        losses=recording.losses,
-        probabilities=recording.probabilities,
-        attention=recording.attention,
+        losses=recorded.losses,
+        probabilities=recorded.probabilities,
+        attention=recorded.attention,
     )
-
-
-def layer_name(where: Layer) -> str:
-    return f"{where.layer} reverse" if where.reverse else str(where.layer)
 
 
 def by_token(where: Layer, steps: Array) -> Array:
@@ -162,9 +158,9 @@ def gate_inputs(cell: Cell, zx: Array, zh: Array) -> dict[str, Array]:
 
 
 def _side_trace(
-    runner: PairRunner, recording: Recording, side: str, tokens: list[str]
+    runner: PairRunner, recorded: PassRecord, side: str, tokens: list[str]
 ) -> SideTrace:
-    layers = {where: layer for where, layer in recording.layers.items() if where.side == side}
+    layers = {where: layer for where, layer in recorded.layers.items() if where.side == side}
     values, gradients, carried, dweights = {}, {}, {}, {}
     for where, layer in layers.items():
         # A cell that is recognised has its arrays under our names as well as under its own.
@@ -178,8 +174,8 @@ def _side_trace(
     found = SideTrace(tokens, names, _stacked(values), _stacked(gradients), _stacked(carried))
     found.dweights = _stacked(dweights)
     # Both directions of the bottom layer read the embedding, so their gradients add.
-    bottom = [where for where in layers if where.layer == 0]
-    found.dembeddings = np.sum([by_token(at, layers[at].backward.dx) for at in bottom], axis=0)
+    dx = [by_token(where, layers[where].backward.dx) for where in layers if where.layer == 0]
+    found.dembeddings = np.sum(dx, axis=0)
     return found
 
 

@@ -14,12 +14,13 @@ from minis2s.layers.cell import Cell
 from minis2s.layers.cell_contract import require_contract
 from minis2s.model.cells import find_cell
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.study import far_back
-from minis2s.study.pair import Model, as_translator
+from minis2s.study import vanishing_layers as layers
+from minis2s.study.pair import Model, open_model
 
-CELLS = ("rnn", "gru", "lstm")
-DISTANCE, HIDDEN, SEEDS, FORGET_BIASES = 100, 128, 10, (1.0, 3.0)
-# The sizes bound the time and the memory. Beyond the other two, the gates only saturate.
+DEFAULT_CELLS = ("rnn", "gru", "lstm")
+DISTANCE, HIDDEN, SEEDS = 100, 128, 10
+FORGET_BIASES = (1.0, 3.0)
+# The first three limits bound the time and the memory. Beyond the last two, the gates saturate.
 LIMITS = {
     "distance": (1, 1000),
     "hidden": (1, 512),
@@ -46,7 +47,7 @@ class _Subject(NamedTuple):
     name: str
     cell: Cell
     trained: bool
-    set_up: Callable[[int, np.random.Generator], far_back.Setup]  # from the steps and a generator
+    set_up: Callable[[int, np.random.Generator], layers.Setup]  # from the steps and a generator
 
 
 def vanishing(
@@ -71,17 +72,19 @@ def vanishing(
     biases = dict.fromkeys([0.0, *_numbers("forget_bias", forget_bias)])
     scales = _numbers("weight_scale", weight_scale)
     if run is None:
-        subjects = _fresh(CELLS if cell is None else cell, HIDDEN if hidden is None else hidden)
+        subjects = _fresh(
+            DEFAULT_CELLS if cell is None else cell, HIDDEN if hidden is None else hidden
+        )
     elif cell is not None or hidden is not None:
         raise InputError("a trained model has its own cell and hidden size: leave both out")
     else:
-        subjects = _trained_and_untrained(as_translator(run, "cpu").model)
+        subjects = _trained_and_untrained(open_model(run, "cpu").model)
     if not subjects or not scales:
         raise InputError("there is nothing to measure: give at least one cell and one weight_scale")
 
     curves = []
     for scale, subject, bias in product(scales, subjects, biases):
-        if bias == 0 or far_back.forget_gate(subject.cell) is not None:
+        if bias == 0 or layers.forget_gate(subject.cell) is not None:
             norms = [_norms(subject, bias, scale, distance, seed, device) for seed in range(seeds)]
             curves.append(Curve(subject.name, bias, np.stack(norms), scale, subject.trained))
     return curves
@@ -90,19 +93,21 @@ def vanishing(
 def _fresh(names: Any, hidden: int) -> list[_Subject]:
     if isinstance(names, Cell):
         raise InputError("cell takes a name: give the cell one with minis2s.register_cell")
-    hidden, subjects = _size("hidden", hidden), []
+    hidden = _size("hidden", hidden)
+    subjects = []
     for name in _one_or_more("cell", names, str):
         cell = find_cell(name)
         require_contract(cell, hidden)
-        subjects.append(_Subject(name, cell, False, partial(far_back.fresh_layer, cell, hidden)))
+        subjects.append(_Subject(name, cell, False, partial(layers.fresh_layer, cell, hidden)))
     return subjects
 
 
 def _trained_and_untrained(model: Seq2Seq) -> list[_Subject]:
     require_contract(model.cell, model.config.hidden)
+    name, untrained = model.config.cell, Seq2Seq(model.config)
     return [
-        _Subject(model.config.cell, model.cell, own is model, partial(far_back.encoder_layer, own))
-        for own in (model, Seq2Seq(model.config))
+        _Subject(name, model.cell, True, partial(layers.encoder_layer, model)),
+        _Subject(name, model.cell, False, partial(layers.encoder_layer, untrained)),
     ]
 
 
@@ -112,8 +117,8 @@ def _norms(
 ) -> Array:
     rng = np.random.default_rng(seed)
     setup = subject.set_up(distance + 1, rng)
-    far_back.adjust(setup, bias, scale)
-    norms = far_back.gradient_norms(setup, rng, device_module(device))
+    layers.adjust(setup, bias, scale)
+    norms = layers.gradient_norms(setup, rng, device_module(device))
 
     what = f"at a weight scale of {scale:g}, the gradient of the {subject.name} cell"
     if not np.isfinite(norms[0]):

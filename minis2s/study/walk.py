@@ -5,30 +5,29 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.diagnosis.sites import Layer, recurrent_layers
+from minis2s.diagnosis.sites import Layer, layer_name, recurrent_layers
 from minis2s.study.equations import DH, EQUATIONS, Equation, evaluate, with_numbers
-from minis2s.study.recording import LayerRecord, Recording, as_twin
+from minis2s.study.numeric_gradients import numeric_gradients, numeric_weight_gradient
+from minis2s.study.records import LayerRecord, PassRecord, as_twin
 from minis2s.study.runner import PairRunner
-from minis2s.study.slopes import measure_slopes, weight_slope
 from minis2s.study.trace import (
     by_token,
     carried_by_name,
     gate_inputs,
     gradients_by_name,
-    layer_name,
     values_by_name,
 )
 
-MEASURABLE = 1e-8  # rounding in the loss leaves a finite difference uncertain by up to this
-AGREEMENT = 1e-4  # and the loss's curvature by up to this share of it
-EXPLODING = 100  # a model with such a slope magnifies nudges and rounding errors beyond those two
+MEASURABLE = 1e-8  # the absolute error that rounding can cause in a finite difference
+AGREEMENT = 1e-4  # the relative error that the loss's curvature can cause in it
+EXPLODING = 100  # if some dh is larger than this, the errors can exceed both of those limits
 
 
 class Walk:
     """`shown` is the pass to walk through, and `uncut` is the same pass without truncation."""
 
     def __init__(
-        self, runner: PairRunner, shown: Recording, uncut: Recording, unit: int | None
+        self, runner: PairRunner, shown: PassRecord, uncut: PassRecord, unit: int | None
     ) -> None:
         self.runner = runner
         self.shown, self.uncut = self._with_our_names(shown), self._with_our_names(uncut)
@@ -37,11 +36,11 @@ class Walk:
         # A layer keeps one unit on both sides, so that its gradient can be followed throughout.
         depths = range(runner.model.config.layers)
         self.units = [self._busiest_unit(depth) if unit is None else unit for depth in depths]
-        self.slopes = {
-            where: measure_slopes(runner, where, layer, self.units[where.layer])
+        self.numeric = {
+            where: numeric_gradients(runner, where, layer, self.units[where.layer])
             for where, layer in self.shown.items()
         }
-        self.explodes = any(abs(slopes["h"]).max() > EXPLODING for slopes in self.slopes.values())
+        self.explodes = any(abs(layer["h"]).max() > EXPLODING for layer in self.numeric.values())
 
     def steps(self) -> list[dict[str, Any]]:
         """The top layer from the decoder's last step to the encoder's first, and so on down."""
@@ -57,7 +56,7 @@ class Walk:
                 gradient = self.shown[where].backward.dweights[name].sum(axis=0)
                 uncut = self.uncut[where].backward.dweights[name].sum(axis=0)
                 index = tuple(map(int, np.unravel_index(abs(uncut).argmax(), weight.shape)))
-                measured = weight_slope(self.runner, weight, index)
+                measured = numeric_weight_gradient(self.runner, weight, index)
 
                 entry = self._check(gradient[index], uncut[index], measured)
                 entry |= {"side": where.side, "layer": layer_name(where), "name": name}
@@ -65,7 +64,7 @@ class Walk:
         return found
 
     def _steps_of(self, where: Layer) -> list[dict[str, Any]]:
-        unit, slopes = self.units[where.layer], self.slopes[where]
+        unit, numeric = self.units[where.layer], self.numeric[where]
         numbers, uncut = _numbers(self.shown[where], unit), _numbers(self.uncut[where], unit)
         tokens = by_token(where, np.arange(len(numbers["h"])))
 
@@ -75,7 +74,7 @@ class Walk:
             lines = {}
             for name, (formula, _) in self.equations.items():
                 result = here[f"d{name}"]
-                lines[name] = self._check(result, uncut[f"d{name}"][step], slopes[name][step])
+                lines[name] = self._check(result, uncut[f"d{name}"][step], numeric[name][step])
                 if formula:
                     lines[name]["numbers"] = with_numbers(formula, here)
                     expected = evaluate(formula, here)
@@ -96,11 +95,12 @@ class Walk:
             verdict = "too steep to measure" if self.explodes else "differs"
         return {"result": result, "measured": measured, "verdict": verdict}
 
-    def _with_our_names(self, recording: Recording) -> dict[Layer, LayerRecord]:
-        twin, layers = self.runner.twin, recording.layers.items()
+    def _with_our_names(self, recorded: PassRecord) -> dict[Layer, LayerRecord]:
+        twin, layers = self.runner.twin, recorded.layers.items()
         return {where: as_twin(layer, twin) if twin else layer for where, layer in layers}
 
     def _busiest_unit(self, depth: int) -> int:
+        """The unit with the largest sum of |dh|."""
         dh = [layer.backward.dh for where, layer in self.uncut.items() if where.layer == depth]
         return int(abs(np.concatenate(dh)).sum(axis=0).argmax())
 

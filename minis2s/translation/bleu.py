@@ -1,6 +1,6 @@
 """sacreBLEU's BLEU, set so that a perfect translation scores 100 in any kind of text.
 
-BLEU counts runs of up to four words. By default, text without spaces has no such run, and scores 0.
+BLEU counts n-grams of up to four words. By default, text without spaces has none, and scores 0.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from minis2s.data.text_kinds import is_chinese, lacks_word_spaces
 if TYPE_CHECKING:
     from sacrebleu.metrics.bleu import BLEU
 
-LONGEST_RUN = 4
+LONGEST_NGRAM = 4
 
 
 def suitable_bleu(references: Sequence[str], lowercase: bool) -> "BLEU":
@@ -22,8 +22,8 @@ def suitable_bleu(references: Sequence[str], lowercase: bool) -> "BLEU":
     single_words = sum(length == 1 for length in _lengths(references, tokenizer))
     if lacks_word_spaces(references) or 2 * single_words > len(references):
         tokenizer = "zh" if is_chinese(references) else "char"
-    # "Effective order" leaves out the lengths of run that do not occur at all.
-    all_short = max(_lengths(references, tokenizer)) < LONGEST_RUN
+    # "Effective order" leaves out each n for which there is no n-gram at all.
+    all_short = max(_lengths(references, tokenizer)) < LONGEST_NGRAM
     return BLEU(lowercase=lowercase, tokenize=tokenizer, effective_order=all_short)
 
 

@@ -1,4 +1,4 @@
-"""Put a loaded model on the device that suits its job, once the job's size is known."""
+"""Choose the device for a loaded model, once its job's size is known, and move the model there."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ def choose_for_tokens(asked: str, translator: Translator, tokens: float) -> Choi
 
 
 def choose_for_scoring(asked: str, translator: Translator, examples: Examples, beam: int) -> Choice:
-    """Scoring is a search, and then one pass for each of the two perplexities."""
+    """Scoring is a search of `beam` passes, and then one pass for each of the two perplexities."""
     return choose_for_tokens(asked, translator, (beam + 2) * tokens_of_one_side(examples))
 
 

@@ -65,13 +65,14 @@ def evaluate(
         for hypothesis, reference in zip(hypotheses, references, strict=True)
     )
     loss = mean_loss(model, examples, batch_size)
+    free_running_loss = mean_loss(model, examples, batch_size, free_running=True)
     bleu = suitable_bleu(references, lowercase)
     return {
         "pairs": len(pairs),
         "tokens": sum(len(example.target) + 1 for example in examples),  # with each <eos>
         "loss": loss,
         "perplexity": perplexity(loss),
-        "free_running_perplexity": perplexity(mean_loss(model, examples, batch_size, True)),
+        "free_running_perplexity": perplexity(free_running_loss),
         "bleu": bleu.corpus_score(hypotheses, [references]).score,
         "bleu_signature": str(bleu.get_signature()),
         "chrf": CHRF(lowercase=lowercase).corpus_score(hypotheses, [references]).score,

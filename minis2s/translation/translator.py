@@ -13,7 +13,7 @@ from minis2s.backend import Array, array_module, device_of
 from minis2s.data.batching import sorted_batches
 from minis2s.data.examples import MAX_TOKENS, Examples
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.errors import InputError, require_at_least
+from minis2s.errors import InputError, require_at_least, require_between
 from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.search import Hypothesis, beam_search, greedy_search
@@ -22,8 +22,8 @@ from minis2s.model.seq2seq import Seq2Seq
 # Sentences in a batch. On a GPU a step takes about as long for hundreds of sentences as for one.
 BATCH_SIZES = {"cpu": 128, "cuda": 512}
 LENGTH_PENALTY = 1.0
-MAX_BEAM = 1000  # and the most hypotheses in a batch
-SPARE_TOKENS = 10  # what any translation may have on top of its share of the source's length
+MAX_BEAM = 1000  # it also limits the hypotheses in a batch, to bound the memory
+SPARE_TOKENS = 10  # added to each length limit, so that a very short source has some room too
 LARGEST_WEIGHT = 1e15  # past this, sums of products of two weights can overflow float32
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ T = TypeVar("T")
 class Translation(NamedTuple):
     text: str
     log_probability: float  # of its tokens and <eos>
-    score: float  # that, over the number of those tokens to the power of the length penalty
+    score: float  # log_probability / (the number of those tokens) ** length_penalty
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,8 @@ class SearchOptions:
         check_fields(self)
         if self.batch_size is not None:
             require_at_least("batch_size", self.batch_size, 1)
-        if not 1 <= self.beam <= MAX_BEAM:
-            raise InputError(f"beam must be from 1 to {MAX_BEAM:,}, not {self.beam}")
-        if not 0 <= self.length_penalty <= 10:
-            raise InputError(f"length_penalty must be from 0 to 10, not {self.length_penalty}")
+        require_between("beam", self.beam, 1, MAX_BEAM)
+        require_between("length_penalty", self.length_penalty, 0, 10)
 
 
 @dataclass
@@ -150,11 +148,12 @@ class Translator:
         """The indices of the sources that are not blank, in batches that fit the memory budget."""
         budget = memory_budget(array_module(self.model.params.flat))
         # A search keeps no past steps. One step of it needs as much as a target of `beam` tokens.
-        like_a_step = np.zeros(1 + beam)
+        dummy_target = np.zeros(1 + beam)
         for indices in sorted_batches([len(source) for source in sources], batch_size):
             if indices := [k for k in indices if sources[k]]:
-                batch, steps = framed([sources[k] for k in indices]), [like_a_step] * len(indices)
-                for part in parts_within(budget, self.model.config, batch, steps):
+                batch = framed([sources[k] for k in indices])
+                targets = [dummy_target] * len(indices)
+                for part in parts_within(budget, self.model.config, batch, targets):
                     yield [indices[k] for k in part]
 
 
@@ -163,6 +162,6 @@ def _is_usable(weights: Array) -> bool:
 
 
 def fit_length_ratio(examples: Examples) -> float:
-    """A ratio of 2, or as much more as leaves room for 99.9% of these targets."""
+    """The smallest ratio, from 2 up, whose length limit allows 99.9% of these targets."""
     needed = [(target - SPARE_TOKENS) / source for target, source in examples.lengths()]
     return max(2.0, float(np.quantile(needed, 0.999, method="higher")))

@@ -119,7 +119,7 @@ def _read_translator(file: Any, device: str) -> Translator:
     config = ModelConfig(**ModelConfig.with_plain_switches(settings))
     names = [name for name in file.keys() if not name.startswith(OPTIMIZER_PREFIX)]  # noqa: SIM118
     shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
-    _check_tensors(config, shapes)  # before a false config can use up the memory
+    _check_tensors(config, shapes)  # first, since a damaged config could ask for a huge model
     model = Seq2Seq(config, device=device)
     for name in names:
         model.params[name] = file.get_tensor(name)

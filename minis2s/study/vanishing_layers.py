@@ -1,4 +1,4 @@
-"""How large a gradient is after it has gone back through some steps of one recurrent layer.
+"""The layers that `vanishing` measures, and the norm of a gradient that has gone back through one.
 
 The layer reads random inputs. The loss is a random projection of its last h. We measure the norm of
 that loss's gradient with respect to each step's input, which means the same for every cell.
@@ -37,7 +37,7 @@ def fresh_layer(cell: Cell, hidden: int, steps: int, rng: np.random.Generator) -
     width = len(cell.gates) * hidden
     W_ih, W_hh = rng.uniform(-1, 1, (2, width, hidden)) / hidden**0.5
     b_ih, b_hh = rng.uniform(-1, 1, (2, width)) / hidden**0.5
-    rng.random(2 * width * (hidden + 1))  # unused, but published curves depend on what follows
+    rng.random(2 * width * (hidden + 1))  # not used, but it keeps a seed's curve as it was released
     x = rng.standard_normal((steps * SEQUENCES, hidden))
     own = initial_weights(cell, hidden, rng)
     return Setup(cell, LayerWeights(LinearWeights(W_ih, b_ih), LinearWeights(W_hh, b_hh), own), x)

@@ -1,6 +1,6 @@
-"""The loss's slope by one unit's numbers at each step of a layer, measured by finite differences.
+"""The gradients of one unit's values at each step of a layer, measured by finite differences.
 
-No derivative is used here, so these slopes are a check of the backward pass.
+Only forward passes are used here, so these numbers are a check of the backward pass.
 
 Shapes: n steps, K arrays in a state, H hidden units.
 """
@@ -9,47 +9,47 @@ import numpy as np
 
 from minis2s.backend import Array
 from minis2s.diagnosis.sites import Layer, Site
-from minis2s.study.recording import LayerRecord
+from minis2s.study.records import LayerRecord
 from minis2s.study.runner import PairRunner
 from minis2s.study.trace import gate_inputs
 
 NUDGE = 1e-5  # small enough for the curvature of a LayerNorm, and large enough against rounding
 
 
-def measure_slopes(
+def numeric_gradients(
     runner: PairRunner, where: Layer, layer: LayerRecord, unit: int
 ) -> dict[str, Array]:
-    """The slopes (n,) by each state, and by each of the cell's inputs."""
+    """∂loss/∂ each state and each of the cell's inputs, (n,)."""
     cell, forward, _ = layer
     state = np.array(forward.state)  # (K, n, H)
 
-    slopes = {}
+    numeric = {}
     for k, name in enumerate(cell.states):
         change = np.zeros_like(state)
         change[k, :, unit] = NUDGE
-        slopes[name] = _change_of_loss(runner, where, change) / NUDGE
-    by_state = np.array(list(slopes.values()))  # (K, n)
+        numeric[name] = _change_of_loss(runner, where, change) / NUDGE
+    by_state = np.array(list(numeric.values()))  # (K, n)
 
     for name in _inputs(layer):
         above = _nudged_step(layer, name, unit, NUDGE)
         below = _nudged_step(layer, name, unit, -NUDGE)
         change = (above - below) / 2
         if np.delete(change, unit, axis=2).any():  # the cell mixes its units, as a LayerNorm does
-            slopes[name] = _change_of_loss(runner, where, change) / NUDGE
-        else:  # only this unit's state has moved, and the slopes by that are measured already
-            slopes[name] = (by_state * change[:, :, unit]).sum(axis=0) / NUDGE
+            numeric[name] = _change_of_loss(runner, where, change) / NUDGE
+        else:  # only this unit's state has moved, so the chain rule can use its measured gradient
+            numeric[name] = (by_state * change[:, :, unit]).sum(axis=0) / NUDGE
 
-    for name in cell.states[1:]:  # it was nudged as it left the cell, so only later steps felt it
-        slopes[f"{name}_next"] = slopes[name]
+    for name in cell.states[1:]:  # c was nudged after the cell, so only later steps changed
+        numeric[f"{name}_next"] = numeric[name]
     if runner.twin and runner.twin.name == "lstm":  # inside the cell, a nudged c also moves h
         o, c = forward.gates["o"][:, unit], state[1, :, unit]
         change_of_h = (o * np.tanh(c + NUDGE) - o * np.tanh(c - NUDGE)) / 2
-        slopes["c"] = slopes["c_next"] + slopes["h"] * change_of_h / NUDGE
-    return slopes
+        numeric["c"] = numeric["c_next"] + numeric["h"] * change_of_h / NUDGE
+    return numeric
 
 
-def weight_slope(runner: PairRunner, weight: Array, index: tuple[int, ...]) -> float:
-    """The slope by one entry of a weight of the runner's model."""
+def numeric_weight_gradient(runner: PairRunner, weight: Array, index: tuple[int, ...]) -> float:
+    """∂loss/∂ one entry of a weight of the runner's model."""
     value = float(weight[index])
     weight[index] = value + NUDGE
     above = runner.losses(copies=1)

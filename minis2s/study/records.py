@@ -36,7 +36,7 @@ class Backward(NamedTuple):
     dstate: State | None  # dh and dc in total, if the cell returns them
     dzx: Array
     dzh: Array
-    dprevious: tuple[Array | None, ...]  # what the cell hands straight back; None stands for zero
+    dprevious: tuple[Array | None, ...]  # as the cell returned it; None stands for zero
     dx: Array  # (n, E)
     dweights: dict[str, Array]  # each step's share of the gradient of the cell's own weights
 
@@ -47,14 +47,14 @@ class LayerRecord(NamedTuple):
     backward: Backward
 
 
-class Recording(NamedTuple):
+class PassRecord(NamedTuple):
     layers: dict[Layer, LayerRecord]
     losses: Array  # (T,)
     probabilities: Array  # (T, V)
     attention: Array | None  # (T, S)
 
 
-def record(runner: PairRunner, dlosses: Array, truncate: int) -> Recording:
+def record(runner: PairRunner, dlosses: Array, truncate: int) -> PassRecord:
     """Backpropagate Σₜ dlosses[t] · losses[t]."""
     cache = runner.forward(copies=1)
     caches = recurrent_layers(cache)
@@ -72,13 +72,12 @@ def record(runner: PairRunner, dlosses: Array, truncate: int) -> Recording:
         where: LayerRecord(layer.cell, forwards[where], _read_backward(layer))
         for where, layer in caches.items()
     }
-    return Recording(layers, losses, probabilities, attention)
+    return PassRecord(layers, losses, probabilities, attention)
 
 
 def as_twin(layer: LayerRecord, twin: Twin) -> LayerRecord:
-    """The same record with the twin's names, and with what a user's cell keeps to itself.
-
-    That is its gates and its total dc. All other gradients stay those that the cell returned.
+    """The same record with the built-in twin's names, and with its gates and total dc if the
+    user's cell does not show them. All other gradients stay those that the user's cell returned.
     """
     _, forward, backward = layer
     zx, zh = twin.reordered(forward.zx), twin.reordered(forward.zh)

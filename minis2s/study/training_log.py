@@ -10,7 +10,7 @@ from minis2s.errors import InputError
 from minis2s.training import run_folder
 
 
-class History(NamedTuple):
+class TrainingLog(NamedTuple):
     epochs: list[dict[str, Any]]  # the lines of the log
     steps: list[dict[str, Any]]  # empty if the run keeps no record of its steps
     clip: float  # 0: no clipping, or the recipe is not known
@@ -18,7 +18,7 @@ class History(NamedTuple):
     plant: str | None
 
 
-def read_history(run: Path) -> History | None:
+def read_training_log(run: Path) -> TrainingLog | None:
     """None, if `run` is a weight file."""
     if not run.is_dir():
         return None
@@ -26,7 +26,7 @@ def read_history(run: Path) -> History | None:
     with suppress(InputError):  # the model is whole, so a damaged checkpoint need not stop a report
         if saved := run_folder.read_saved(run):
             recipe = asdict(saved.recipe)
-    return History(
+    return TrainingLog(
         epochs=[_finite(line) for line in run_folder.read_metrics(run)],
         steps=[_finite(line) for line in run_folder.read_steps(run)],
         clip=recipe.get("clip", 0),
