@@ -11,7 +11,7 @@ from minis2s.backend import device_module, to_host
 from minis2s.bench.timing import allocated, repeated, timed
 from minis2s.bench.workloads import WORKLOADS, Case, Workload, stepper_for
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.training.replay import ReplayedGradients
+from minis2s.training.graphs.replay import ReplayedGradients
 from minis2s.training.step import Stepper
 
 

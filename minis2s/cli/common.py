@@ -28,14 +28,9 @@ class Parser(argparse.ArgumentParser):
 
 
 def say(message: str) -> None:
-    """Progress and warnings go to standard error."""
-    print(message, file=sys.stderr, flush=True)
-
-
-def say_device(note: str) -> None:
-    """Say which device `auto` took, and why. There is no note if the user chose."""
-    if note:
-        say(note)
+    """Progress and warnings go to standard error. An empty message prints nothing."""
+    if message:
+        print(message, file=sys.stderr, flush=True)
 
 
 def given_options(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:

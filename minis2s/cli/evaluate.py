@@ -14,7 +14,6 @@ from minis2s.cli.common import (
     add_search_options,
     reading_options,
     say,
-    say_device,
 )
 from minis2s.data.datasets import dataset_name, load_split
 from minis2s.data.examples import encode_corpus
@@ -59,9 +58,7 @@ def run(args: argparse.Namespace) -> int:
         say(note)
     choice = choose_for_scoring(args.device, translator, examples, search.beam)
     translator = moved(translator, choice.device)
-    say_device(choice.note)
-    scores = evaluate(
-        translator, corpus.pairs, examples, search.beam, search.batch_size, search.length_penalty
-    )
+    say(choice.note)
+    scores = evaluate(translator, corpus.pairs, examples, search)
     print(json.dumps(scores) if args.json else TABLE.format(**scores))
     return 0

@@ -6,7 +6,7 @@ import json
 import numpy as np
 
 from minis2s.backend import choose_device
-from minis2s.cli.common import Parser, add_device, add_json, given_options, say, say_device
+from minis2s.cli.common import Parser, add_device, add_json, given_options, say
 from minis2s.cli.figures import add_plot, new_figure
 from minis2s.errors import require_between
 from minis2s.study.experiments.bugs import PLANTED_BUGS
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         experiment = experiment._replace(**{name: value})
     figure = new_figure(args.plot)
     device, note = choose_device(args.device)
-    say_device(note)
+    say(note)
 
     runs: dict[str, list[Run]] = {setting: [] for setting in experiment.settings}
     for seed in range(experiment.seeds):

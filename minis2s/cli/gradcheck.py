@@ -13,18 +13,17 @@ from minis2s.cli.common import (
     add_model_options,
     recipe_options,
     say,
-    say_device,
 )
 from minis2s.cli.figures import add_plot, new_figure
 from minis2s.diagnosis import explain
 from minis2s.diagnosis.bugs import BUGS, find_bug
 from minis2s.diagnosis.curves import draw_curves
-from minis2s.diagnosis.frozen import SMALL, FrozenBatch, converted, freeze_batch, random_model
+from minis2s.diagnosis.frozen import SMALL, FrozenBatch, freeze_batch, random_model
 from minis2s.diagnosis.locate import diagnose
 from minis2s.errors import InputError, flag, require_at_least
 from minis2s.layers.cell_contract import require_contract
 from minis2s.model.config import DTYPES
-from minis2s.model.seq2seq import Seq2Seq
+from minis2s.model.seq2seq import Seq2Seq, copy_model
 from minis2s.training.recipe import Recipe
 from minis2s.translation.weight_files import load
 
@@ -55,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     require_contract(model.cell, model.config.hidden, device_module(args.device))
 
     frozen = _freeze(model, recipe, recipe.dtype, args)
-    say_device(note)
+    say(note)
     if args.plant:
         say(f"planted: {BUGS[args.plant].description}")
     report = frozen.check()
@@ -96,7 +95,7 @@ def _model_to_check(args: argparse.Namespace) -> tuple[Seq2Seq, Recipe]:
 
 
 def _freeze(model: Seq2Seq, recipe: Recipe, dtype: str, args: argparse.Namespace) -> FrozenBatch:
-    model = converted(model, args.device, dtype=dtype, dropout=recipe.dropout)
+    model = copy_model(model, args.device, dtype=dtype, dropout=recipe.dropout)
     frozen = freeze_batch(model, recipe.teacher_forcing, recipe.seed)
     frozen = frozen._replace(label_smoothing=recipe.label_smoothing, truncate=args.truncate)
     if args.plant:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from minis2s.backend import choose_device
-from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device, say_device
+from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device, say
 from minis2s.errors import InputError
 from minis2s.study.report import inspect
 
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     page = inspect(
         args.run, args.source, args.target, unit=args.unit, truncate=args.truncate, device=device
     )
-    say_device(note)
+    say(note)
     args.out.write_text(page.html, encoding="utf-8")
     print(args.out)
     return 0

@@ -14,15 +14,15 @@ from minis2s.cli.common import (
     reading_options,
     recipe_options,
     say,
-    say_device,
 )
 from minis2s.cli.progress import show_training
 from minis2s.data.tokenizers import TOKENIZERS
 from minis2s.diagnosis.bugs import BUGS
 from minis2s.errors import TrainingWarning
+from minis2s.training.job import Prepared
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 from minis2s.training.parallel import Ranks, run_ranks
-from minis2s.training.prepare import Prepared, prepare
+from minis2s.training.prepare import prepare
 from minis2s.training.presets import PRESETS
 from minis2s.training.run import writing_to
 from minis2s.translation.weight_files import BEST
@@ -131,7 +131,7 @@ def _introduce(prepared: Prepared, args: argparse.Namespace) -> None:
     )
     if recipe.plant:
         say(f"planted: {BUGS[recipe.plant].description}")
-    say_device(prepared.device_note)
+    say(prepared.device_note)
     if prepared.saved:
         say(f"resuming after step {trainer.progress.step:,}")
         return

@@ -20,7 +20,6 @@ from minis2s.cli.common import (
     add_encoding,
     add_search_options,
     say,
-    say_device,
 )
 from minis2s.cli.streams import results_are_read
 from minis2s.data.examples import MAX_TOKENS
@@ -77,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
 
     lines = _input_lines(args.file, args.encoding, before_waiting=answer)
     unknown = UnknownTokens(translator.source_vocab)
-    say_device(note)
+    say(note)
     for number, line in enumerate(lines, start=1):
         if not results_are_read():  # as under `| head`
             break

@@ -14,7 +14,7 @@ from minis2s.cli.common import (
     add_device,
     add_json,
     given_options,
-    say_device,
+    say,
 )
 from minis2s.cli.figures import add_plot, new_figure
 from minis2s.errors import flag, require_between
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         args.cell = [*DEFAULT_CELLS, *(name for name in CELLS if name not in BUILT_IN)]
     device, note = choose_device(args.device)
     figure = new_figure(args.plot)
-    say_device(note)
+    say(note)
 
     curves = vanishing(args.run, cell=args.cell, device=device, **options)
     if args.json:

@@ -1,16 +1,17 @@
 """Which pairs go into which batch."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 POOL = 50  # batches that are sorted together when batching by length
-TOKENS_EACH = 80  # a sorted batch of sentences longer than this has fewer, to bound its memory
+TOKENS_EACH = 80  # a sorted batch of longer sentences gets fewer of them, to bound its memory
+
+Lengths = Sequence[int] | Sequence[tuple[int, int]]  # of sentences, or of both sides of pairs
 
 
 def shuffled_batches(
-    lengths: Sequence[Any], size: int, rng: np.random.Generator, similar_lengths: bool = False
+    lengths: Lengths, size: int, rng: np.random.Generator, similar_lengths: bool = False
 ) -> list[list[int]]:
     """One epoch's batches, as indices of pairs. Every pair occurs once.
 
@@ -25,12 +26,13 @@ def shuffled_batches(
     return [batches[k] for k in rng.permutation(len(batches))]
 
 
-def sorted_batches(lengths: Sequence[Any], size: int) -> list[list[int]]:
+def sorted_batches(lengths: Lengths, size: int) -> list[list[int]]:
     """Batches in order of length: the quickest way through data whose order does not matter."""
-    batches = _cut(sorted(range(len(lengths)), key=lengths.__getitem__), size)
-    longest = [max(1, int(np.max([lengths[k] for k in batch]))) for batch in batches]
-    sizes = [max(1, size * TOKENS_EACH // length) for length in longest]
-    return [part for pair in zip(batches, sizes, strict=True) for part in _cut(*pair)]
+    batches = []
+    for batch in _cut(sorted(range(len(lengths)), key=lengths.__getitem__), size):
+        longest = max(1, int(np.max([lengths[k] for k in batch])))
+        batches += _cut(batch, max(1, size * TOKENS_EACH // longest))
+    return batches
 
 
 def _cut(indices: list[int], size: int) -> list[list[int]]:

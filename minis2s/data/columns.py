@@ -18,15 +18,15 @@ NUMBER = r"[-+\d.,]+(e[-+]\d+)?$"
 CREDIT = r".*(CC[- ]?(BY|0)|©|https?://|[Aa]ttribution|[Tt]atoeba)"
 NOT_A_SIDE = re.compile(f"{NUMBER}|{CREDIT}")
 
-Row = tuple[int, Sequence[Any]]  # a line number, and the cells
-Choice = tuple[list[int], list[int]]  # the columns that are joined as the source, and as the target
+NumberedRow = tuple[int, Sequence[Any]]  # a line number, and the cells
+Chosen = tuple[list[int], list[int]]  # the columns that are joined as the source, and as the target
 
 
 class Table(NamedTuple):
     names: list[str]  # in lower case, with a dot after an outer key; empty without a header
     width: int
-    sample: list[Row]  # the first rows
-    rest: Iterable[Row]
+    sample: list[NumberedRow]  # the first rows
+    rest: Iterable[NumberedRow]
     unit: str = "line"  # what a row's number counts
     is_json: bool = False  # then a cell may hold anything, even an escape that is no character
 
@@ -46,7 +46,7 @@ class Table(NamedTuple):
         return len(cells) > max(2, len(set(cells)) ** 2)
 
 
-def choose_columns(table: Table, asked: Sequence[str] | None, file: str) -> Choice:
+def choose_columns(table: Table, asked: Sequence[str] | None, file: str) -> Chosen:
     if asked:
         return _find(table, asked, asked[0], file), _find(table, asked, asked[1], file)
     pair = _by_role(table) or _by_language(table.names) or _by_position(table)

@@ -21,7 +21,7 @@ Data = PathLike | Iterable[PathLike] | Iterable[Sequence[str]]
 
 
 def checked_data(name: str, data: Data) -> list[Any]:
-    """A list of paths or a list of pairs. Unlike a `zip`, it can be gone through again."""
+    """A list of paths or a list of pairs. Unlike a `zip`, it can be iterated twice."""
     if isinstance(data, str | os.PathLike):
         return [data]
     expected = "a name, a path, two paths or a list of (source, target) pairs"
@@ -74,7 +74,7 @@ def load_training_data(
     reading: ReadOptions | None = None,
     hold_out: Callable[[Corpus, int], tuple[Corpus, Corpus]] = hold_out_sources,
 ) -> tuple[Corpus, Corpus]:
-    """The training and the validation pairs. Files without `valid` give up a share of theirs."""
+    """Return (training, validation). Without `valid`, some of a file's pairs are held out."""
     training = load_split(data, "train", reading)
     if valid is not None:
         return training, load_split(valid, "valid", reading)

@@ -10,7 +10,7 @@ from minis2s.data.corpus import Corpus, dropped_note
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
 
-MAX_TOKENS = 1000  # of a sentence
+MAX_TOKENS = 1000  # of a sentence; BPTT keeps every step's values, so this bounds the memory
 
 
 class Example(NamedTuple):

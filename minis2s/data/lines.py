@@ -77,7 +77,7 @@ def decode_lines(
 
 def _split(text: IO[str], long_lines: LongLines) -> Iterator[str]:
     """A lone CR ends a line only in a file that has no other line ending, as old Macs save it."""
-    limit = -1 if long_lines == "keep" else MAX_LINE + 2  # with a byte-order mark, and one too many
+    limit = -1 if long_lines == "keep" else MAX_LINE + 2  # a byte-order mark, and 1 over the limit
     line = text.readline(limit)
     if "\r" in line.strip():
         whole = line + text.read()

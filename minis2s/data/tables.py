@@ -51,10 +51,8 @@ def split_rows(lines: Iterable[str], form: str, name: str) -> Iterator[Row]:
 def _quoted_rows(
     lines: Iterable[str], delimiter: str, name: str
 ) -> Iterator[tuple[int, list[str]]]:
-    stray_spaces = re.compile(
-        rf'(?<!")((?:"")*")[^\S\t]+(?={delimiter}|$)'
-    )  # after a closing quote
-    tidied = (stray_spaces.sub(r"\1", line).replace("\r", " ") + "\n" for line in lines)
+    spaces_after_quote = re.compile(rf'(?<!")((?:"")*")[^\S\t]+(?={delimiter}|$)')
+    tidied = (spaces_after_quote.sub(r"\1", line).replace("\r", " ") + "\n" for line in lines)
     csv.field_size_limit(LONGEST_CELL)
     reader = csv.reader(tidied, delimiter=delimiter, skipinitialspace=True, strict=True)
     start = 1
@@ -76,9 +74,9 @@ def find_format(
     """The delimiter of a .csv file, which follows a spreadsheet's language; and the same lines."""
     lines = iter(lines)
     sample = list(islice(lines, SAMPLE))
-    merits = {form: _merit(sample, form, columns) for form in ("csv", "semicolon", "tsv")}
-    best = [form for form, merit in merits.items() if merit == max(merits.values())]
-    if len(best) > 1 and any(merits[best[0]]):
+    scores = {form: _score(sample, form, columns) for form in ("csv", "semicolon", "tsv")}
+    best = [form for form, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and any(scores[best[0]]):
         raise InputError(
             f"{name} splits into columns at the {' and at the '.join(WORDS[f] for f in best)} "
             f"alike: give --format {' or --format '.join(best)}"
@@ -86,10 +84,10 @@ def find_format(
     return best[0], chain(sample, lines)
 
 
-def _merit(sample: list[str], form: str, columns: Sequence[str] | None) -> tuple[bool, int]:
+def _score(sample: list[str], form: str, columns: Sequence[str] | None) -> tuple[bool, int]:
     """Whether this delimiter gives a header, and how many rows get the usual number of cells."""
     top: list[Row] = []
-    with suppress(InputError):  # the rows up to there still count
+    with suppress(InputError):  # the rows before a bad one still count
         top.extend(islice(split_rows(sample, form, ""), TITLE_ROWS + 1))
     unquoted = QUOTED_CELL.sub("", "\n".join(sample)).split("\n")
     counts = [count for line in unquoted if (count := line.count(DELIMITERS[form]))]

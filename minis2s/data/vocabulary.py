@@ -1,4 +1,4 @@
-"""One language's way between text and ids."""
+"""The tokens of one language. A vocabulary turns text into ids, and ids back into text."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,6 @@
 """A model, a batch and frozen randomness, chosen so that every kind of bug changes a gradient."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,13 +91,6 @@ def random_model(config: ModelConfig, seed: int, device: str) -> Seq2Seq:
             new_range = min(1.0, 2 / terms**0.5)
             tensor *= new_range / INITIAL_RANGE
     return model
-
-
-def converted(model: Seq2Seq, device: str, **changes: Any) -> Seq2Seq:
-    """The same weights on this device, with another dtype or dropout."""
-    twin = Seq2Seq(replace(model.config, **changes), device=device)
-    twin.params.load(model.params)
-    return twin
 
 
 def freeze_batch(

@@ -1,5 +1,6 @@
 """The encoder-decoder of Sutskever, Vinyals and Le (2014), with its loss and its gradients."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,3 +123,10 @@ class Seq2Seq:
             logits, _ = self.decoder.forward(batch, context, noise)
             outputs[1:] = logits.reshape(outputs[1:].shape)  # equal lengths pack without reordering
         return outputs
+
+
+def copy_model(model: Seq2Seq, device: str, **changes: Any) -> Seq2Seq:
+    """The same weights on this device. `changes` may give another dtype or dropout."""
+    copy = Seq2Seq(replace(model.config, **changes), device=device)
+    copy.params.load(model.params)
+    return copy

@@ -12,12 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from minis2s.backend import Array, array_module, device_of, to_device, to_host
-from minis2s.diagnosis.frozen import converted
 from minis2s.diagnosis.sites import Site, retain_gradients, with_nudges
 from minis2s.layers.cell import Cell, CellGradients, State
 from minis2s.model.batch import Batch, pack_batch
 from minis2s.model.noise import Noise
-from minis2s.model.seq2seq import Cache
+from minis2s.model.seq2seq import Cache, copy_model
 from minis2s.study.pair import FramedPair
 from minis2s.study.recognition import recognise
 
@@ -32,7 +31,7 @@ class PairRunner:
         original = pair.translator.model
         self.pair = pair
         self.xp = array_module(original.params.flat)
-        self.model = converted(original, device_of(original.params.flat), dtype="float64")
+        self.model = copy_model(original, device_of(original.params.flat), dtype="float64")
         self.cell = with_copied_arguments(original.cell)
         self.model.encoder.side.cell = self.model.decoder.side.cell = self.cell
         self.twin = recognise(self.cell, original.config.hidden)

@@ -1,4 +1,4 @@
-"""The first third of a training step: the gradients of a batch, or of one process's share of it."""
+"""The first part of a training step: the gradients of a batch, or of one process's share of it."""
 
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ class Gradients:
         self.xp = array_module(model.params.flat)
         self.grads = model.params.zeros_like()
         self.budget = memory_budget(self.xp)
-        # These two are for replay.py, which does the same work on a GPU with fewer launches.
+        # These two are for graphs/replay.py, which does the same work on a GPU with fewer launches.
         self.replays = 0  # the number of steps whose gradients came from a graph
         self.fallback: str | None = None  # why graphs were given up
 
@@ -60,6 +60,7 @@ class Gradients:
         return masks._replace(free_steps=share.free_steps)
 
     def eagerly(self, share: Share, noise: Noise) -> Array:
+        """Run the passes in the ordinary way, without a CUDA graph."""
         config = self.model.config
         parts = parts_within(self.budget, config, share.sources, share.targets)
         if len(parts) > 1:

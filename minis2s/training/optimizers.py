@@ -8,17 +8,19 @@ from minis2s.arguments import checked
 from minis2s.backend import Array, Kernel, array_module, by_device, in_blocks
 from minis2s.model.params import Parameters
 
+CLIP_EPSILON = 1e-6  # avoids a division by zero, as in PyTorch
+
 
 def global_norm(grads: Parameters) -> Array:
-    """The length of the whole gradient, as a scalar on its device."""
+    """The norm of the whole gradient, as a scalar on its device."""
     xp = array_module(grads.flat)
     norm: Array = xp.sqrt(xp.dot(grads.flat, grads.flat))
     return norm
 
 
 def clip_factor(norm: float | Array, limit: float) -> float:
-    """What to scale a gradient of this norm by, so that it is no longer than `limit`."""
-    return min(1.0, limit / (float(norm) + 1e-6))
+    """The factor that scales a gradient of this norm down to a norm of at most `limit`."""
+    return min(1.0, limit / (float(norm) + CLIP_EPSILON))
 
 
 class Optimizer:
@@ -82,7 +84,7 @@ class AdamStep(NamedTuple):
 
 
 def adam_update(w: Array, grad: Array, m: Array, v: Array, step: AdamStep) -> None:
-    """With g = scale · grad. One temporary, t, serves throughout, so a block stays in the cache."""
+    """With g = scale · grad. One temporary array, t, is reused, which suits the CPU's cache."""
     xp = array_module(w)
     scale, beta1, beta2, rate, eps = step
 
@@ -116,5 +118,6 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {"adam": Adam, "sgd": SGD}
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda done: 1.0,
     "cooldown": lambda done: min(1.0, (1 - done) / 0.4),  # straight down to 0 over the last 40%
-    "trapezoid": lambda done: min((done + 0.001) / 0.04, 1.0, (1 - done) / 0.6),  # up, level, down
+    # Up from just above 0 over the first 4%, then level, and down to 0 over the last 60%.
+    "trapezoid": lambda done: min((done + 0.001) / 0.04, 1.0, (1 - done) / 0.6),
 }

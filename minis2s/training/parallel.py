@@ -1,6 +1,6 @@
 """Data-parallel training through MPI.
 
-Rank 0 leads: it alone reads, validates, writes and prints. It sends the others its state once, and
+Only rank 0 reads, validates, writes and prints. It sends the others its state once, and
 then each batch's indices. Every rank takes the ordinary step of step.py on its share of the batch.
 All that MPI adds is the reduce, after which every rank makes the same update.
 """

@@ -13,8 +13,6 @@ from minis2s.training.resume import resume_run
 from minis2s.training.start import start_run
 from minis2s.translation.translator import Translator
 
-__all__ = ["Prepared", "prepare"]
-
 
 def prepare(
     data: Data,

@@ -5,7 +5,7 @@ from typing import Any
 
 from minis2s.data.tokenizers import TOKENIZERS
 from minis2s.diagnosis.bugs import BUGS
-from minis2s.errors import InputError, require_at_least, require_one_of
+from minis2s.errors import InputError, require_at_least, require_between, require_one_of
 from minis2s.model.config import Architecture, ModelConfig
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 
@@ -61,12 +61,7 @@ class Recipe(Architecture):
             )
         if self.lr == 0:
             raise InputError("lr must be above 0, or nothing is learned")
-        if not 0 <= self.teacher_forcing <= 1:
-            raise InputError(f"teacher_forcing must be from 0 to 1, not {self.teacher_forcing}")
-
-    @classmethod
-    def from_saved(cls, saved: dict[str, Any]) -> "Recipe":
-        return cls(**cls.with_plain_switches(saved))
+        require_between("teacher_forcing", self.teacher_forcing, 0, 1)
 
     def with_options(self, options: dict[str, Any]) -> "Recipe":
         """Override some fields. `embedding` and `tokenizer` set whichever side is not given."""

@@ -12,19 +12,17 @@ from minis2s.data.examples import encode_corpus
 from minis2s.data.holding_out import hold_out_pairs, hold_out_sources
 from minis2s.data.reading import ReadOptions
 from minis2s.data.summary import summarize
-from minis2s.errors import InputError
+from minis2s.errors import InputError, flag
 from minis2s.training import run_folder
+from minis2s.training.device_choice import choose_for_training
 from minis2s.training.job import Job, Prepared
 from minis2s.training.recipe import Recipe
-from minis2s.training.run_folder import Saved
-from minis2s.training.sizing import choose_for_training
+from minis2s.training.run_folder import Fingerprints, Saved
 from minis2s.training.trainer import Trainer
 from minis2s.translation.placing import moved
 from minis2s.translation.weight_files import LAST, load
 
 MAY_CHANGE = ("epochs", "max_steps", "patience", "lr", "clip", "graphs")
-
-Fingerprints = dict[str, dict[str, Any]]  # the number of pairs and their hash, for each split
 
 
 def resume_run(job: Job, folder: Path, saved: Saved) -> Prepared:
@@ -56,14 +54,14 @@ def _fingerprint(corpus: Corpus) -> dict[str, Any]:
 
 
 def _resumed_recipe(job: Job, saved: Saved) -> Recipe:
-    """An option that is not given keeps its saved value; but `max_steps` was only a pause."""
+    """An option that is not given keeps its saved value, except `max_steps`, which is dropped."""
     recipe = replace(saved.recipe, max_steps=None).with_options(job.options)
     before = {"preset": saved.origin.preset, **asdict(saved.recipe)}
     now = {"preset": job.preset or saved.origin.preset, **asdict(recipe)}
     changes = []
     for name, value in now.items():
         if value != before[name] and name not in MAY_CHANGE:
-            changes.append(f"--{name.replace('_', '-')} was {before[name]} and is now {value}")
+            changes.append(f"{flag(name)} was {before[name]} and is now {value}")
     if changes:
         raise InputError(
             f"cannot resume: {'; '.join(changes)}. For a new run, choose another --out"
@@ -95,7 +93,7 @@ def _same_data(job: Job, saved: Saved) -> tuple[Corpus, Corpus]:
 def _readings(asked: ReadOptions) -> list[ReadOptions]:
     """What the user asked for, and then the other ways in which the first release read files.
 
-    Trying them is safe, since only the very pairs that the run began with have its fingerprints.
+    Trying them is safe, since a result is used only if its fingerprints are those of the run.
     """
     columns = [asked.columns] if asked.columns else [None, (1, 2), ("source", "target")]
     headers = [None, False] if asked.header is None else [asked.header]

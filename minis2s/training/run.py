@@ -13,7 +13,8 @@ from minis2s.data.reading import ReadOptions
 from minis2s.errors import InputError
 from minis2s.training import run_folder
 from minis2s.training.best_weights import keep_best
-from minis2s.training.prepare import Prepared, prepare
+from minis2s.training.job import Prepared
+from minis2s.training.prepare import prepare
 from minis2s.training.signals import deferred_signals
 from minis2s.training.step import Step, diverged
 from minis2s.training.trainer import Progress, Trainer, Validated
@@ -61,7 +62,7 @@ def train(
 
 @contextmanager
 def writing_to(folder: Path, prepared: Prepared) -> Iterator[Iterator[Progress | Validated]]:
-    """Take the folder, and yield the trainer's events."""
+    """Lock the folder, and yield the trainer's events."""
     with run_folder.locked(folder), deferred_signals() as signals:
         if run_folder.read_saved(folder) != prepared.saved:
             raise InputError(f"another process has just trained in {folder}: try again")
@@ -71,7 +72,8 @@ def writing_to(folder: Path, prepared: Prepared) -> Iterator[Iterator[Progress |
 
 
 def _saving(folder: Path, prepared: Prepared, signals: list[int]) -> Iterator[Progress | Validated]:
-    trainer, saved_at = prepared.trainer, time.monotonic()
+    trainer = prepared.trainer
+    saved_at = time.monotonic()
     for event in trainer.events():
         stopping, waited = bool(signals), time.monotonic() - saved_at
         if stopping or _save_is_due(trainer, event, waited):
@@ -80,7 +82,7 @@ def _saving(folder: Path, prepared: Prepared, signals: list[int]) -> Iterator[Pr
             saved_at = time.monotonic()
         elif isinstance(event, Validated) and event.best:
             _require_finite_weights(trainer)
-            keep_best(folder, trainer)  # these weights cannot wait for the next save
+            keep_best(folder, trainer)  # the next step will change these weights
         yield event
         if stopping:
             step = trainer.progress.step

@@ -26,12 +26,14 @@ METRICS = "metrics.jsonl"
 STEPS = "steps.jsonl"
 LOCK = ".lock"
 
+Fingerprints = dict[str, dict[str, Any]]  # the number of pairs and their hash, for each split
+
 
 class Origin(NamedTuple):
     """What a run was started from, beside its recipe."""
 
     preset: str
-    data: dict[str, dict[str, Any]]  # the number of pairs and their hash, for each split
+    data: Fingerprints
 
 
 class Saved(NamedTuple):
@@ -50,7 +52,7 @@ def require_unused(folder: Path) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Make the folder, and keep other processes out. The system frees the lock if we die."""
+    """Make the folder, and keep other processes out. A crash frees the lock too."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(folder / LOCK, blocking=False)
@@ -74,9 +76,8 @@ def save(folder: Path, trainer: Trainer, origin: Origin) -> None:
         "progress": trainer.progress._asdict(),
         **{field.name: getattr(trainer.history, field.name) for field in fields(History)},
     }
-    weight_files.write_file(
-        folder / LAST, trainer.translator, _moments(trainer), {"training": state}
-    )
+    metadata = {"training": state}
+    weight_files.write_file(folder / LAST, trainer.translator, _moments(trainer), metadata)
     keep_best(folder, trainer)
     _write_lines(folder / STEPS, trainer.history.steps)
     _write_lines(folder / METRICS, trainer.history.log)  # last, as the sign of a complete save
@@ -97,13 +98,15 @@ def read_saved(folder: Path) -> Saved | None:
         return None
     with weight_files.open_file(folder / LAST) as file:
         state = json.loads(file.metadata()["training"])
-        origin, progress = Origin(state["preset"], state["data"]), Progress(**state["progress"])
+        origin = Origin(state["preset"], state["data"])
+        progress = Progress(**state["progress"])
         history = History(**{f.name: state[f.name] for f in fields(History) if f.name in state})
-        return Saved(origin, Recipe.from_saved(state["recipe"]), progress, history)
+        recipe = Recipe(**Recipe.with_plain_switches(state["recipe"]))
+        return Saved(origin, recipe, progress, history)
 
 
 def restore(folder: Path, trainer: Trainer, saved: Saved) -> None:
-    """All but the weights."""
+    """Give the trainer the saved moments, progress and history. It has the weights already."""
     with weight_files.open_file(folder / LAST) as file:
         for name, moment in _moments(trainer).items():
             moment[...] = array_module(moment).asarray(file.get_tensor(name))

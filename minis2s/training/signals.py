@@ -1,4 +1,4 @@
-"""Requests to stop are only noted, so that none can land in the middle of an update or a save."""
+"""Delay a request to stop, such as Ctrl-C, so that it cannot interrupt an update or a save."""
 
 import signal
 import threading

@@ -16,13 +16,13 @@ from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, require_one_of
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SPECIALS
-from minis2s.training import continuing
+from minis2s.training import fine_tuning
+from minis2s.training.device_choice import choose_for_training
 from minis2s.training.job import Job, Prepared
 from minis2s.training.presets import PRESETS, default_preset, preset_recipe
 from minis2s.training.recipe import Recipe, check_each_option
 from minis2s.training.resume import fingerprints
 from minis2s.training.run_folder import Origin
-from minis2s.training.sizing import choose_for_training
 from minis2s.training.trainer import Trainer
 from minis2s.translation.translator import Translator, fit_length_ratio
 from minis2s.translation.weight_files import as_translator
@@ -43,7 +43,7 @@ def start_run(job: Job) -> Prepared:
 
     if trained:
         trained.require_usable_weights()
-        recipe = continuing.recipe_for(trained, recipe, job.options)
+        recipe = fine_tuning.recipe_for(trained, recipe, job.options)
         source, target = trained.source_vocab, trained.target_vocab
     else:
         recipe = recipe.with_options(job.options)
@@ -55,7 +55,7 @@ def start_run(job: Job) -> Prepared:
     config = recipe.model_config(len(source), len(target))
     device, note = choose_for_training(job.device, config, recipe, examples)
     if trained:
-        translator = continuing.copy_of(trained, recipe, fit_length_ratio(examples), device)
+        translator = fine_tuning.copy_of(trained, recipe, fit_length_ratio(examples), device)
     else:
         translator = _fresh_translator(recipe, source, target, examples, device)
     trainer = Trainer(translator, recipe, examples, held_out)
@@ -68,13 +68,9 @@ def _build_vocabularies(
     training: Corpus, recipe: Recipe, preset: str
 ) -> tuple[Vocabulary, Vocabulary]:
     sources, targets = training.sources(), training.targets()
-    for_sentences = "subword" if preset == "attention" else "word"
-    source_tokenizer = recipe.source_tokenizer or suitable_tokenizer(
-        sources, targets, for_sentences
-    )
-    target_tokenizer = recipe.target_tokenizer or suitable_tokenizer(
-        targets, sources, for_sentences
-    )
+    usual = "subword" if preset == "attention" else "word"  # for text that is made of sentences
+    source_tokenizer = recipe.source_tokenizer or suitable_tokenizer(sources, targets, usual)
+    target_tokenizer = recipe.target_tokenizer or suitable_tokenizer(targets, sources, usual)
     return (
         _build_vocabulary("source", sources, source_tokenizer, recipe),
         _build_vocabulary("target", targets, target_tokenizer, recipe),

@@ -14,12 +14,12 @@ from minis2s.model.noise import Noise, toss_coins
 from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.gradients import Gradients, Share
+from minis2s.training.graphs.replay import ReplayedGradients
+from minis2s.training.model_setup import set_up_model
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES, Optimizer, clip_factor, global_norm
 from minis2s.training.recipe import Recipe
-from minis2s.training.replay import ReplayedGradients
-from minis2s.training.setting_up import set_up_model
 
-NOISE = 2  # the random stream of a seed that gives the coins and the dropout masks
+NOISE = 2  # seeds the coins and the dropout masks, together with the run's seed and the step
 
 Indices = Sequence[int]  # of a batch's pairs
 
@@ -59,7 +59,7 @@ class Stepper:
         self.examples = examples
         self.team = Team()
         self.optimizer = OPTIMIZERS[recipe.optimizer](model.params, recipe.lr)
-        self.epoch_steps = -(-len(examples) // recipe.batch_size)  # rounded up
+        self.epoch_steps = math.ceil(len(examples) / recipe.batch_size)
         self.planned_steps = recipe.epochs * self.epoch_steps
         set_up_model(model, recipe)
         # Some planted bugs read the batch on the host, and a graph cannot record that.
@@ -73,6 +73,7 @@ class Stepper:
         recipe, optimizer, grads = self.recipe, self.optimizer, self.gradients.grads
         done = optimizer.steps
         self.team.begin(indices, upcoming)
+        # The step before may have prepared this one already.
         tokens, work = self._ready.pop((done, *indices), None) or self._prepare(done, indices)
 
         if work is None:  # a small batch can leave a process of the team without a pair
@@ -87,8 +88,8 @@ class Stepper:
 
         optimizer.lr = recipe.lr * SCHEDULES[recipe.schedule](done / self.planned_steps)
         total, norm, scale = update(optimizer, grads, loss, recipe.clip)
-        mean = total / tokens
-        return Step(done + 1, mean, tokens, norm, scale < 1, optimizer.lr, self.model, grads)
+        mean, clipped = total / tokens, scale < 1
+        return Step(done + 1, mean, tokens, norm, clipped, optimizer.lr, self.model, grads)
 
     def _prepare(self, done: int, indices: Indices) -> tuple[int, Any]:
         """The batch's number of target tokens, and this process's work."""
@@ -111,7 +112,7 @@ def update(
 ) -> tuple[float, float, float]:
     """Clip and update. Return the loss, the gradient's norm and the factor that clipped it."""
     xp = array_module(grads.flat)
-    total, norm = to_host(xp.stack([loss, global_norm(grads)])).tolist()  # one wait for both
+    total, norm = to_host(xp.stack([loss, global_norm(grads)])).tolist()  # a GPU is waited for once
     if not math.isfinite(total + norm):
         what = "the gradient's norm" if math.isfinite(total) else "the loss"
         raise diverged(what, optimizer.steps + 1, optimizer.params, grads)

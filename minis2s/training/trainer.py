@@ -17,7 +17,7 @@ from minis2s.training.step import Indices, Step, Stepper, diverged
 from minis2s.translation.scores import mean_loss
 from minis2s.translation.translator import BATCH_SIZES, Translator
 
-SHUFFLE = 1  # the random stream of a seed that gives each epoch's order
+SHUFFLE = 1  # seeds the order of the pairs, together with the run's seed and the epoch
 LOGGED = ("epoch", "step", "train_loss", "tokens", "train_seconds", "gradient_norm", "clipped")
 
 
@@ -29,7 +29,7 @@ class Progress(NamedTuple):
     summed_loss: float = 0.0
     tokens: int = 0
     train_seconds: float = 0.0
-    counted_steps: int = 0  # of the two fields below, which the first release did not save
+    counted_steps: int = 0  # the steps that the next two fields cover; old runs lack them
     summed_norm: float = 0.0
     clipped_steps: int = 0
 
@@ -70,11 +70,7 @@ class Trainer:
     """
 
     def __init__(
-        self,
-        translator: Translator,
-        recipe: Recipe,
-        training: Examples,
-        validation: Examples,
+        self, translator: Translator, recipe: Recipe, training: Examples, validation: Examples
     ) -> None:
         self.translator = translator
         self.model = translator.model

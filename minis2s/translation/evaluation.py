@@ -43,6 +43,4 @@ def evaluate(
     if translator is not run:
         choice = choose_for_scoring(device, translator, examples, search.beam)
         translator = moved(translator, choice.device)
-    return scores.evaluate(
-        translator, corpus.pairs, examples, search.beam, search.batch_size, search.length_penalty
-    )
+    return scores.evaluate(translator, corpus.pairs, examples, search)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from minis2s.backend import Choice, choose_device, device_of, forward_flops
 from minis2s.data.examples import Examples
-from minis2s.model.seq2seq import Seq2Seq
+from minis2s.model.seq2seq import copy_model
 from minis2s.translation.translator import Translator
 
 
@@ -24,9 +24,6 @@ def tokens_of_one_side(examples: Examples) -> float:
 
 def moved(translator: Translator, device: str) -> Translator:
     """The translator itself if it is on this device, and otherwise a copy that is."""
-    params = translator.model.params
-    if device_of(params.flat) == device:
+    if device_of(translator.model.params.flat) == device:
         return translator
-    model = Seq2Seq(translator.model.config, device=device)
-    model.params.load(params)
-    return replace(translator, model=model)
+    return replace(translator, model=copy_model(translator.model, device))

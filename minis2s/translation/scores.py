@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from minis2s.backend import array_module
@@ -14,7 +15,7 @@ from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.translation.bleu import suitable_bleu
-from minis2s.translation.translator import LENGTH_PENALTY, Translator
+from minis2s.translation.translator import SearchOptions, Translator
 
 
 def mean_loss(
@@ -41,12 +42,7 @@ def perplexity(loss: float) -> float:
 
 
 def evaluate(
-    translator: Translator,
-    pairs: Sequence[Pair],
-    examples: Examples,
-    beam: int = 1,
-    batch_size: int | None = None,
-    length_penalty: float = LENGTH_PENALTY,
+    translator: Translator, pairs: Sequence[Pair], examples: Examples, search: SearchOptions
 ) -> dict[str, Any]:
     """Score translations against the untokenised references, ignoring case if the model does.
 
@@ -55,11 +51,9 @@ def evaluate(
     from sacrebleu.metrics.chrf import CHRF
 
     model, lowercase = translator.model, translator.target_vocab.lowercase
-    batch_size = batch_size or translator.default_batch_size
+    batch_size = search.batch_size or translator.default_batch_size
     sources, references = [source for source, _ in pairs], [target for _, target in pairs]
-    hypotheses = translator.translate(
-        sources, beam=beam, length_penalty=length_penalty, batch_size=batch_size
-    )
+    hypotheses = translator.translate(sources, **asdict(search))
     matches = sum(
         normalize(hypothesis, lowercase) == normalize(reference, lowercase)
         for hypothesis, reference in zip(hypotheses, references, strict=True)

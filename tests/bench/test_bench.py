@@ -187,7 +187,7 @@ def eager_product(a, b, out=None):
     ("name", "value", "reason"),
     [
         ("minis2s.layers.bptt.matmul", eager_product, "the step cannot be recorded"),
-        ("minis2s.training.replay.MAX_GRAPHS", 0, "the batch needs too much memory"),
+        ("minis2s.training.graphs.replay.MAX_GRAPHS", 0, "the batch needs too much memory"),
     ],
 )
 def test_a_step_that_was_not_replayed_is_never_shown_as_replayed(

@@ -9,9 +9,9 @@ from minis2s.data.examples import Example, Examples
 from minis2s.errors import TrainingWarning
 from minis2s.layers import RNN, Cell, CellGradients
 from minis2s.model import cells
-from minis2s.training import recording, replay
+from minis2s.training.graphs import recording, replay
+from minis2s.training.graphs.shapes import Shape
 from minis2s.training.recipe import Recipe
-from minis2s.training.shapes import Shape
 from minis2s.training.step import Stepper, Team
 from tests.helpers import assert_close, opinionated_model
 

@@ -1,10 +1,10 @@
-"""Start a new run from a trained model: its weights and its vocabularies, on other pairs."""
+"""`--from`: start a new run on other pairs, with a trained model's weights and vocabularies."""
 
 from dataclasses import replace
 from typing import Any
 
-from minis2s.errors import InputError
-from minis2s.model.seq2seq import Seq2Seq
+from minis2s.errors import InputError, flag
+from minis2s.model.seq2seq import copy_model
 from minis2s.training.recipe import Recipe
 from minis2s.translation.translator import Translator
 
@@ -23,13 +23,13 @@ def recipe_for(trained: Translator, preset: Recipe, options: dict[str, Any]) -> 
     for name, value in kept.items():
         if getattr(recipe, name) != value and name not in MAY_CHANGE:
             raise InputError(
-                f"--from keeps the model's --{name.replace('_', '-')}, which is {value}, so it "
+                f"--from keeps the model's {flag(name)}, which is {value}, so it "
                 f"cannot be {getattr(recipe, name)}"
             )
     for name in ONLY_FOR_A_NEW_MODEL:
         if name in options:
             raise InputError(
-                f"--from keeps the model's vocabularies and weights, so --{name.replace('_', '-')} "
+                f"--from keeps the model's vocabularies and weights, so {flag(name)} "
                 "has no effect: leave it out"
             )
     return recipe
@@ -37,7 +37,5 @@ def recipe_for(trained: Translator, preset: Recipe, options: dict[str, Any]) -> 
 
 def copy_of(trained: Translator, recipe: Recipe, length_ratio: float, device: str) -> Translator:
     """The trained model with the recipe's dropout and precision. The original stays as it is."""
-    source, target = trained.source_vocab, trained.target_vocab
-    model = Seq2Seq(recipe.model_config(len(source), len(target)), device=device)
-    model.params.load(trained.model.params)
-    return Translator(model, source, target, max(trained.length_ratio, length_ratio))
+    model = copy_model(trained.model, device, dropout=recipe.dropout, dtype=recipe.dtype)
+    return replace(trained, model=model, length_ratio=max(trained.length_ratio, length_ratio))

@@ -24,7 +24,7 @@ class Shape(NamedTuple):
 
     def roomier(self) -> "Shape":
         """Each sentence gets the room of a somewhat longer one, and one more row."""
-        longer = np.arange(len(self.source)) * 3 // 4
+        longer = np.arange(len(self.source)) * 3 // 4  # sentence 8 gets the room of sentence 6
         return Shape(self.source[longer] + 1, self.target[longer] + 1)
 
     def holds(self, other: "Shape") -> bool:

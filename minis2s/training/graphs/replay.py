@@ -12,7 +12,7 @@ import numpy as np
 
 from minis2s.backend import Array, Recorder, to_device, to_host
 from minis2s.backend.arrays import joined
-from minis2s.backend.cublas import uses_tf32
+from minis2s.backend.cublas import precision_of_products
 from minis2s.errors import TrainingWarning
 from minis2s.model.batch import pack_batch
 from minis2s.model.budget import bytes_needed
@@ -20,9 +20,9 @@ from minis2s.model.noise import Noise
 from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.gradients import Gradients, Share
+from minis2s.training.graphs.recording import Inputs, Recording, pack_inputs
+from minis2s.training.graphs.shapes import MOST_WASTE, Shape
 from minis2s.training.recipe import Recipe
-from minis2s.training.recording import Inputs, Recording, pack_inputs
-from minis2s.training.shapes import MOST_WASTE, Shape
 
 MAX_GRAPHS = 64  # the presets need fewer than this on Multi30k
 MAX_GRAPH_BYTES = 4 << 30  # once the graphs hold this much, no more are recorded
@@ -44,7 +44,7 @@ class Slot:
         self.recording: Recording | None = None
 
 
-class Placed(NamedTuple):
+class PackedShare(NamedTuple):
     """A share of a batch, packed on the host for the graph that will replay it."""
 
     share: Share
@@ -59,16 +59,16 @@ class ReplayedGradients(Gradients):
         self.recorder: Recorder | None = None
         self.slots: list[Slot] = []  # the cheapest first
         self.unchecked = {"first replay", "first reuse"}
-        self.flips = 0
+        self.argmax_flips = 0
 
-    def prepare(self, share: Share) -> Share | Placed:
+    def prepare(self, share: Share) -> Share | PackedShare:
         slot = None if self.fallback else self._choose_slot(share)
         if slot is None:
             return share
         inputs = pack_inputs(share, slot.shape, self.model.config)
-        return Placed(share, slot, inputs, joined(inputs))
+        return PackedShare(share, slot, inputs, joined(inputs))
 
-    def compute(self, work: Share | Placed) -> Array:
+    def compute(self, work: Share | PackedShare) -> Array:
         if isinstance(work, Share):
             return super().compute(work)
         noise = self.draw_noise(work.share)
@@ -84,7 +84,7 @@ class ReplayedGradients(Gradients):
     def _choose_slot(self, share: Share) -> Slot | None:
         """The cheapest shape that holds the batch without much waste, or else a new one."""
         if bytes_needed(self.model.config, share.sources, share.targets) > self.budget:
-            return None  # it is taken in parts
+            return None  # the batch will be split into parts, which run eagerly
         needed = Shape.exact(share.source_lengths, share.target_lengths)
         cheapest = next((slot for slot in self.slots if slot.shape.holds(needed)), None)
         wasteful = cheapest is None or cheapest.cost > (1 + MOST_WASTE) * needed.cost()
@@ -100,7 +100,7 @@ class ReplayedGradients(Gradients):
         held += sum(slot.recording.nbytes for slot in self.slots if slot.recording)
         return len(self.slots) < MAX_GRAPHS and held < MAX_GRAPH_BYTES
 
-    def _recording(self, work: Placed, noise: Noise) -> Recording | None:
+    def _recording(self, work: PackedShare, noise: Noise) -> Recording | None:
         if work.slot.recording is None and not self.fallback:
             try:
                 self.recorder = self.recorder or Recorder(self.xp)
@@ -110,7 +110,7 @@ class ReplayedGradients(Gradients):
                 self._fall_back(f"the step cannot be recorded ({type(error).__name__}: {cause})")
         return None if self.fallback else work.slot.recording
 
-    def _checked(self, check: str, work: Placed, recording: Recording, noise: Noise) -> Array:
+    def _checked(self, check: str, work: PackedShare, recording: Recording, noise: Noise) -> Array:
         """Take the step both ways and compare. The result is always the eager one."""
         share = work.share
         self.grads.flat.fill(np.nan)  # a gradient that the graph does not write must not pass
@@ -122,8 +122,8 @@ class ReplayedGradients(Gradients):
         loss, fed = self.forward_and_backward(batch, noise, 1 / share.tokens, self.grads)
 
         if not np.array_equal(replayed_fed, to_host(fed)):
-            self.flips += 1
-            if self.flips > MAX_FLIPS or not share.free_steps:
+            self.argmax_flips += 1
+            if self.argmax_flips > MAX_FLIPS or not share.free_steps:
                 self._fall_back(f"the {check} of a graph feeds the decoder other tokens")
         elif name := self._difference(replayed_loss, float(loss), replayed):
             self._fall_back(f"the {check} of a graph differs from the eager step in {name}")
@@ -133,8 +133,8 @@ class ReplayedGradients(Gradients):
 
     def _difference(self, replayed_loss: float, loss: float, replayed: Parameters) -> str | None:
         """The name of the first result that differs. Each comparison fails on NaN."""
-        dtype, eager = self.model.config.dtype, self._grads_on_host()
-        tolerance = TOLERANCES["tf32" if dtype == "float32" and uses_tf32() else dtype]
+        eager = self._grads_on_host()
+        tolerance = TOLERANCES[precision_of_products(self.model.config.dtype)]
         if not math.isclose(replayed_loss, loss, rel_tol=tolerance, abs_tol=tolerance):
             return "the loss"
         least = SMALL_TENSOR * float(np.linalg.norm(eager.flat))

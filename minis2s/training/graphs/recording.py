@@ -16,7 +16,7 @@ from minis2s.model.batch import Batch, pack_batch
 from minis2s.model.config import ModelConfig
 from minis2s.model.noise import Noise
 from minis2s.training.gradients import Gradients, Share
-from minis2s.training.shapes import Shape
+from minis2s.training.graphs.shapes import Shape
 
 
 class Inputs(NamedTuple):
@@ -79,7 +79,7 @@ class Recording:
     def _work(self, gradients: Gradients, inputs: Inputs) -> None:
         noise = self.masks.select_rows(inputs.source_mask_rows, inputs.target_mask_rows)
         if gradients.recipe.teacher_forcing < 1:
-            # Any step may be free, so each one finds the argmax, and then its coin chooses.
+            # Any step may be free, so each computes the argmax, and its coin picks what is fed.
             every_step = tuple(range(1, len(inputs.forced)))
             noise = noise._replace(free_steps=every_step, forced=inputs.forced)
         weight = (1 / inputs.tokens).astype(self.loss.dtype)

@@ -1,0 +1,1 @@
+"""The training step as a CUDA graph. Training on a CPU runs none of this."""
