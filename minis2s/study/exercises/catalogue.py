@@ -48,7 +48,7 @@ LOOP_HINTS = {
     "dbias": "dx is right, so each step's dz is. Which entries of z does bias[j] reach?",
 }
 LOOP_CASES = usual_cases("T", T=7, B=4, E=5, H=3)
-WHICH_LINE = {ANY: "Which line feeds all that is wrong, and no more?"}
+WHICH_LINE = {ANY: "Find the line that every wrong gradient depends on, and no right one."}
 
 MODEL_PARTS = [
     Exercise(
