@@ -10,8 +10,8 @@ import numpy as np
 from minis2s.backend import Array, to_host
 from minis2s.diagnosis.sites import Layer, recurrent_layers, retained
 from minis2s.layers.bptt import LayerCache
+from minis2s.study.records import by_token
 from minis2s.study.runner import PairRunner
-from minis2s.study.trace import by_token
 
 
 def flows(runner: PairRunner, truncate: int) -> list[dict[str, Any]]:

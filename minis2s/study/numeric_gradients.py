@@ -9,9 +9,8 @@ import numpy as np
 
 from minis2s.backend import Array
 from minis2s.diagnosis.sites import Layer, Site
-from minis2s.study.records import LayerRecord
+from minis2s.study.records import LayerRecord, gate_inputs
 from minis2s.study.runner import PairRunner
-from minis2s.study.trace import gate_inputs
 
 NUDGE = 1e-5  # small enough for the curvature of a LayerNorm, and large enough against rounding
 

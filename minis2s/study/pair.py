@@ -13,7 +13,7 @@ from minis2s.model.search import greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SOS, SPECIALS
 from minis2s.translation.translator import Translator
-from minis2s.translation.weight_files import load
+from minis2s.translation.weight_files import as_translator
 
 Model: TypeAlias = PathLike | Translator | Seq2Seq
 Sentence: TypeAlias = str | Sequence[int] | Array  # text, or ids without <sos> and <eos>
@@ -54,13 +54,11 @@ def whole_number(name: str, value: object) -> int:
 
 
 def open_model(model: Model, device: str) -> Translator:
-    if isinstance(model, Translator):
-        return model
     if isinstance(model, Seq2Seq):
         source, target = model.config.source_vocab_size, model.config.target_vocab_size
         return Translator(model, _numerals(source), _numerals(target))
-    if isinstance(model, str | os.PathLike):
-        return load(model, device)
+    if isinstance(model, str | os.PathLike | Translator):
+        return as_translator(model, device)
     raise InputError(
         f"expected the path of a run, a Translator or a Seq2Seq, not {type(model).__name__}"
     )

@@ -11,7 +11,7 @@ import numpy as np
 from minis2s.backend import Array, to_host
 from minis2s.diagnosis.sites import Layer, recurrent_layers, retained
 from minis2s.layers.bptt import LayerCache
-from minis2s.layers.cell import Cell, State
+from minis2s.layers.cell import Cell, State, split_gates
 from minis2s.layers.linear import affine
 from minis2s.study.recognition import Twin
 from minis2s.study.runner import PairRunner
@@ -45,6 +45,28 @@ class LayerRecord(NamedTuple):
     cell: Cell  # which names the gates and the states
     forward: Forward
     backward: Backward
+
+    def values_by_name(self) -> dict[str, Array]:
+        cell, forward, _ = self
+        found = {}
+        for name, state, previous in zip(cell.states, forward.state, forward.previous, strict=True):
+            found[name] = state
+            found[name + "_prev"] = previous
+        zx = forward.zx + forward.zh if cell.adds_projections else forward.zx
+        return found | forward.gates | gate_inputs(cell, zx, forward.zh)
+
+    def gradients_by_name(self) -> dict[str, Array]:
+        cell, _, backward = self
+        dstate = backward.dstate or (backward.dh, *backward.dnext[1:])
+        found = dict(zip(cell.states, dstate, strict=True))
+        found |= gate_inputs(cell, backward.dzx, backward.dzh)
+        for name, dprevious in zip(cell.states, backward.dprevious, strict=True):
+            if dprevious is not None:
+                found[name + "_prev"] = dprevious
+        return found
+
+    def carried_by_name(self) -> dict[str, Array]:
+        return dict(zip(self.cell.states, self.backward.dnext, strict=True))
 
 
 class PassRecord(NamedTuple):
@@ -95,6 +117,21 @@ def as_twin(layer: LayerRecord, twin: Twin) -> LayerRecord:
         forward._replace(zx=zx, zh=zh, gates=gates),
         backward._replace(dzx=dzx, dzh=dzh, dstate=dstate),
     )
+
+
+def by_token(where: Layer, steps: Array) -> Array:
+    """From the order in which a layer ran its steps to the order of the tokens."""
+    return steps[::-1] if where.reverse else steps
+
+
+def gate_inputs(cell: Cell, zx: Array, zh: Array) -> dict[str, Array]:
+    """Each gate's block by name, as views. If the cell only adds zx and zh, zx stands for both."""
+    parts = {"z": zx} if cell.adds_projections else {"zx_": zx, "zh_": zh}
+    found = {}
+    for prefix, z in parts.items():
+        for gate, block in zip(cell.gates, split_gates(z, len(cell.gates)), strict=True):
+            found[prefix + gate] = block
+    return found
 
 
 def _read_forward(layer: LayerCache) -> Forward:

@@ -13,9 +13,8 @@ from minis2s.backend import Array
 from minis2s.data.examples import MAX_TOKENS
 from minis2s.diagnosis.sites import Layer, layer_name
 from minis2s.errors import InputError, require_at_least
-from minis2s.layers.cell import Cell, split_gates
 from minis2s.study.pair import Model, Sentence, open_pair, whole_number
-from minis2s.study.records import LayerRecord, PassRecord, as_twin, record
+from minis2s.study.records import PassRecord, as_twin, by_token, record
 from minis2s.study.runner import PairRunner
 
 TOKENS_IN_A_SUMMARY = 16
@@ -117,46 +116,6 @@ def as_trace(runner: PairRunner, recorded: PassRecord) -> Trace:
     )
 
 
-def by_token(where: Layer, steps: Array) -> Array:
-    """From the order in which a layer ran its steps to the order of the tokens."""
-    return steps[::-1] if where.reverse else steps
-
-
-def values_by_name(layer: LayerRecord) -> dict[str, Array]:
-    cell, forward, _ = layer
-    found = {}
-    for name, state, previous in zip(cell.states, forward.state, forward.previous, strict=True):
-        found[name] = state
-        found[name + "_prev"] = previous
-    zx = forward.zx + forward.zh if cell.adds_projections else forward.zx
-    return found | forward.gates | gate_inputs(cell, zx, forward.zh)
-
-
-def gradients_by_name(layer: LayerRecord) -> dict[str, Array]:
-    cell, _, backward = layer
-    dstate = backward.dstate or (backward.dh, *backward.dnext[1:])
-    found = dict(zip(cell.states, dstate, strict=True))
-    found |= gate_inputs(cell, backward.dzx, backward.dzh)
-    for name, dprevious in zip(cell.states, backward.dprevious, strict=True):
-        if dprevious is not None:
-            found[name + "_prev"] = dprevious
-    return found
-
-
-def carried_by_name(layer: LayerRecord) -> dict[str, Array]:
-    return dict(zip(layer.cell.states, layer.backward.dnext, strict=True))
-
-
-def gate_inputs(cell: Cell, zx: Array, zh: Array) -> dict[str, Array]:
-    """Each gate's block by name, as views. If the cell only adds zx and zh, zx stands for both."""
-    parts = {"z": zx} if cell.adds_projections else {"zx_": zx, "zh_": zh}
-    found = {}
-    for prefix, z in parts.items():
-        for gate, block in zip(cell.gates, split_gates(z, len(cell.gates)), strict=True):
-            found[prefix + gate] = block
-    return found
-
-
 def _side_trace(
     runner: PairRunner, recorded: PassRecord, side: str, tokens: list[str]
 ) -> SideTrace:
@@ -165,9 +124,9 @@ def _side_trace(
     for where, layer in layers.items():
         # A cell that is recognised has its arrays under our names as well as under its own.
         known = as_twin(layer, runner.twin) if runner.twin else layer
-        values[where] = values_by_name(layer) | values_by_name(known)
-        gradients[where] = gradients_by_name(layer) | gradients_by_name(known)
-        carried[where] = carried_by_name(layer) | carried_by_name(known)
+        values[where] = layer.values_by_name() | known.values_by_name()
+        gradients[where] = layer.gradients_by_name() | known.gradients_by_name()
+        carried[where] = layer.carried_by_name() | known.carried_by_name()
         dweights[where] = layer.backward.dweights
 
     names = [layer_name(where) for where in layers]

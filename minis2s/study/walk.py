@@ -8,15 +8,8 @@ from minis2s.backend import Array
 from minis2s.diagnosis.sites import Layer, layer_name, recurrent_layers
 from minis2s.study.equations import DH, EQUATIONS, Equation, evaluate, with_numbers
 from minis2s.study.numeric_gradients import numeric_gradients, numeric_weight_gradient
-from minis2s.study.records import LayerRecord, PassRecord, as_twin
+from minis2s.study.records import LayerRecord, PassRecord, as_twin, by_token, gate_inputs
 from minis2s.study.runner import PairRunner
-from minis2s.study.trace import (
-    by_token,
-    carried_by_name,
-    gate_inputs,
-    gradients_by_name,
-    values_by_name,
-)
 
 MEASURABLE = 1e-8  # the absolute error that rounding can cause in a finite difference
 AGREEMENT = 1e-4  # the relative error that the loss's curvature can cause in it
@@ -122,9 +115,9 @@ class Walk:
 def _numbers(layer: LayerRecord, unit: int) -> dict[str, Array]:
     """All that the equations name, for one unit at each step."""
     arrays = {f"d{name}_prev": np.zeros_like(layer.backward.dh) for name in layer.cell.states}
-    arrays |= values_by_name(layer)
-    arrays |= {f"d{name}": array for name, array in gradients_by_name(layer).items()}
-    arrays |= {f"d{name}_next": array for name, array in carried_by_name(layer).items()}
+    arrays |= layer.values_by_name()
+    arrays |= {f"d{name}": array for name, array in layer.gradients_by_name().items()}
+    arrays |= {f"d{name}_next": array for name, array in layer.carried_by_name().items()}
     arrays["dh"] = layer.backward.dh
     arrays["dy"] = layer.backward.dh - layer.backward.dnext[0]
     return {name: array[:, unit] for name, array in arrays.items()}
