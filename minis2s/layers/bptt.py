@@ -94,16 +94,17 @@ def bptt_forward(x: Array, span: Span, cache: LayerCache) -> Array:
     hh = LinearWeights(for_products(weights.hh.weight, len(span.steps)), weights.hh.bias)
 
     cache.x[span.rows] = x
-    zx = array_module(x).empty((len(cache.x), len(weights.ih.bias)), x.dtype)
-    affine(x, weights.ih, out=zx[span.rows])  # zx = x W_ihᵀ + b_ih
+    zx = affine(x, weights.ih)  # zx = x W_ihᵀ + b_ih
+    first = span.rows.start  # x and zx hold only the span's rows, which begin here
 
     for t in span.steps:
         tokens, now, before = steps[t]
+        in_span = slice(tokens.start - first, tokens.stop - first)
         cell = cache.nudged.get(t, cache.cell)
 
         zh = affine(h[before], hh)  # zh = h_prev W_hhᵀ + b_hh
         previous = tuple(part[before] for part in states)
-        state, cell_cache = cell.forward(zx[tokens], zh, previous, **weights.cell)
+        state, cell_cache = cell.forward(zx[in_span], zh, previous, **weights.cell)
 
         for part, value in zip(states, state, strict=True):
             part[now] = value
