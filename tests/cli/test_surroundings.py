@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import signal
 import stat
 import subprocess
 import sys
@@ -58,6 +59,8 @@ def test_ctrl_c_during_the_imports_gives_one_line(tmp_path):
     (tmp_path / "numpy.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
     package = str(Path(minis2s.__file__).parents[1])
     settings = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": package}, "text": True}
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    settings["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     command = subprocess.run([*MINIS2S, "train", "dates"], capture_output=True, **settings)
     assert (command.returncode, command.stderr) == (130, "interrupted\n")
     library = subprocess.run(

@@ -98,7 +98,8 @@ def test_a_planted_bug_is_recorded_and_is_not_in_the_saved_model(cli, numbers, t
     options = "--hidden", 4, "--embedding", 4, "--max-steps", 1, "--out", "run"
     assert "planted: " in cli("train", numbers, *options, "--plant", "swapped-gates").err
     assert minis2s.training.run_folder.read_saved(tmp_path / "run").recipe.plant == "swapped-gates"
-    assert cli("gradcheck", "run").status == 0
+    model = minis2s.load(tmp_path / "run").model
+    assert model.encoder.side.cell is model.decoder.side.cell is minis2s.layers.LSTM
 
 
 @pytest.mark.parametrize(
