@@ -87,10 +87,11 @@ class ReplayedGradients(Gradients):
             return None  # the batch will be split into parts, which run eagerly
         needed = Shape.exact(share.source_lengths, share.target_lengths)
         cheapest = next((slot for slot in self.slots if slot.shape.holds(needed)), None)
-        wasteful = cheapest is None or cheapest.cost > (1 + MOST_WASTE) * needed.cost()
+        if cheapest is not None and cheapest.cost <= (1 + MOST_WASTE) * needed.cost():
+            return cheapest
         roomier = Slot(needed.roomier())
         is_better = cheapest is None or roomier.cost < cheapest.cost
-        if wasteful and is_better and self._may_record_more():
+        if is_better and self._may_record_more():
             self.slots = sorted([*self.slots, roomier], key=lambda slot: slot.cost)
             return roomier
         return cheapest
