@@ -3,11 +3,10 @@
 import shutil
 from pathlib import Path
 
-from minis2s.errors import InputError
 from minis2s.training.trainer import Trainer
 from minis2s.translation import weight_files
 from minis2s.translation.atomic import replacing
-from minis2s.translation.weight_files import BEST
+from minis2s.translation.weight_files import BEST, LostFileError
 
 # A stop at `max_steps` validates inside an epoch, and those weights may be the best. A resumed run
 # drops that validation, and so needs the weights that it displaced.
@@ -48,8 +47,9 @@ def replace_lost(folder: Path, trainer: Trainer) -> str:
 
 
 def opens(path: Path) -> bool:
+    """False if the file is lost. One that may be whole, but cannot be read, is an InputError."""
     try:
         with weight_files.open_file(path):
             return True
-    except InputError:
+    except LostFileError:
         return False

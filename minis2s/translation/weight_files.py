@@ -28,6 +28,10 @@ LAST = "last.safetensors"
 OPTIMIZER_PREFIX = "optimizer."
 
 
+class LostFileError(InputError):
+    """A weight file is missing or damaged, so writing a new one in its place loses nothing."""
+
+
 def save(translator: Translator, path: PathLike) -> None:
     """Write one file with all that translating needs. A failed save leaves an old one whole."""
     if not isinstance(translator, Translator):
@@ -84,8 +88,9 @@ def open_file(path: Path) -> Iterator[Any]:
     from safetensors import SafetensorError, safe_open
 
     if not path.is_file():
-        raise InputError(f"{path} does not exist: expected a run folder or a .safetensors file")
+        raise LostFileError(f"{path} does not exist: expected a run folder or a .safetensors file")
     try:
+        path.open("rb").close()  # safetensors would report a forbidden file as a missing one
         with safe_open(path, framework="numpy") as file:
             if (version := (file.metadata() or {})["format_version"]) != FORMAT_VERSION:
                 raise InputError(
@@ -97,7 +102,7 @@ def open_file(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} is not a minis2s model: its metadata lacks {error}") from None
     except SafetensorError as error:
         cause = f"it is truncated, damaged or not a safetensors file ({error})"
-        raise InputError(f"cannot load {path}: {cause}") from None
+        raise LostFileError(f"cannot load {path}: {cause}") from None
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"cannot load {path}: {error}") from None
 

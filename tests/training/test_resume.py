@@ -1,5 +1,6 @@
 """However a run is stopped, `--resume` ends where the unbroken run does."""
 
+import errno
 import itertools
 import json
 import os
@@ -8,9 +9,11 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import minis2s
 from minis2s.training import history, run, run_folder, trainer
@@ -238,6 +241,32 @@ def test_best_weights_that_are_lost_for_good_are_named_and_replaced(
     _, _, (best, last) = outcome(tmp_path / "run")
     assert best.items() <= last.items()
     assert "validation loss 2.0000" in train("run", "--resume").out
+
+
+def test_best_weights_that_may_not_be_read_are_left_alone(train, tmp_path, monkeypatch):
+    train("run", "--max-steps", 6)
+    before, real = outcome(tmp_path / "run"), Path.open
+
+    def forbidding(path, *arguments, **named):
+        if path.name == "model.safetensors":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real(path, *arguments, **named)
+
+    monkeypatch.setattr(Path, "open", forbidding)  # chmod would not stop the root user
+    result = train("run", "--resume")
+    assert (result.status, "Permission denied" in result.err) == (2, True)
+    assert outcome(tmp_path / "run") == before
+
+
+@pytest.mark.parametrize("metadata", [{"format_version": "2"}, {"maker": "another program"}])
+def test_a_whole_file_in_the_best_weights_place_is_left_alone(train, tmp_path, metadata):
+    train("run", "--max-steps", 6)
+    best = tmp_path / "run/model.safetensors"
+    save_file({"weight": np.ones(2)}, best, metadata)
+    before = best.read_bytes()
+    result = train("run", "--resume")
+    assert (result.status, best.name in result.err) == (2, True)
+    assert best.read_bytes() == before
 
 
 def test_a_long_log_is_saved_less_often_and_nothing_is_lost(train, unbroken, tmp_path, monkeypatch):
