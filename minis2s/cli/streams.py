@@ -20,7 +20,7 @@ class Output:
     def __init__(self, stream: Any, holds_results: bool) -> None:
         self.stream = stream or io.StringIO()  # Python has None for a stream that is closed
         self.holds_results = holds_results
-        self.is_read = True
+        self.is_read = stream is not None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)

@@ -57,6 +57,8 @@ def run(args: argparse.Namespace) -> int:
     check_encoding(args.encoding)
     if args.n_best is not None and not 1 <= args.n_best <= args.beam:
         raise InputError(f"--n-best must be from 1 to --beam, {args.beam}, not {args.n_best}")
+    if not results_are_read():
+        raise InputError("standard output is closed, so the translations would be lost")
     translator = load(args.run, choose_device(args.device).device)
     translator.require_usable_weights()
     device, note = _choose_device(args, translator)

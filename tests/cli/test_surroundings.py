@@ -47,6 +47,14 @@ def test_results_that_cannot_be_written_are_a_failure(trained_run, numbers):
     assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
 
 
+@pytest.mark.parametrize("name", ["input", "output"])
+def test_translate_names_a_standard_stream_that_is_closed(trained_run, capsys, name):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "std" + name.removesuffix("put"), None)
+        assert main(["translate", str(trained_run)]) == 2
+    assert f"standard {name} is closed" in capsys.readouterr().err
+
+
 def test_closed_standard_streams_give_no_traceback(trained_run, numbers, tmp_path, monkeypatch):
     for name in ("stdin", "stdout", "stderr"):
         monkeypatch.setattr(sys, name, None)
