@@ -44,6 +44,14 @@ def test_numpy_scalars_train_as_pythons_numbers_do(numbers, tmp_path):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.dtype("float64")])
+def test_a_numpy_dtype_stands_for_its_name(numbers, tmp_path, dtype):
+    minis2s.train(numbers, tmp_path / "run", dtype=dtype, max_steps=1, **SMALL)
+    minis2s.train(numbers, tmp_path / "run", dtype=dtype, resume=True)
+    model = minis2s.load(tmp_path / "run").model
+    assert (model.config.dtype, model.params.flat.dtype) == (np.dtype(dtype).name, dtype)
+
+
 def test_evaluate_gives_what_the_command_prints(cli, trained_run, numbers, number_pairs):
     printed = json.loads(cli("evaluate", trained_run, numbers, "--json", "--beam", 2).out)
     assert minis2s.evaluate(trained_run, numbers, beam=2) == printed

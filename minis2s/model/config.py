@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from minis2s.arguments import check_fields
 from minis2s.errors import InputError, require_at_least, require_one_of
 from minis2s.model.cells import find_cell
@@ -32,6 +34,9 @@ class Architecture:
     dtype: str = "float32"
 
     def __post_init__(self) -> None:
+        dtype: object = self.dtype
+        if isinstance(dtype, np.dtype) or dtype is np.float32 or dtype is np.float64:
+            object.__setattr__(self, "dtype", np.dtype(self.dtype).name)  # files hold the name
         check_fields(self)
         find_cell(self.cell)
         require_one_of("attention", self.attention, ATTENTIONS)
