@@ -81,6 +81,10 @@ SHORT_STRINGS_OPTIONS = {
     "keep_last": True,
 }
 
+# This many short strings are enough to train a second layer. With far fewer, it does harm.
+ENOUGH_FOR_TWO_LAYERS = 2_500
+TWO_LAYERS_OPTIONS = {"layers": 2, "hidden": 160, "dropout": 0.3, "epochs": 24}
+
 # A small file needs more epochs to make enough steps: as many as show the model this many pairs.
 PAIRS_TO_SEE = 30_000
 SHORT_STRINGS_TO_SEE = 40_000
@@ -102,10 +106,15 @@ def preset_recipe(preset: str, dataset: str | None, training: Corpus) -> Recipe:
 
 
 def _few_pairs_options(training: Corpus) -> dict[str, Any]:
-    options: dict[str, Any] = FEW_PAIRS_OPTIONS
-    to_see = PAIRS_TO_SEE
-    if are_short_strings(training.sources(), training.targets()):
-        options = FEW_PAIRS_OPTIONS | SHORT_STRINGS_OPTIONS
-        to_see = SHORT_STRINGS_TO_SEE
-    epochs = to_see // len(training.pairs)
-    return options | {"epochs": min(max(FEWEST_EPOCHS, epochs), MOST_EPOCHS)}
+    count = len(training.pairs)
+    if not are_short_strings(training.sources(), training.targets()):
+        return FEW_PAIRS_OPTIONS | {"epochs": _epochs(count, PAIRS_TO_SEE)}
+    options = FEW_PAIRS_OPTIONS | SHORT_STRINGS_OPTIONS
+    if count >= ENOUGH_FOR_TWO_LAYERS:
+        return options | TWO_LAYERS_OPTIONS
+    return options | {"epochs": _epochs(count, SHORT_STRINGS_TO_SEE)}
+
+
+def _epochs(pair_count: int, pairs_to_see: int) -> int:
+    epochs = pairs_to_see // pair_count
+    return min(max(FEWEST_EPOCHS, epochs), MOST_EPOCHS)

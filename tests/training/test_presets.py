@@ -7,7 +7,7 @@ import pytest
 
 import minis2s
 from minis2s.training.prepare import prepare
-from minis2s.training.presets import FEW_PAIRS, MOST_EPOCHS, PRESETS
+from minis2s.training.presets import ENOUGH_FOR_TWO_LAYERS, FEW_PAIRS, MOST_EPOCHS, PRESETS
 
 
 def words(count):
@@ -54,9 +54,27 @@ def test_many_short_strings_and_other_presets_keep_the_presets_defaults(tmp_path
     assert recipe == PRESETS[preset].with_options({"tokenizer": "char"})
 
 
-@pytest.mark.parametrize(("count", "epochs"), [(20, MOST_EPOCHS), (800, 50), (3000, 30)])
+@pytest.mark.parametrize(("count", "epochs"), [(20, MOST_EPOCHS), (800, 50), (2000, 30)])
 def test_fewer_pairs_get_more_epochs_within_limits(tmp_path, count, epochs):
     assert recipe_for(tmp_path, "{0}", "{1}", count).epochs == epochs
+
+
+def test_enough_short_strings_get_a_second_layer(tmp_path):
+    too_few = recipe_for(tmp_path, "{0}", "{1}", ENOUGH_FOR_TWO_LAYERS - 1)
+    enough = recipe_for(tmp_path, "{0}", "{1}", ENOUGH_FOR_TWO_LAYERS)
+    assert (too_few.layers, too_few.hidden, too_few.epochs) == (1, 192, 30)
+    assert (enough.layers, enough.hidden, enough.epochs) == (2, 160, 24)
+    assert (enough.attention, enough.keep_last) == ("additive", True)
+
+
+def test_as_many_sentences_keep_one_layer(tmp_path):
+    recipe = recipe_for(tmp_path, "The {0} runs home.", "Der {0} läuft heim.", 3000)
+    assert (recipe.layers, recipe.epochs) == (1, 30)
+
+
+def test_options_overrule_the_second_layer(tmp_path):
+    recipe = recipe_for(tmp_path, "{0}", "{1}", ENOUGH_FOR_TWO_LAYERS, layers=1, epochs=3)
+    assert (recipe.layers, recipe.epochs) == (1, 3)
 
 
 @pytest.fixture
