@@ -6,20 +6,15 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array
+from minis2s.cells import breaches, random_inputs
 from minis2s.errors import require_at_least
 from minis2s.gradcheck.layer import check_layer
 from minis2s.gradcheck.report import Report, TensorCheck
 from minis2s.gradcheck.tensors import RTOL
-from minis2s.gradcheck.trees import float_arrays
 from minis2s.layers.cell import Cell, State, split_gates
-from minis2s.layers.cell_contract import StepInputs, changed_arguments, random_inputs
 
 HIDDEN = 5  # differs from the number of sequences and of most cells' gates, so that a mix-up shows
 PROJECTIONS = ("zx", "zh")
-OVERWRITTEN = (
-    "one step is right, but the next step overwrites what it saved. Return all that backward needs "
-    "in the cache, in new arrays, and keep nothing in an attribute or a global variable"
-)
 
 
 def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: int = 0) -> Report:
@@ -28,8 +23,8 @@ def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: in
     An array that the cell changes in place is `wrong`, since the time loop uses it again.
     """
     require_at_least("hidden", hidden, 1)
-    changed = changed_arguments(cell, hidden)
-    inputs = random_inputs(cell, hidden, np.random.default_rng(seed))
+    changed = breaches(cell, hidden)
+    inputs = random_inputs(cell, hidden, seed)
     previous_names = [f"{state}_prev" for state in cell.states]
     arguments = {"zx": inputs.zx, "zh": inputs.zh}
     arguments |= dict(zip(previous_names, inputs.previous, strict=True))
@@ -70,28 +65,9 @@ def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: in
     for name in PROJECTIONS:
         if checks[name].verdict == "wrong" and name not in changed:
             reason = _wrong_gates(by_gate(name)) or checks[name].reason
-            if name == "zh" and cell.adds_projections and checks["zx"].verdict == "ok":
-                reason += "; adds_projections is set, but the cell does not use only zx + zh"
             checks[name] = checks[name]._replace(reason=reason)
     checks |= {name: TensorCheck("wrong", reason) for name, reason in changed.items()}
-    if Report(checks).ok and not _survives_next_step(cell, inputs):
-        checks["cache"] = TensorCheck("wrong", OVERWRITTEN)
     return Report(checks)
-
-
-def _survives_next_step(cell: Cell, inputs: StepInputs) -> bool:
-    """Whether a step has the same results when, as in the time loop, another step follows it."""
-    zx, zh, previous, weights = inputs
-
-    def results(with_next_step: bool) -> list[Array]:
-        state, cache = cell.forward(zx, zh, previous, **weights)
-        if with_next_step:
-            _, next_cache = cell.forward(zh, -zx, tuple(part / 2 for part in previous), **weights)
-            cell.backward(previous, next_cache)
-        found = cell.backward(previous, cache)  # any arrays of the state's shape serve as dstate
-        return [array.copy() for array in float_arrays((state, found)).values()]
-
-    return all(map(np.allclose, results(False), results(True)))
 
 
 def _wrong_gates(checks: Mapping[str, TensorCheck]) -> str:

@@ -1,11 +1,13 @@
 """A cell's contract, and `check_cell`."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from minis2s import InputError, check_cell
+from minis2s.cells import require_contract
 from minis2s.layers import GRU, LSTM, RNN, Cell, CellGradients, array_module
-from minis2s.layers.cell_contract import require_contract
 
 
 def gain_forward(zx, zh, previous, gain):
@@ -28,7 +30,12 @@ def returning(change):
 
 
 def with_gradients(**changes):
-    return GAIN._replace(backward=lambda *args: gain_backward(*args)._replace(**changes))
+    def backward(*args):
+        found = gain_backward(*args)
+        kept = {name: getattr(found, name) for name in ("dzx", "dzh", "dprevious", "dweights")}
+        return CellGradients(**kept | changes)
+
+    return GAIN._replace(backward=backward)
 
 
 def overwriting(direction, pick):
@@ -121,7 +128,7 @@ def test_no_dzh_means_zero():
 def test_check_cell_names_the_wrong_gates(hidden):
     def backward(dstate, cache):
         found = LSTM.backward(dstate, cache)
-        return found._replace(dzx=found.dzx * np.repeat([1, -1, 1, 2], hidden))
+        return CellGradients(found.dzx * np.repeat([1, -1, 1, 2], hidden), None, found.dprevious)
 
     reason = check_cell(LSTM._replace(backward=backward), hidden=hidden).tensors["zx"].reason
     assert reason == (
@@ -156,21 +163,107 @@ def test_a_cell_that_normalizes_across_its_units_is_checked(hidden, share, verdi
     assert report.verdicts == {"zx": verdict, "zh": verdict, "h_prev": "ok", "gain": "ok"}
 
 
-def test_a_cell_whose_next_step_overwrites_its_cache_is_wrong():
-    saved = []
-
-    def forward(*args, gain):
-        state, cache = gain_forward(*args, gain)
-        saved.append(cache)
-        return state, None
-
-    latest = GAIN._replace(forward=forward, backward=lambda d, _: gain_backward(d, saved[-1]))
-    assert "the next step overwrites" in check_cell(latest).tensors["cache"].reason
-    stack = latest._replace(backward=lambda d, _: gain_backward(d, saved.pop()))
-    check_cell(stack).assert_ok()
+def keeping(save, load):
+    """The cell, whose cache goes through `save(store, cache)` and `load(store, saved)`."""
+    store = []
+    cell = returning(lambda state, cache: (state, save(store, cache)))
+    return cell._replace(backward=lambda dstate, saved: gain_backward(dstate, load(store, saved)))
 
 
-def test_a_cell_that_writes_every_state_into_one_array_is_wrong():
-    h = np.empty((2, 5))
-    cell = returning(lambda state, cache: ((np.positive(state[0], out=h),), cache))
-    assert check_cell(cell).verdicts["cache"] == "wrong"
+def in_buffers(count):
+    """The cell, which takes turns among `count` buffers for the g in its cache."""
+
+    def save(store, cache):
+        store.append(store[-count] if len(store) >= count else cache[0].copy())
+        store[-1][...] = cache[0]
+        return SimpleNamespace(parts=(store[-1], *cache[1:]))
+
+    return keeping(save, lambda _, saved: saved.parts)
+
+
+def with_one_state_array():
+    store = []
+
+    def change(state, cache):
+        store.append(state[0])
+        store[0][...] = state[0]
+        return (store[0],), cache
+
+    return returning(change)
+
+
+def with_running_dweights():
+    store = []
+
+    def backward(dstate, cache):
+        found = gain_backward(dstate, cache)
+        store.append(found.dweights["gain"])
+        return CellGradients(found.dzx, found.dzh, found.dprevious, dweights={"gain": sum(store)})
+
+    return returning(lambda *result: store.clear() or result)._replace(backward=backward)
+
+
+def only_the_latest(store, cache):
+    store[:] = [cache]
+
+
+KEPT_OUTSIDE = {
+    "an attribute": lambda: keeping(only_the_latest, lambda store, _: store[0]),
+    "an attribute that backward clears": lambda: keeping(only_the_latest, lambda s, _: s.pop()),
+    "a stack": lambda: keeping(list.append, lambda store, _: store.pop()),
+    "a queue": lambda: keeping(list.append, lambda store, _: store.pop(0)),
+    "only its weight": lambda: keeping(
+        lambda store, cache: store.append(cache[1]) or cache,
+        lambda store, cache: (cache[0], store[-1], cache[2]),
+    ),
+    "one buffer": lambda: in_buffers(1),
+    "twenty buffers": lambda: in_buffers(20),
+    "one array for the state": with_one_state_array,
+    "a running sum of dweights": with_running_dweights,
+}
+
+
+@pytest.mark.parametrize("place", KEPT_OUTSIDE)
+def test_a_cell_that_keeps_a_step_outside_its_cache_is_refused(xp, place):
+    with pytest.raises(InputError, match="the next step overwrites"):
+        require_contract(KEPT_OUTSIDE[place](), 5, xp)
+
+
+def test_check_cell_reports_an_overwritten_cache():
+    assert check_cell(in_buffers(1)).verdicts["cache"] == "wrong"
+
+
+def test_a_cell_with_a_hidden_state_of_its_own_is_refused(xp):
+    last = [0]
+
+    def forward(zx, zh, previous, gain):
+        state, cache = gain_forward(zx + last[0] / 2, zh, previous, gain)
+        last[0] = cache[0]
+        return state, cache
+
+    with pytest.raises(InputError, match="uses values from its last call"):
+        require_contract(GAIN._replace(forward=forward), 5, xp)
+
+
+def test_a_change_that_needs_the_models_dtype_is_refused():
+    cell = overwriting("forward", lambda zx, zh, previous, gain: np.asarray(previous[0], "float32"))
+    with pytest.raises(InputError, match="changes h_prev"):
+        require_contract(cell, 5, np, "float32")
+
+
+def test_a_cell_may_draw_a_dropout_mask(rng):
+    def forward(zx, zh, previous, gain):
+        return gain_forward(zx, zh, previous, gain * rng.integers(0, 2, len(gain)))
+
+    assert require_contract(GAIN._replace(forward=forward), 20) is None
+
+
+def test_a_cell_may_return_its_gradients_in_a_buffer_that_it_uses_again():
+    dz = np.empty((2, 5))
+
+    def backward(dstate, cache):
+        found = gain_backward(dstate, cache)
+        dz[...] = found.dzx
+        return CellGradients(dz, dz, found.dprevious, dweights=found.dweights)
+
+    check_cell(GAIN._replace(backward=backward)).assert_ok()

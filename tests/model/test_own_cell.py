@@ -5,8 +5,8 @@ import json
 import pytest
 
 import minis2s
+from minis2s.cells import CELLS
 from minis2s.layers import GRU, LSTM, RNN
-from minis2s.model.cells import CELLS
 from tests.model.own_cells import CELL_SOURCES, cell_options
 
 SOURCE = CELL_SOURCES["leaky"]

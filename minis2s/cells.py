@@ -1,0 +1,320 @@
+"""The cells that a config can name, and the contract that each must keep (docs/cells.md).
+
+A saved model holds a cell's name, and never its code.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minis2s.backend import Array, array_module, leaves, to_host
+from minis2s.backend.snapshot import Snapshot
+from minis2s.errors import InputError
+from minis2s.layers import GRU, LSTM, RNN, Cell, CellGradients
+from minis2s.layers.cell import State
+
+BUILT_IN = {"lstm": LSTM, "gru": GRU, "rnn": RNN}
+CELLS = dict(BUILT_IN)
+
+SEQUENCES = 2  # the fewest that show a mix-up between rows
+PERTURBATION = 0.3  # added to a cell's initial weights, since ones and zeros hide mistakes
+LATER_STEPS = 64  # enough to come round again in a cell that takes turns among several buffers
+ROUNDING = 1e-4  # two ways to compute one number may differ by this much in float32
+
+EXAMPLE = 'such as `lambda hidden, rng: {"gain": np.ones(hidden)}`'
+OVERWRITTEN = (
+    "the cell works for one step, but the next step overwrites what it saved. Return all that "
+    "backward needs in the cache, in new arrays, and keep nothing in an attribute or a global "
+    "variable"
+)
+REMEMBERS = (
+    "the cell's forward uses values from its last call, and no gradient goes back to those. "
+    "Make all that it remembers a part of its state"
+)
+NOT_A_SUM = "adds_projections is set, but the cell does not use only zx + zh"
+
+
+def register_cell(name: str, cell: Cell) -> None:
+    """Let `cell=name` mean this cell, in configs, in training and in the models that are loaded."""
+    if name in BUILT_IN:
+        raise InputError(f"{name} is built in: give your cell another name")
+    _require_description(cell)
+    CELLS[name] = cell
+
+
+def find_cell(name: str) -> Cell:
+    if name not in CELLS:
+        raise InputError(
+            f"there is no cell {name!r}: --cell takes {', '.join(CELLS)}. For a cell of your own, "
+            "give --cell-file, or call minis2s.register_cell first"
+        )
+    return CELLS[name]
+
+
+def _require_description(cell: Cell) -> None:
+    if not isinstance(cell, Cell):
+        raise InputError(f"expected a minis2s.layers.Cell, not {type(cell).__name__}")
+    names = [*cell.gates, *cell.states]
+    if not cell.gates or tuple(cell.states[:1]) != ("h",) or len(set(names)) < len(names):
+        raise InputError(
+            "a cell needs at least one gate, h as its first state, and no name twice; this one has "
+            f"gates {cell.gates} and states {cell.states}"
+        )
+
+
+def initial_weights(cell: Cell, hidden: int, rng: np.random.Generator) -> dict[str, Array]:
+    """The initial values of one layer's own weights, as NumPy arrays of floats."""
+    if _obstacle_to_calling(cell.weights, hidden, rng):
+        raise InputError(f"the cell's weights must be a function of hidden and rng, {EXAMPLE}")
+    declared = cell.weights(hidden, rng)
+    if not isinstance(declared, Mapping):
+        raise InputError(
+            f"the cell's weights must return a dict of arrays, {EXAMPLE}, "
+            f"but it returns {type(declared).__name__}"
+        )
+    for name in declared:
+        if not isinstance(name, str) or not name.isidentifier():
+            raise InputError(
+                f"the cell has a weight named {name!r}. Its forward gets each weight as a keyword "
+                "argument, so use a name that a Python variable could have"
+            )
+    if obstacle := _obstacle_to_calling(cell.forward, "zx", "zh", "previous", **declared):
+        arguments = ", ".join(["zx", "zh", "previous", *declared])
+        raise InputError(f"the cell's forward must take the arguments ({arguments}): {obstacle}")
+    return {name: _real_array(name, value) for name, value in declared.items()}
+
+
+def _obstacle_to_calling(function: Callable[..., Any], /, *values: Any, **named: Any) -> str:
+    """Why the function does not take these arguments, or "" if it does. It is not called."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*values, **named)
+    except TypeError as error:
+        return str(error)
+    except ValueError:
+        pass  # a compiled function may not tell which arguments it takes
+    return ""
+
+
+def _real_array(name: str, value: Any) -> Array:
+    try:
+        array = to_host(value)
+    except ValueError:  # rows of unequal length
+        array = np.array(None)  # which is refused below
+    if array.dtype.kind not in "biuf":  # bool, int, unsigned or float
+        raise InputError(
+            f"the cell's weight {name} must be an array of real numbers, not {value!r:.60}"
+        )
+    if array.size == 0:
+        raise InputError(f"the cell's weight {name} has no entries: its shape is {array.shape}")
+    if not np.isfinite(array).all():
+        raise InputError(f"the cell's weight {name} must start finite, but it holds NaN or inf")
+    return array.astype(np.float64)
+
+
+class StepInputs(NamedTuple):
+    zx: Array  # (n, G·H)
+    zh: Array  # (n, G·H)
+    previous: State  # each (n, H)
+    weights: dict[str, Array]  # the cell's own
+    dstate: State  # each (n, H)
+
+
+def random_inputs(
+    cell: Cell, hidden: int, seed: int, xp: ModuleType = np, dtype: str = "float64"
+) -> StepInputs:
+    """Arguments for one step of this cell, forward and backward."""
+    rng = np.random.default_rng(seed)
+
+    def random(width: int) -> Array:
+        array: Array = xp.asarray(rng.standard_normal((SEQUENCES, width)), dtype)
+        return array
+
+    zx = random(len(cell.gates) * hidden)
+    zh = random(len(cell.gates) * hidden)
+    previous = tuple(random(hidden) for _ in cell.states)
+    weights = {}
+    for name, weight in initial_weights(cell, hidden, rng).items():
+        weights[name] = xp.asarray(weight + PERTURBATION * rng.standard_normal(weight.shape), dtype)
+    dstate = tuple(random(hidden) for _ in cell.states)
+    return StepInputs(zx, zh, previous, weights, dstate)
+
+
+def require_contract(cell: Cell, hidden: int, xp: ModuleType = np, dtype: str = "float64") -> None:
+    """Try the cell for some steps, and raise an InputError if it breaks a rule."""
+    if messages := list(breaches(cell, hidden, xp, dtype).values()):
+        raise InputError(messages[0])
+
+
+def breaches(
+    cell: Cell, hidden: int, xp: ModuleType = np, dtype: str = "float64"
+) -> dict[str, str]:
+    """A message for each array that the cell misuses. A result of the wrong form raises."""
+    _require_description(cell)
+    inputs, others = (random_inputs(cell, hidden, seed, xp, dtype) for seed in (0, 1))
+    with np.errstate(all="ignore"):  # random inputs may lie outside the cell's domain
+        return _changed_arguments(cell, inputs) or _breach_across_steps(cell, inputs, others)
+
+
+def _changed_arguments(cell: Cell, inputs: StepInputs) -> dict[str, str]:
+    zx, zh, previous, weights, dstate = inputs
+    watched: dict[str, Any] = {"zx": zx, "zh": zh, **weights}
+    for name, part in zip(cell.states, previous, strict=True):
+        watched[f"{name}_prev"] = part
+
+    before = _snapshot(watched)
+    result = cell.forward(zx, zh, previous, **weights)
+    _require_state(cell, result, previous)
+    by_forward = [name for name, _ in before.changed()]
+
+    state, cache = result
+    contents = getattr(cache, "__dict__", cache)  # the cache may be an object
+    before = _snapshot(watched | {"dstate": dstate, "the new state": state, "cache": contents})
+    _require_gradients(cell, cell.backward(dstate, cache), inputs)
+    by_backward = [name for name, _ in before.changed()]
+
+    messages = {}
+    for name in by_forward + by_backward:
+        if name == "cache" and messages:
+            continue  # it holds another changed array, whose name is more helpful
+        function = "forward" if name in by_forward else "backward"
+        array = f"its weight {name}" if name in weights else name
+        messages[name] = (
+            f"the cell's {function} changes {array} in place, but a cell must change none of its "
+            "arguments. Write `a = a * b` for `a *= b`, or work on a copy"
+        )
+    return messages
+
+
+def _snapshot(watched: Mapping[str, Any]) -> Snapshot[tuple[str, int]]:
+    arrays = {}
+    for name, tree in watched.items():
+        for k, leaf in enumerate(leaves(tree)):
+            if isinstance(leaf, array_module(leaf).ndarray):
+                arrays[name, k] = leaf
+    return Snapshot(arrays)
+
+
+def _breach_across_steps(cell: Cell, inputs: StepInputs, others: StepInputs) -> dict[str, str]:
+    """A step must give the same results if other steps run between its two passes.
+
+    They run in no fixed order, since the layers of a model share one cell.
+    """
+    zx, zh, previous, weights, dstate = inputs
+
+    def forward(zx: Array, zh: Array) -> tuple[State, Any]:
+        return cell.forward(zx, zh, previous, **weights)
+
+    def gradients(cache: Any) -> list[Array]:
+        found = cell.backward(dstate, cache)
+        return _copies([found.dzx, found.dzh, found.dprevious, dict(found.dweights)])
+
+    state, cache = forward(zx, zh)
+    first_state, expected = _copies(state), gradients(cache)
+    state, cache = forward(zx, zh)
+    expected_state = _copies(state)
+    repeatable = _close(expected_state, first_state)
+    if not repeatable:  # it may draw a dropout mask, and then only this cache has these gradients
+        expected = gradients(cache)
+
+    for _ in range(LATER_STEPS):
+        _, later_cache = cell.forward(others.zx, others.zh, others.previous, **others.weights)
+    cell.backward(others.dstate, later_cache)
+    try:
+        survived = _close(_copies(state), expected_state) and _close(gradients(cache), expected)
+    except (LookupError, AttributeError, TypeError):  # what it saved is gone altogether
+        survived = False
+    if not survived:
+        return {"cache": OVERWRITTEN}
+
+    if not repeatable:
+        forward(zx * np.nan, zh * np.nan)  # NaN spreads to whatever is computed from it
+        if np.isnan(_copies(forward(zx, zh)[0])).sum() > np.isnan(first_state).sum():
+            return {"state": REMEMBERS}
+    elif cell.adds_projections and not _close(_copies(forward(zx + zh, 0 * zh)[0]), first_state):
+        return {"zh": NOT_A_SUM}
+    return {}
+
+
+def _copies(tree: Any) -> list[Array]:
+    return [to_host(array).copy() for array in leaves(tree)]
+
+
+def _close(found: list[Array], expected: list[Array]) -> bool:
+    pairs = zip(found, expected, strict=True)
+    return all(np.allclose(a, b, ROUNDING, ROUNDING, equal_nan=True) for a, b in pairs)
+
+
+def _require_state(cell: Cell, result: Any, previous: State) -> None:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise InputError(
+            f"the cell's forward must return the pair ({_spelled(cell.states)}, cache), "
+            f"but it returns {_kind(result)}"
+        )
+    _require_tuple("forward must return the state as", result[0], cell.states)
+    for name, part, like in zip(cell.states, result[0], previous, strict=True):
+        _require_like(f"forward returns {name}", part, like)
+
+
+def _require_gradients(cell: Cell, found: Any, inputs: StepInputs) -> None:
+    if not isinstance(found, CellGradients):
+        raise InputError(
+            "the cell's backward must return CellGradients(dzx, dzh, dprevious), "
+            f"but it returns {_kind(found)}"
+        )
+    _require_like("backward returns dzx", found.dzx, inputs.zx)
+    if found.dzh is not None:
+        _require_like("backward returns dzh", found.dzh, inputs.zh)
+
+    names = [f"d{state}_prev" for state in cell.states]
+    _require_tuple("backward must return dprevious as", found.dprevious, names)
+    for name, gradient, like in zip(names, found.dprevious, inputs.previous, strict=True):
+        if gradient is not None:
+            _require_like(f"backward returns {name}", gradient, like)
+
+    if found.dstate is not None:
+        names = [f"d{state}" for state in cell.states]
+        _require_tuple("backward must return dstate as", found.dstate, names)
+        for name, gradient, like in zip(names, found.dstate, inputs.previous, strict=True):
+            _require_like(f"backward returns {name} in dstate", gradient, like)
+
+    if not isinstance(found.dweights, Mapping) or set(found.dweights) != set(inputs.weights):
+        given = list(found.dweights) if isinstance(found.dweights, Mapping) else None
+        raise InputError(
+            f"the cell's backward must return dweights as a dict with the keys of its weights, "
+            f"{list(inputs.weights)}, not {_kind(found.dweights) if given is None else given}"
+        )
+    for name, weight in inputs.weights.items():
+        _require_like(f"backward returns dweights[{name!r}]", found.dweights[name], weight)
+
+
+def _require_tuple(rule: str, found: Any, names: Sequence[str]) -> None:
+    if not isinstance(found, tuple | list) or len(found) != len(names):
+        raise InputError(f"the cell's {rule} the tuple {_spelled(names)}, not as {_kind(found)}")
+
+
+def _require_like(what: str, found: Any, like: Array) -> None:
+    xp = array_module(like)
+    if not isinstance(found, xp.ndarray | np.generic):
+        raise InputError(f"the cell's {what} as {_kind(found)}, not as a {xp.__name__} array")
+    if found.shape != like.shape:
+        raise InputError(f"the cell's {what} with shape {found.shape}, not {like.shape}")
+    if found.dtype.kind != "f":
+        raise InputError(f"the cell's {what} with dtype {found.dtype}, not as floats")
+
+
+def _spelled(names: Sequence[str]) -> str:
+    """The names as Python writes a tuple of them: (h,) or (h, c)."""
+    return f"({names[0]},)" if len(names) == 1 else f"({', '.join(names)})"
+
+
+def _kind(value: Any) -> str:
+    if value is None:
+        return "None"
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)}"
+    if isinstance(value, array_module(value).ndarray):
+        return f"one {array_module(value).__name__} array"
+    return f"a {type(value).__name__}"
