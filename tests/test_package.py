@@ -14,10 +14,11 @@ LEVELS = [
     "arguments",
     "backend user_code",
     "layers",
+    "cells",
     "model data gradcheck",
     "diagnosis translation",
     "training",
-    "bench study",
+    "bench study exercises",
     "cli",
 ]
 
