@@ -14,11 +14,16 @@ class Choice(NamedTuple):
     note: str = ""  # what `auto` took, and why; empty if the user chose
 
 
-def choose_device(asked: str, flops: float = 0) -> Choice:
-    """The device for a job of about this size. For a small job, `auto` does not import CuPy."""
+def choose_device(asked: str, weights: int = 0, tokens: float | None = 0) -> Choice:
+    """The device for forward passes over about this many tokens; None for standard input.
+
+    For a small job, `auto` does not import CuPy.
+    """
     if asked != "auto":
         return Choice(resolve_device(asked))
-    if flops < GPU_WORTHY_FLOPS:
+    if tokens is None:
+        return Choice("cpu", "device: cpu, since standard input may be only a few lines")
+    if forward_flops(weights, tokens) < GPU_WORTHY_FLOPS:
         return Choice("cpu", "device: cpu, since this job is too small to gain from a GPU")
     if resolve_device(asked) == "cpu":
         return Choice("cpu", "device: cpu, since no GPU can be used (--device cuda says why)")
@@ -26,6 +31,6 @@ def choose_device(asked: str, flops: float = 0) -> Choice:
     return Choice("cuda", f"device: cuda ({name}), since this job is large")
 
 
-def forward_flops(parameters: int, tokens: float) -> float:
+def forward_flops(weights: int, tokens: float) -> float:
     """A rough count: each token meets each weight once, in a multiplication and an addition."""
-    return 2 * parameters * tokens
+    return 2 * weights * tokens

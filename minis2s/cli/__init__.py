@@ -1,5 +1,6 @@
 """The `minis2s` command: parse, dispatch, and turn a failure into one line and an exit status."""
 
+import argparse
 import sys
 import warnings
 from collections.abc import Sequence
@@ -16,9 +17,16 @@ from minis2s.cli import (
     translate,
     vanishing,
 )
-from minis2s.cli.common import Parser, say
-from minis2s.cli.streams import guarded_output
-from minis2s.errors import CheckFailedError, DivergedError, InputError
+from minis2s.cli.common import Parser, given_options
+from minis2s.cli.output import guarded_output, say
+from minis2s.errors import (
+    CheckFailedError,
+    DivergedError,
+    InputError,
+    TooLargeError,
+    flag,
+    if_out_of_memory,
+)
 from minis2s.training.parallel import refuse_to_start
 from minis2s.user_code import blaming
 from minis2s.version import __version__
@@ -39,6 +47,8 @@ COMMANDS = {
 # happen (numpy/numpy#28687). A loss or a weight that really is not finite is an error anyway.
 FALSE_WARNINGS_ON_MACOS = ".* encountered in matmul"
 
+SIZES = ("hidden", "embedding", "source_embedding", "target_embedding", "layers", "distance")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     if sys.platform == "darwin":
@@ -58,8 +68,14 @@ def _run(argv: Sequence[str]) -> int:
         if command is train and "--mpi" in arguments:
             return refuse_to_start(error)
         raise
-    with blaming(getattr(args, "cell_file", None)):
+    with blaming(getattr(args, "cell_file", None)), if_out_of_memory(_memory_advice(args)):
         return int(command.run(args))
+
+
+def _memory_advice(args: argparse.Namespace) -> str:
+    """For a failure outside the work that knows its own cause, such as reading or searching."""
+    given = " or ".join(flag(name) for name in given_options(args, SIZES))
+    return f"lower {given}" if given else "close other programs, or use a larger machine"
 
 
 def _status_of(argv: Sequence[str]) -> int:
@@ -69,11 +85,8 @@ def _status_of(argv: Sequence[str]) -> int:
             return _run(argv)
         finally:
             sys.stdout.flush()  # here, so that a full disk can still change the exit status
-    except InputError as error:
+    except (InputError, TooLargeError) as error:
         return _fail(error, 2)
-    except MemoryError as error:  # CuPy's OutOfMemoryError is one too
-        advice = "lower --batch-size; if that is not enough, --hidden, or shorten the longest lines"
-        return _fail(f"out of memory: {advice} ({error})", 2)
     except DivergedError as error:
         return _fail(f"{error}. Saved weights are unchanged; try a lower --lr", 1)
     except (CheckFailedError, OSError) as error:

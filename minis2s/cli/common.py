@@ -1,22 +1,30 @@
-"""Options and output that several commands share."""
+"""Options that several commands share."""
 
 import argparse
-import sys
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import Field, fields
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from minis2s.backend import DEVICES
+from minis2s.cli.output import say as say  # MOVED
 from minis2s.data.datasets import NAMES
 from minis2s.data.reading import FORMATS, ReadOptions
-from minis2s.errors import InputError
-from minis2s.model.config import ATTENTIONS, DTYPES
-from minis2s.training.recipe import Recipe
-from minis2s.translation.translator import BATCH_SIZES, LENGTH_PENALTY
+from minis2s.errors import InputError, flag
+from minis2s.model.config import Architecture
+from minis2s.training.recipe import BOTH_SIDES, Recipe, TextOptions
+from minis2s.translation.translator import SearchOptions
 from minis2s.user_code import run_user_file
 
 RUN_HELP = "a run folder or a .safetensors file"
+METAVARS = {int: "N", float: "X", str: "NAME"}
+CHOICES_LISTED = 5  # more would crowd the help
+
+RECIPE = {field.name: field for field in fields(Recipe)}
+TEXT_OPTIONS = ["tokenizer", *(field.name for field in fields(TextOptions))]
+MODEL_OPTIONS = ["embedding", *(field.name for field in fields(Architecture))]
+MODEL_OPTIONS += ["label_smoothing", "teacher_forcing", "seed"]  # these change a forward pass too
+MODEL_OPTIONS.remove("embedding_range")  # and this changes only the initial weights
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,12 +35,6 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see `{self.prog} --help`)")
 
 
-def say(message: str) -> None:
-    """Progress and warnings go to standard error. An empty message prints nothing."""
-    if message:
-        print(message, file=sys.stderr, flush=True)
-
-
 def given_options(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     """Those of these options that the user gave."""
     return {name: getattr(args, name) for name in names if vars(args).get(name) is not None}
@@ -40,8 +42,7 @@ def given_options(args: argparse.Namespace, names: Iterable[str]) -> dict[str, A
 
 def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
     """The options on the command line that override a recipe."""
-    names = {"embedding", "tokenizer", *(field.name for field in fields(Recipe))}
-    return given_options(args, [name for name in vars(args) if name in names])
+    return given_options(args, [*BOTH_SIDES, *RECIPE])
 
 
 def add_data(parser: Parser) -> None:
@@ -98,44 +99,44 @@ def add_json(parser: Parser) -> None:
 
 
 def add_search_options(parser: Parser) -> None:
-    add = parser.add_argument
-    add("--beam", type=int, default=1, metavar="K", help="beam width; default: 1 (greedy decoding)")
-    add(
-        "--length-penalty",
-        type=float,
-        default=LENGTH_PENALTY,
-        metavar="X",
-        help=f"rank translations by log probability / length^X; default: {LENGTH_PENALTY:g}",
-    )
-    sizes = (
-        f"sentences per batch; default: {BATCH_SIZES['cpu']} (CPU) or {BATCH_SIZES['cuda']} (GPU)"
-    )
-    add("--batch-size", type=int, metavar="N", help=sizes)
+    group = parser.add_argument_group("search")
+    for field in fields(SearchOptions):
+        _add_field(group, field.name, field, default=field.default)
+
+
+def search_options(args: argparse.Namespace) -> SearchOptions:
+    return SearchOptions(args.beam, args.length_penalty, args.batch_size)
 
 
 def add_model_options(parser: Parser) -> None:
-    add = parser.add_argument_group("model").add_argument
-    add("--cell", metavar="NAME", help="the cell: lstm, gru, rnn, or one from --cell-file")
-    add("--layers", type=int, metavar="N", help="layers in the encoder and in the decoder")
-    add("--hidden", type=int, metavar="N", help="width of the hidden state")
-    add("--embedding", type=int, metavar="N", help="width of both embeddings")
-    add("--source-embedding", type=int, metavar="N", help="width of the source embedding")
-    add("--target-embedding", type=int, metavar="N", help="width of the target embedding")
-    add("--bidirectional", action=argparse.BooleanOptionalAction, help="encode in both directions")
-    add("--attention", choices=ATTENTIONS, help="how attention scores the source tokens")
-    add(
-        "--tie-weights",
-        action=argparse.BooleanOptionalAction,
-        help="use the target embedding as the output layer's weight",
-    )
-    add("--embedding-scale", type=float, metavar="X", help="multiply the embeddings by X")
-    add("--label-smoothing", type=float, metavar="P", help="amount of label smoothing")
-    add("--dropout", type=float, metavar="P", help="dropout on embeddings and between layers")
-    add(
-        "--teacher-forcing",
-        type=float,
-        metavar="P",
-        help="probability of feeding the decoder the true token",
-    )
-    add("--dtype", choices=DTYPES, help="floating-point precision")
-    add("--seed", type=int, metavar="N", help="seed of the random numbers")
+    _add_from_recipe(parser, "model", MODEL_OPTIONS)
+
+
+def add_training_options(parser: Parser) -> None:
+    """All of a recipe's options but those of `add_model_options`."""
+    _add_from_recipe(parser, "text", TEXT_OPTIONS)
+    others = [name for name in RECIPE if name not in MODEL_OPTIONS + TEXT_OPTIONS]
+    _add_from_recipe(parser, "training", others)
+
+
+def _add_from_recipe(parser: Parser, title: str, names: Iterable[str]) -> None:
+    """These have no defaults here, since the preset gives them."""
+    group = parser.add_argument_group(title)
+    for name in names:
+        if name in BOTH_SIDES:
+            meaning = f"sets both --source-{name} and --target-{name}"
+            _add_field(group, name, RECIPE[f"source_{name}"], help=meaning)
+        else:
+            _add_field(group, name, RECIPE[name])
+
+
+def _add_field(group: Any, name: str, field: Field[Any], **settings: Any) -> None:
+    """Make an option of a field that `errors.option` describes."""
+    kind, *_ = get_args(field.type) or (field.type,)  # int, for int | None
+    choices = field.metadata.get("choices")
+    settings.setdefault("help", field.metadata.get("help"))
+    if kind is bool:
+        group.add_argument(flag(name), action=argparse.BooleanOptionalAction, **settings)
+    else:
+        metavar = None if choices and len(choices) <= CHOICES_LISTED else METAVARS[kind]
+        group.add_argument(flag(name), type=kind, choices=choices, metavar=metavar, **settings)

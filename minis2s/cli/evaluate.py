@@ -13,19 +13,21 @@ from minis2s.cli.common import (
     add_json,
     add_search_options,
     reading_options,
-    say,
+    search_options,
 )
+from minis2s.cli.output import progress_bar, say
 from minis2s.data.datasets import dataset_name, load_split
 from minis2s.data.examples import encode_corpus
-from minis2s.translation.evaluation import SPLITS
-from minis2s.translation.placing import choose_for_scoring, moved
-from minis2s.translation.scores import evaluate
-from minis2s.translation.translator import SearchOptions
+from minis2s.translation.scores import SPLITS, score, scoring_work
+from minis2s.translation.translator import Search, moved
 from minis2s.translation.weight_files import load
 
 TABLE = """\
 pairs                    {pairs:,}
+distinct sources         {sources:,}
 target tokens            {tokens:,}
+unknown tokens           {source_unknown:.1%} of the sources, {target_unknown:.1%} of the targets
+cut at the length limit  {cut:,}
 loss                     {loss:.4f}
 perplexity               {perplexity:.2f}
 free-running perplexity  {free_running_perplexity:.2f}
@@ -47,18 +49,18 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    search = SearchOptions(args.beam, args.length_penalty, args.batch_size)
+    options = search_options(args)
     translator = load(args.run, choose_device(args.device).device)
-    translator.require_usable_weights()
     corpus = load_split(args.data, args.split or "test", reading_options(args))
     corpus, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
+    weights, tokens = translator.model.params.flat.size, scoring_work(examples, args.beam)
+    device, device_note = choose_device(args.device, weights, tokens)
+    search = Search(moved(translator, device), options)
     if args.split and not dataset_name(args.data):
         say(f"files have no splits, so --split {args.split} is ignored and all pairs are scored")
-    for note in corpus.notes:
+    for note in (*corpus.notes, device_note):
         say(note)
-    choice = choose_for_scoring(args.device, translator, examples, search.beam)
-    translator = moved(translator, choice.device)
-    say(choice.note)
-    scores = evaluate(translator, corpus.pairs, examples, search)
+    with progress_bar("translating") as search.show_progress:
+        scores = score(search, corpus, examples)
     print(json.dumps(scores) if args.json else TABLE.format(**scores))
     return 0

@@ -1,60 +1,58 @@
-"""Every option of a training run."""
+"""Every option of a training run. The command line makes its options from these fields."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from minis2s.data.examples import Examples
 from minis2s.data.tokenizers import TOKENIZERS
 from minis2s.diagnosis.bugs import BUGS
-from minis2s.errors import InputError, require_at_least, require_between, require_one_of
+from minis2s.errors import InputError, option, require_between
 from minis2s.model.config import Architecture, ModelConfig
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
+from minis2s.translation.scores import tokens_of_one_side
+
+BOTH_SIDES = ("embedding", "tokenizer")  # each of these sets its source_ and its target_ option
+PASSES = 3  # a backward pass costs twice as much as a forward pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe(Architecture):
+class TextOptions:
+    """How text becomes ids. None stands for whatever suits the text."""
+
+    source_tokenizer: str | None = option("word", "how the source is split", choices=TOKENIZERS)
+    target_tokenizer: str | None = option("word", "how the target is split", choices=TOKENIZERS)
+    lowercase: bool = option(True, "convert the text to lower case")
+    reverse_source: bool = option(False, "the encoder reads the source from its last token")
+    min_count: int = option(2, "tokens seen fewer times become <unk>; not for subwords", least=1)
+    subwords: int | None = option(None, "size of each subword vocabulary", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Architecture, TextOptions):
     """The defaults are the `classic` preset."""
 
-    source_tokenizer: str | None = "word"  # None: whichever suits the text
-    target_tokenizer: str | None = "word"
-    lowercase: bool = True
-    min_count: int = 2
-    subwords: int | None = None  # on each side; None: by the amount of text
-
-    unigram_bias: bool = False  # the output bias starts at the tokens' log frequencies
-    teacher_forcing: float = 0.5
-    label_smoothing: float = 0.0
-    optimizer: str = "adam"
-    lr: float = 0.001
-    schedule: str = "constant"
-    clip: float = 1.0  # 0: no clipping
-    batch_size: int = 128
-    similar_lengths: bool = False
-    epochs: int = 10
-    max_steps: int | None = None
-    patience: int = 0  # stop after this many epochs without a better validation loss; 0: never
-    keep_last: bool = False  # the last epoch's weights count as the best, whatever their loss
-    seed: int = 0
-    truncate: int = 0  # no gradient passes between chunks of this many steps; 0: no cuts
-    plant: str | None = None  # train with this bug in the backward pass
-    graphs: bool = True  # on a GPU, replay the step as a CUDA graph
+    epochs: int = option(10, "passes over the training pairs", least=1)
+    max_steps: int | None = option(None, "stop at step N; 0 saves the initial weights", least=0)
+    patience: int = option(0, "stop after N epochs without improvement; 0 for never", least=0)
+    keep_last: bool = option(False, "keep the last epoch's weights, whatever their loss")
+    batch_size: int = option(128, "pairs per batch", least=1)
+    similar_lengths: bool = option(False, "batch pairs by length")
+    unigram_bias: bool = option(False, "start the output bias at the tokens' log frequencies")
+    teacher_forcing: float = option(0.5, "probability of feeding the decoder the true token")
+    label_smoothing: float = option(0.0, "amount of label smoothing")
+    optimizer: str = option("adam", "the rule that updates the weights", choices=OPTIMIZERS)
+    lr: float = option(0.001, "learning rate", least=0)
+    schedule: str = option("constant", "how the learning rate changes", choices=SCHEDULES)
+    clip: float = option(1.0, "limit on the gradient's norm; 0 for none", least=0)
+    seed: int = option(0, "seed of the random numbers", least=0)
+    graphs: bool = option(True, "on a GPU, replay the step as a CUDA graph")
+    truncate: int = option(0, "truncate BPTT to chunks of N steps; 0 for no cuts", least=0)
+    plant: str | None = option(None, "train with a bug from gradcheck --help", choices=BUGS)
 
     def __post_init__(self) -> None:
         if self.clip is None:
             object.__setattr__(self, "clip", 0)
         super().__post_init__()
-        for tokenizer in (self.source_tokenizer, self.target_tokenizer):
-            if tokenizer is not None:
-                require_one_of("tokenizer", tokenizer, TOKENIZERS)
-        require_one_of("optimizer", self.optimizer, OPTIMIZERS)
-        require_one_of("schedule", self.schedule, SCHEDULES)
-        for name in ("min_count", "batch_size", "epochs"):
-            require_at_least(name, getattr(self, name), 1)
-        for name in ("lr", "clip", "max_steps", "patience", "seed", "truncate"):
-            require_at_least(name, getattr(self, name) or 0, 0)
-        if self.plant is not None:
-            require_one_of("plant", self.plant, BUGS)
-        if self.subwords is not None:
-            require_at_least("subwords", self.subwords, 1)
         if not 0 <= self.label_smoothing < 1:
             raise InputError(
                 f"label_smoothing must be at least 0 and below 1, not {self.label_smoothing}"
@@ -66,7 +64,7 @@ class Recipe(Architecture):
     def with_options(self, options: dict[str, Any]) -> "Recipe":
         """Override some fields. `embedding` and `tokenizer` set whichever side is not given."""
         options = dict(options)
-        for both in ("embedding", "tokenizer"):
+        for both in BOTH_SIDES:
             if both in options:
                 value = options.pop(both)
                 options = {f"source_{both}": value, f"target_{both}": value, **options}
@@ -83,6 +81,13 @@ class Recipe(Architecture):
             target_vocab_size=target_vocab_size,
             **self.architecture(),
         )
+
+    def work(self, examples: Examples) -> float:
+        """The size of the whole run, as the tokens of forward passes that would take as long."""
+        epochs: float = self.epochs
+        if self.max_steps is not None:
+            epochs = min(epochs, self.max_steps * self.batch_size / len(examples))
+        return PASSES * epochs * tokens_of_one_side(examples)
 
 
 def check_each_option(options: dict[str, Any]) -> None:

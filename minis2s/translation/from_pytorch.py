@@ -1,51 +1,129 @@
-"""Bring in a classic model that was trained in PyTorch."""
+"""Bring in a classic model that was trained in PyTorch, or say how the weights differ from one."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from minis2s.arguments import wrong_type
+from minis2s.backend import Array
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.errors import InputError
+from minis2s.errors import InputError, checked, wrong_type
 from minis2s.model.config import ModelConfig
 from minis2s.model.seq2seq import Seq2Seq
+from minis2s.symbols import SPECIALS
 from minis2s.translation.translator import Translator
+
+Tokens = Sequence[str] | Mapping[str, int] | Mapping[int, str]
+
+CELLS = {4: "lstm", 3: "gru", 1: "rnn"}  # by the number of gates that are stacked in W_hh
+CLASSIC = (
+    "from_pytorch reads the model of the pytorch-seq2seq tutorial's notebook 1, with an LSTM, a "
+    "GRU or an RNN: embedding and rnn in both encoder and decoder, and decoder.fc_out"
+)
+NAMES_SHOWN = 3
 
 
 def from_pytorch(
     state_dict: Mapping[str, Any],
-    source_tokens: Sequence[str],
-    target_tokens: Sequence[str],
+    source_tokens: Tokens,
+    target_tokens: Tokens,
     *,
     tokenizer: str = "space",
-    lowercase: bool = True,
+    lowercase: bool | None = None,
+    reverse_source: bool = False,
 ) -> Translator:
-    """The tokens are in id order, from <unk>, <pad>, <sos>, <eos>. Sizes follow the tensors."""
-    if not isinstance(state_dict, Mapping):
-        raise wrong_type("state_dict", type(state_dict), "what model.state_dict() returns")
-    tensors = {name: _readable(tensor) for name, tensor in state_dict.items()}
-    source = Vocabulary(source_tokens, tokenizer, lowercase)
-    target = Vocabulary(target_tokens, tokenizer, lowercase)
+    """The tokens are lists in id order, or dicts with their ids. Sizes follow the tensors.
 
-    def width(name: str) -> int:
-        if name not in tensors or np.ndim(tensors[name]) != 2:
-            raise InputError(f"the weights lack {name}: expected those of the classic model")
-        return int(np.shape(tensors[name])[1])
-
-    config = ModelConfig(
-        source_vocab_size=len(source),
-        target_vocab_size=len(target),
-        source_embedding=width("encoder.embedding.weight"),
-        target_embedding=width("decoder.embedding.weight"),
-        hidden=width("encoder.rnn.weight_hh_l0"),
-        layers=sum(name.startswith("decoder.rnn.weight_hh_l") for name in state_dict),
-    )
-    model = Seq2Seq(config)
+    By default, a side's text is lower-cased if its vocabulary has no capital letter.
+    """
+    tensors = _arrays(state_dict)
+    source = _vocabulary("source_tokens", source_tokens, tokenizer, lowercase)
+    target = _vocabulary("target_tokens", target_tokens, tokenizer, lowercase)
+    source.reverse = checked("reverse_source", reverse_source, bool)
+    model = Seq2Seq(_config(tensors))
+    _require_same_tensors(tensors, model.params)
+    for side, vocabulary, name in (("source", source, "encoder"), ("target", target, "decoder")):
+        if len(vocabulary) != (rows := len(tensors[f"{name}.embedding.weight"])):
+            raise InputError(
+                f"{side}_tokens has {len(vocabulary):,} tokens, but the {name}'s embedding has "
+                f"{rows:,} rows: give the vocabularies that it was trained with, the source's first"
+            )
     model.params.load(tensors)
     return Translator(model, source, target)
 
 
-def _readable(tensor: Any) -> Any:
-    """NumPy cannot read a PyTorch tensor that is on a GPU, needs a gradient or holds bfloat16."""
-    return tensor.detach().cpu().float() if hasattr(tensor, "detach") else tensor
+def _arrays(state_dict: object) -> dict[str, Array]:
+    """NumPy's arrays, by their names without what DataParallel or torch.compile puts in front."""
+    if not isinstance(state_dict, Mapping):
+        expected = "what model.state_dict() returns, or what torch.load reads from a .pt file"
+        raise wrong_type("state_dict", type(state_dict), expected)
+    arrays = {}
+    for key, tensor in state_dict.items():
+        if isinstance(tensor, Mapping):
+            inner = ", ".join(repr(k) for k, v in state_dict.items() if isinstance(v, Mapping))
+            raise InputError(f"this checkpoint holds dicts ({inner}): give the model's state_dict")
+        if hasattr(tensor, "detach"):  # it may be on a GPU, need a gradient or hold bfloat16
+            tensor = tensor.detach().cpu().float()
+        parts = [part for part in str(key).split(".") if part not in ("module", "_orig_mod")]
+        arrays[".".join(parts)] = np.asarray(tensor)
+    return arrays
+
+
+def _vocabulary(name: str, tokens: Any, tokenizer: str, lowercase: bool | None) -> Vocabulary:
+    if hasattr(tokens, "get_itos"):  # torchtext's
+        tokens = tokens.get_itos()
+    if isinstance(tokens, Mapping):
+        by_id = tokens if 0 in tokens else {k: token for token, k in tokens.items()}
+        if by_id.keys() != set(range(len(tokens))):
+            raise InputError(f"the ids in {name} must be 0 to {len(tokens) - 1:,}, each once")
+        tokens = [by_id[k] for k in range(len(tokens))]
+    if lowercase is None:
+        words = Vocabulary(tokens, tokenizer, False).tokens[len(SPECIALS) :]
+        tokens, lowercase = [*SPECIALS, *words], all(word == word.lower() for word in words)
+    return Vocabulary(tokens, tokenizer, lowercase)
+
+
+def _config(tensors: dict[str, Array]) -> ModelConfig:
+    def shape(name: str) -> tuple[int, ...]:
+        if name not in tensors or tensors[name].ndim != 2:
+            found = _some(list(tensors))
+            raise InputError(f"the weights lack {name}, and have {found}. {CLASSIC}")
+        return tensors[name].shape
+
+    source_size, source_width = shape("encoder.embedding.weight")
+    target_size, target_width = shape("decoder.embedding.weight")
+    stacked, hidden = shape("encoder.rnn.weight_hh_l0")
+    if "encoder.rnn.weight_hh_l0_reverse" in tensors:
+        raise InputError(f"the encoder is bidirectional, as in notebook 3. {CLASSIC}")
+    if shape("decoder.rnn.weight_ih_l0")[1] == target_width + hidden:
+        raise InputError(f"the decoder reads the context at each step, as in notebook 2. {CLASSIC}")
+    return ModelConfig(
+        source_vocab_size=source_size,
+        target_vocab_size=target_size,
+        source_embedding=source_width,
+        target_embedding=target_width,
+        cell=CELLS.get(stacked // hidden, "lstm"),
+        hidden=hidden,
+        layers=sum(name.startswith("encoder.rnn.weight_hh_l") for name in tensors),
+    )
+
+
+def _require_same_tensors(theirs: Mapping[str, Array], ours: Mapping[str, Array]) -> None:
+    differences = []
+    if missing := [name for name in ours if name not in theirs]:
+        differences.append(f"lack {_some(missing)}")
+    if extra := [name for name in theirs if name not in ours]:
+        differences.append(f"also have {_some(extra)}")
+    if differences:
+        raise InputError(f"the weights {', and '.join(differences)}. {CLASSIC}")
+    for name, tensor in theirs.items():
+        if tensor.shape != ours[name].shape:
+            raise InputError(
+                f"{name} has shape {tensor.shape}, but the encoder and the embeddings call for "
+                f"{ours[name].shape}. {CLASSIC}"
+            )
+
+
+def _some(names: list[str]) -> str:
+    more = ", ..." if len(names) > NAMES_SHOWN else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more or "nothing"

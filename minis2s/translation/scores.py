@@ -3,19 +3,125 @@
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
-from minis2s.backend import array_module
+from minis2s.backend import array_module, choose_device
 from minis2s.data.batching import sorted_batches
-from minis2s.data.corpus import Pair
-from minis2s.data.examples import Examples
+from minis2s.data.corpus import Corpus
+from minis2s.data.datasets import Data, PathLike, checked_data, load_split
+from minis2s.data.examples import Examples, encode_corpus
+from minis2s.data.reading import ReadOptions
+from minis2s.data.text_kinds import is_chinese, lacks_word_spaces
 from minis2s.data.tokenizers import normalize
+from minis2s.errors import if_out_of_memory, require_one_of, warn
 from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.translation.bleu import suitable_bleu
-from minis2s.translation.translator import SearchOptions, Translator
+from minis2s.symbols import UNK
+from minis2s.translation.translator import (
+    LENGTH_PENALTY,
+    Search,
+    SearchOptions,
+    Translator,
+    memory_advice,
+    moved,
+)
+from minis2s.translation.weight_files import as_translator
+
+SPLITS = ("valid", "test")
+LONGEST_NGRAM = 4  # BLEU counts n-grams of up to this many tokens
+
+
+class Source(NamedTuple):
+    text: str
+    line: int  # where it first occurs
+    references: list[str]  # all its targets
+
+
+def evaluate(
+    run: PathLike | Translator,
+    data: Data,
+    *,
+    split: str = "test",
+    beam: int = 1,
+    length_penalty: float = LENGTH_PENALTY,
+    batch_size: int | None = None,
+    device: str = "cpu",
+    encoding: str = "UTF-8",
+    format: str | None = None,
+    columns: Sequence[str | int] | None = None,
+    header: bool | None = None,
+) -> dict[str, Any]:
+    """Return the scores that `minis2s evaluate --json` prints.
+
+    `split` is for a named data set. `device` is for a path: a translator stays where it is.
+    """
+    require_one_of("split", split, SPLITS)
+    options = SearchOptions(beam, length_penalty, batch_size)
+    reading = ReadOptions(encoding, format, columns, header)
+    translator = as_translator(run, choose_device(device).device)
+    corpus = load_split(checked_data("data", data), split, reading)
+    corpus, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
+    if translator is not run:
+        weights, tokens = translator.model.params.flat.size, scoring_work(examples, options.beam)
+        translator = moved(translator, choose_device(device, weights, tokens).device)
+    return score(Search(translator, options), corpus, examples)
+
+
+def scoring_work(examples: Examples, beam: int) -> float:
+    """Scoring is a search of `beam` passes, and then one pass for each of the two perplexities."""
+    return (beam + 2) * tokens_of_one_side(examples)
+
+
+def tokens_of_one_side(examples: Examples) -> float:
+    """The mean of both sides, since a side's tokens meet only that side's weights."""
+    return sum(target + source for target, source in examples.lengths()) / 2
+
+
+def score(search: Search, corpus: Corpus, examples: Examples) -> dict[str, Any]:
+    """The losses are over all pairs, and the translations' scores over the distinct sources.
+
+    `examples` are the pairs of the corpus as ids.
+    """
+    translator = search.translator
+    sources = _distinct_sources(corpus, translator.source_vocab.lowercase)
+    hypotheses = search.translate([s.text for s in sources], [s.line for s in sources])
+    with if_out_of_memory(memory_advice(min(search.batch_size, len(examples)))):
+        loss = mean_loss(translator.model, examples, search.batch_size)
+        free_loss = mean_loss(translator.model, examples, search.batch_size, free_running=True)
+
+    target_tokens = sum(len(example.target) for example in examples)
+    unknown = sum(example.target.count(UNK) for example in examples)
+    search.warn()
+    if unknown:
+        warn(
+            f"the model does not know {unknown:,} of {target_tokens:,} tokens of the references. "
+            "The loss counts them all as <unk>, so the perplexity looks better than it is"
+        )
+    references = [source.references for source in sources]
+    return {
+        "pairs": len(examples),
+        "sources": len(sources),
+        "tokens": target_tokens + len(examples),  # with each <eos>
+        "source_unknown": search.unknown_tokens / search.tokens,
+        "target_unknown": unknown / target_tokens,
+        "cut": search.cut,
+        "loss": loss,
+        "perplexity": perplexity(loss),
+        "free_running_perplexity": perplexity(free_loss),
+        **text_scores(hypotheses, references, translator.target_vocab.lowercase),
+    }
+
+
+def _distinct_sources(corpus: Corpus, lowercase: bool) -> list[Source]:
+    """Pairs whose sources are the same text to the model are one source with several references."""
+    sources: dict[str, Source] = {}
+    for (text, target), line in zip(corpus.pairs, corpus.lines, strict=True):
+        source = sources.setdefault(normalize(text, lowercase), Source(text, line, []))
+        if target not in source.references:
+            source.references.append(target)
+    return list(sources.values())
 
 
 def mean_loss(
@@ -41,34 +147,44 @@ def perplexity(loss: float) -> float:
     return math.exp(min(loss, math.log(sys.float_info.max) - 1))  # JSON has no infinity
 
 
-def evaluate(
-    translator: Translator, pairs: Sequence[Pair], examples: Examples, search: SearchOptions
+def text_scores(
+    hypotheses: list[str], references: list[list[str]], lowercase: bool
 ) -> dict[str, Any]:
-    """Score translations against the untokenised references, ignoring case if the model does.
-
-    `examples` are the same pairs as ids.
-    """
+    """BLEU, chrF and exact matches. Each hypothesis has a list of references."""
+    from sacrebleu.metrics.bleu import BLEU
     from sacrebleu.metrics.chrf import CHRF
 
-    model, lowercase = translator.model, translator.target_vocab.lowercase
-    batch_size = search.batch_size or translator.default_batch_size
-    sources, references = [source for source, _ in pairs], [target for _, target in pairs]
-    hypotheses = translator.translate(sources, **asdict(search))
     matches = sum(
-        normalize(hypothesis, lowercase) == normalize(reference, lowercase)
-        for hypothesis, reference in zip(hypotheses, references, strict=True)
+        normalize(hypothesis, lowercase) in [normalize(text, lowercase) for text in texts]
+        for hypothesis, texts in zip(hypotheses, references, strict=True)
     )
-    loss = mean_loss(model, examples, batch_size)
-    free_running_loss = mean_loss(model, examples, batch_size, free_running=True)
-    bleu = suitable_bleu(references, lowercase)
+    # sacreBLEU takes all first references, then all second ones, with None where there is none.
+    columns = list(zip_longest(*references))
+    # Without `force`, it warns of text that ends in " .", which is how some data sets are written.
+    bleu = BLEU(lowercase=lowercase, force=True, **_bleu_settings(references))
     return {
-        "pairs": len(pairs),
-        "tokens": sum(len(example.target) + 1 for example in examples),  # with each <eos>
-        "loss": loss,
-        "perplexity": perplexity(loss),
-        "free_running_perplexity": perplexity(free_running_loss),
-        "bleu": bleu.corpus_score(hypotheses, [references]).score,
+        "bleu": bleu.corpus_score(hypotheses, columns).score,
         "bleu_signature": str(bleu.get_signature()),
-        "chrf": CHRF(lowercase=lowercase).corpus_score(hypotheses, [references]).score,
-        "exact_match": matches / len(pairs),
+        "chrf": CHRF(lowercase=lowercase).corpus_score(hypotheses, columns).score,
+        "exact_match": matches / len(hypotheses),
     }
+
+
+def _bleu_settings(references: list[list[str]]) -> dict[str, Any]:
+    """Settings under which a perfect translation scores 100, even of text without spaces.
+
+    They follow from the references alone, so two models' scores can be compared.
+    """
+    from sacrebleu.metrics.bleu import BLEU
+
+    def shortest_lengths(tokenizer: str) -> list[int]:
+        tokenize = BLEU(tokenize=tokenizer).tokenizer
+        return [min(len(tokenize(text).split()) for text in texts) for texts in references]
+
+    tokenizer = "13a"  # sacreBLEU's default: words and punctuation
+    all_texts = [text for texts in references for text in texts]
+    if lacks_word_spaces(all_texts) or 2 * shortest_lengths(tokenizer).count(1) > len(references):
+        tokenizer = "zh" if is_chinese(all_texts) else "char"
+    # "Effective order" leaves out each n for which there is no n-gram at all.
+    all_short = max(shortest_lengths(tokenizer)) < LONGEST_NGRAM
+    return {"tokenize": tokenizer, "effective_order": all_short}

@@ -2,22 +2,29 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, astuple, dataclass
-from functools import partial
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.arguments import check_fields, checked_list
 from minis2s.backend import Array, array_module, device_of
 from minis2s.data.batching import sorted_batches
 from minis2s.data.examples import MAX_TOKENS, Examples
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.errors import InputError, require_at_least, require_between
+from minis2s.errors import (
+    InputError,
+    check_fields,
+    checked_list,
+    if_out_of_memory,
+    option,
+    require_between,
+    warn,
+)
 from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.search import Hypothesis, beam_search, greedy_search
-from minis2s.model.seq2seq import Seq2Seq
+from minis2s.model.seq2seq import Seq2Seq, copy_model
+from minis2s.symbols import UNK
 
 # Sentences in a batch. On a GPU a step takes about as long for hundreds of sentences as for one.
 BATCH_SIZES = {"cpu": 128, "cuda": 512}
@@ -25,8 +32,7 @@ LENGTH_PENALTY = 1.0
 MAX_BEAM = 1000  # it also limits the hypotheses in a batch, to bound the memory
 SPARE_TOKENS = 10  # added to each length limit, so that a very short source has some room too
 LARGEST_WEIGHT = 1e15  # past this, sums of products of two weights can overflow float32
-
-T = TypeVar("T")
+CHARACTERS_SHOWN = 30  # of an unknown token
 
 
 class Translation(NamedTuple):
@@ -35,30 +41,12 @@ class Translation(NamedTuple):
     score: float  # log_probability / (the number of those tokens) ** length_penalty
 
 
-@dataclass(frozen=True)
-class SearchOptions:
-    beam: int
-    length_penalty: float
-    batch_size: int | None  # None: the size that suits the device
-
-    def __post_init__(self) -> None:
-        check_fields(self)
-        if self.batch_size is not None:
-            require_at_least("batch_size", self.batch_size, 1)
-        require_between("beam", self.beam, 1, MAX_BEAM)
-        require_between("length_penalty", self.length_penalty, 0, 10)
-
-
 @dataclass
 class Translator:
     model: Seq2Seq
     source_vocab: Vocabulary
     target_vocab: Vocabulary
     length_ratio: float = 2.0  # n source tokens get at most length_ratio · n + 10 target tokens
-
-    @property
-    def default_batch_size(self) -> int:
-        return BATCH_SIZES[device_of(self.model.params.flat)]
 
     def translate(
         self,
@@ -69,13 +57,10 @@ class Translator:
         batch_size: int | None = None,
     ) -> list[str]:
         """One translation for each sentence, in order. A blank sentence stays blank."""
-        options = SearchOptions(beam, length_penalty, batch_size)
-        if options.beam > 1:
-            lists = self.n_best(sentences, **asdict(options))
-            return [found[0].text if found else "" for found in lists]
-        batch_size = options.batch_size or self.default_batch_size
-        outputs = self._search(sentences, batch_size, 1, partial(greedy_search, self.model))
-        return [self.target_vocab.decode(ids) for ids in outputs]
+        search = Search(self, SearchOptions(beam, length_penalty, batch_size))
+        translations = search.translate(sentences)
+        search.warn()
+        return translations
 
     def n_best(
         self,
@@ -85,15 +70,11 @@ class Translator:
         length_penalty: float = LENGTH_PENALTY,
         batch_size: int | None = None,
     ) -> list[list[Translation]]:
-        """Up to `beam` different translations for each sentence, the best first.
-
-        A blank sentence has none.
-        """
-        beam, length_penalty, batch_size = astuple(SearchOptions(beam, length_penalty, batch_size))
-        search = partial(beam_search, self.model, beam=beam, length_penalty=length_penalty)
-        batch_size = min(batch_size or self.default_batch_size, max(1, MAX_BEAM // beam))
-        lists = self._search(sentences, batch_size, beam, search)
-        return [self._distinct(hypotheses) for hypotheses in lists]
+        """Up to `beam` different translations of each sentence, best first; none of a blank one."""
+        search = Search(self, SearchOptions(beam, length_penalty, batch_size))
+        lists = search.n_best(sentences)
+        search.warn()
+        return lists
 
     def require_usable_weights(self) -> None:
         """A NaN makes every score NaN, and a search would then end at once, with no words."""
@@ -109,53 +90,6 @@ class Translator:
     def length_limit(self, source: Sequence[int]) -> int:
         return math.ceil(self.length_ratio * len(source)) + SPARE_TOKENS
 
-    def _distinct(self, hypotheses: list[Hypothesis]) -> list[Translation]:
-        """Subwords can spell one text in several ways, of which the first is the best."""
-        by_text: dict[str, Translation] = {}
-        for ids, log_probability, score in hypotheses:
-            text = self.target_vocab.decode(ids)
-            by_text.setdefault(text, Translation(text, log_probability, score))
-        return list(by_text.values())
-
-    def _search(
-        self,
-        sentences: Iterable[str],
-        batch_size: int,
-        beam: int,
-        search: Callable[..., list[list[T]]],
-    ) -> list[list[T]]:
-        """Search batches of similar length, and put the results back in order."""
-        if isinstance(sentences, str):
-            raise InputError("expected a list of sentences: put a single one in brackets")
-        sentences = checked_list("sentences", sentences, "a list of strings")
-        self.require_usable_weights()
-        sources = [self.source_vocab.encode(sentence) for sentence in sentences]
-        lengths = [len(source) for source in sources]
-        if (longest := max(lengths, default=0)) > MAX_TOKENS:
-            raise InputError(
-                f"sentence {lengths.index(longest)} has {longest:,} tokens, and the limit is "
-                f"{MAX_TOKENS:,}: split it"
-            )
-        results: list[list[T]] = [[] for _ in sources]
-        for indices in self._batches(sources, batch_size, beam):
-            batch = [sources[k] for k in indices]
-            found = search(batch, [self.length_limit(source) for source in batch])
-            for k, result in zip(indices, found, strict=True):
-                results[k] = result
-        return results
-
-    def _batches(self, sources: list[list[int]], batch_size: int, beam: int) -> Iterator[list[int]]:
-        """The indices of the sources that are not blank, in batches that fit the memory budget."""
-        budget = memory_budget(array_module(self.model.params.flat))
-        # A search keeps no past steps. One step of it needs as much as a target of `beam` tokens.
-        dummy_target = np.zeros(1 + beam)
-        for indices in sorted_batches([len(source) for source in sources], batch_size):
-            if indices := [k for k in indices if sources[k]]:
-                batch = framed([sources[k] for k in indices])
-                targets = [dummy_target] * len(indices)
-                for part in parts_within(budget, self.model.config, batch, targets):
-                    yield [indices[k] for k in part]
-
 
 def _is_usable(weights: Array) -> bool:
     return float(weights.min()) > -LARGEST_WEIGHT and float(weights.max()) < LARGEST_WEIGHT
@@ -165,3 +99,133 @@ def fit_length_ratio(examples: Examples) -> float:
     """The smallest ratio, from 2 up, whose length limit allows 99.9% of these targets."""
     needed = [(target - SPARE_TOKENS) / source for target, source in examples.lengths()]
     return max(2.0, float(np.quantile(needed, 0.999, method="higher")))
+
+
+def moved(translator: Translator, device: str) -> Translator:
+    """The translator itself if it is on this device, and otherwise a copy that is."""
+    if device_of(translator.model.params.flat) == device:
+        return translator
+    with if_out_of_memory("the model does not fit on the GPU: give --device cpu"):
+        return replace(translator, model=copy_model(translator.model, device))
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    beam: int = option(1, "beam width; default: 1 (greedy decoding)")
+    length_penalty: float = option(LENGTH_PENALTY, "rank by log probability / length^X; default: 1")
+    batch_size: int | None = option(None, "sentences per batch; default: by the device", least=1)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        require_between("beam", self.beam, 1, MAX_BEAM)
+        require_between("length_penalty", self.length_penalty, 0, 10)
+
+
+class Search:
+    """The translation of one text, which may come in parts. It counts what deserves a warning."""
+
+    def __init__(self, translator: Translator, options: SearchOptions) -> None:
+        translator.require_usable_weights()
+        self.translator, self.options = translator, options
+        self.batch_size = options.batch_size or BATCH_SIZES[device_of(translator.model.params.flat)]
+        self.show_progress: Callable[[float], object] = lambda done: None  # of a part, from 0 to 1
+        self.lines = self.tokens = self.unknown_tokens = self.unknown_lines = self.cut = 0
+        self.first_unknown = ""
+
+    def translate(self, sentences: Iterable[str], numbers: Sequence[int] = ()) -> list[str]:
+        """`numbers` are the sentences' lines in their file, if those are not 1, 2, 3 and so on."""
+        lists = self._search(self._encode(sentences, numbers), greedy=self.options.beam == 1)
+        return [found[0].text if found else "" for found in lists]
+
+    def n_best(self, sentences: Iterable[str]) -> list[list[Translation]]:
+        return self._search(self._encode(sentences, ()), greedy=False)
+
+    def warn(self) -> None:
+        if self.unknown_tokens:
+            lines = "1 line" if self.unknown_lines == 1 else f"{self.unknown_lines:,} lines"
+            warn(
+                f"the model does not know {self.unknown_tokens:,} of {self.tokens:,} tokens, so "
+                f"{lines} may be translated wrongly. The first is {self.first_unknown}"
+            )
+        if self.cut:
+            warn(
+                f"the length limit cut {self.cut:,} of {self.lines:,} translations, since the "
+                "model did not end them. It may need more training"
+            )
+
+    def _encode(self, sentences: Iterable[str], numbers: Sequence[int]) -> list[list[int]]:
+        if isinstance(sentences, str):
+            raise InputError("expected a list of sentences: put a single one in brackets")
+        vocabulary, sources = self.translator.source_vocab, []
+        for k, sentence in enumerate(checked_list("sentences", sentences, "a list of strings")):
+            ids = vocabulary.encode(sentence)
+            if len(ids) > MAX_TOKENS:
+                raise InputError(
+                    f"sentence {k} has {len(ids):,} tokens, and the limit is {MAX_TOKENS:,}: "
+                    "split it"
+                )
+            sources.append(ids)
+            self.lines += 1
+            self.tokens += len(ids)
+            self.unknown_tokens += ids.count(UNK)
+            self.unknown_lines += UNK in ids
+            if UNK in ids and not self.first_unknown:
+                token = vocabulary.unknown_in(sentence)[0][:CHARACTERS_SHOWN]
+                self.first_unknown = f"{token!r}, on line {numbers[k] if numbers else self.lines}"
+        return sources
+
+    def _search(self, sources: list[list[int]], greedy: bool) -> list[list[Translation]]:
+        """Search batches of similar length, and put the results back in order."""
+        results: list[list[Translation]] = [[] for _ in sources]
+        tokens_done, tokens = 0, sum(map(len, sources))
+        for indices in self._batches(sources):
+            batch = [sources[k] for k in indices]
+            limits = [self.translator.length_limit(source) for source in batch]
+            with if_out_of_memory(memory_advice(len(batch), self.options.beam)):
+                found = self._search_batch(batch, limits, greedy)
+            for k, limit, hypotheses in zip(indices, limits, found, strict=True):
+                results[k] = self._distinct(hypotheses)
+                self.cut += len(hypotheses[0].ids) == limit
+            tokens_done += sum(map(len, batch))
+            self.show_progress(tokens_done / tokens)
+        return results
+
+    def _search_batch(
+        self, batch: list[list[int]], limits: list[int], greedy: bool
+    ) -> list[list[Hypothesis]]:
+        model, options = self.translator.model, self.options
+        if not greedy:
+            return beam_search(model, batch, limits, options.beam, options.length_penalty)
+        unscored = math.nan, math.nan  # greedy search is quicker, since it needs no probabilities
+        return [[Hypothesis(ids, *unscored)] for ids in greedy_search(model, batch, limits)]
+
+    def _batches(self, sources: list[list[int]]) -> Iterator[list[int]]:
+        """The indices of the sources that are not blank, in batches that fit the memory budget."""
+        model, beam = self.translator.model, self.options.beam
+        budget = memory_budget(array_module(model.params.flat))
+        batch_size = min(self.batch_size, MAX_BEAM // beam) if beam > 1 else self.batch_size
+        # A search keeps no past steps. One step of it needs as much as a target of `beam` tokens.
+        dummy_target = np.zeros(1 + beam)
+        for indices in sorted_batches([len(source) for source in sources], batch_size):
+            if indices := [k for k in indices if sources[k]]:
+                batch = framed([sources[k] for k in indices])
+                targets = [dummy_target] * len(indices)
+                for part in parts_within(budget, model.config, batch, targets):
+                    yield [indices[k] for k in part]
+
+    def _distinct(self, hypotheses: list[Hypothesis]) -> list[Translation]:
+        """Subwords can spell one text in several ways, of which the first is the best."""
+        by_text: dict[str, Translation] = {}
+        for ids, log_probability, score in hypotheses:
+            text = self.translator.target_vocab.decode(ids)
+            by_text.setdefault(text, Translation(text, log_probability, score))
+        return list(by_text.values())
+
+
+def memory_advice(sentences: int, beam: int = 1) -> str:
+    """What would help, if a batch of this many sentences did not fit."""
+    if sentences > 1:
+        return f"a batch of {sentences:,} sentences does not fit: give a --batch-size below that"
+    if beam > 1:
+        return f"a beam of {beam:,} does not fit, even for one sentence: lower --beam"
+    return "even one sentence does not fit beside the model: shorten the longest lines"

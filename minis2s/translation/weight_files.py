@@ -8,24 +8,25 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from minis2s.arguments import checked_path, wrong_type
+from minis2s.atomic import replacing
 from minis2s.backend import Array, resolve_device, to_host
 from minis2s.data.datasets import PathLike
 from minis2s.data.examples import MAX_TOKENS
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.errors import InputError
+from minis2s.errors import InputError, checked_path, if_out_of_memory, wrong_type
 from minis2s.model.cells import BUILT_IN
 from minis2s.model.config import ModelConfig
 from minis2s.model.params import check_shapes
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.model.weights import Layout, Shapes
-from minis2s.translation.atomic import replacing
 from minis2s.translation.translator import Translator
 
 FORMAT_VERSION = "1"
 BEST = "model.safetensors"
 LAST = "last.safetensors"
 OPTIMIZER_PREFIX = "optimizer."
+PYTORCH_SIGNATURES = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")  # torch.save writes a zip, or a pickle
+CONVERT = "Convert PyTorch's weights with minis2s.from_pytorch, and save them with minis2s.save"
 
 
 class LostFileError(InputError):
@@ -42,7 +43,8 @@ def save(translator: Translator, path: PathLike) -> None:
 def load(run: PathLike, device: str = "cpu") -> Translator:
     """Load a run folder's best weights, or a `.safetensors` file."""
     path, device = checked_path("run", run), resolve_device(device)
-    with open_file(path / BEST if path.is_dir() else path) as file:
+    path = path / BEST if path.is_dir() else path
+    with open_file(path) as file, if_out_of_memory(f"the model in {path} is too large"):
         return _read_translator(file, device)
 
 
@@ -64,6 +66,12 @@ def write_file(
         "lowercase": source.lowercase,
         "length_ratio": translator.length_ratio,
     }
+    # These are saved only where they matter. A minis2s that does not know them then refuses the
+    # file, where it would otherwise translate wrongly.
+    if source.reverse:
+        config["reverse_source"] = True
+    if target.lowercase != source.lowercase:
+        config["target_lowercase"] = target.lowercase
     values = {
         "config": config,
         "source_vocab": source.tokens,
@@ -90,7 +98,8 @@ def open_file(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise LostFileError(f"{path} does not exist: expected a run folder or a .safetensors file")
     try:
-        path.open("rb").close()  # safetensors would report a forbidden file as a missing one
+        with path.open("rb") as stream:  # safetensors would call a forbidden file a missing one
+            beginning = stream.read(4)
         with safe_open(path, framework="numpy") as file:
             if (version := (file.metadata() or {})["format_version"]) != FORMAT_VERSION:
                 raise InputError(
@@ -99,8 +108,11 @@ def open_file(path: Path) -> Iterator[Any]:
                 )
             yield file
     except KeyError as error:
-        raise InputError(f"{path} is not a minis2s model: its metadata lacks {error}") from None
+        cause = f"its metadata lacks {error}. {CONVERT}"
+        raise InputError(f"{path} is not a minis2s model: {cause}") from None
     except SafetensorError as error:
+        if beginning in PYTORCH_SIGNATURES:
+            raise InputError(f"{path} is a PyTorch file or a zip archive. {CONVERT}") from None
         cause = f"it is truncated, damaged or not a safetensors file ({error})"
         raise LostFileError(f"cannot load {path}: {cause}") from None
     except (OSError, RuntimeError, TypeError, ValueError) as error:
@@ -110,17 +122,19 @@ def open_file(path: Path) -> Iterator[Any]:
 def _read_translator(file: Any, device: str) -> Translator:
     metadata = file.metadata()
     settings = {**json.loads(metadata["config"])}
-    lowercase, length_ratio = settings.pop("lowercase"), settings.pop("length_ratio")
+    length_ratio = settings.pop("length_ratio")
     if not 0 <= length_ratio <= MAX_TOKENS:
         raise InputError(f"its length_ratio is {length_ratio}")
-    vocabularies = []
-    for side in ("source", "target"):
+
+    def vocabulary(side: str, lowercase: object, reverse: object = False) -> Vocabulary:
         tokens, tokenizer = json.loads(metadata[f"{side}_vocab"]), settings.pop(f"{side}_tokenizer")
         if len(tokens) != settings[f"{side}_vocab_size"]:
             raise InputError(f"its {side} vocabulary does not have the size in its config")
         subwords = base64.b64decode(metadata[f"{side}_subwords"] if tokenizer == "subword" else "")
-        vocabularies.append(Vocabulary(tokens, tokenizer, bool(lowercase), subwords))
+        return Vocabulary(tokens, tokenizer, bool(lowercase), subwords, bool(reverse))
 
+    source = vocabulary("source", settings.pop("lowercase"), settings.pop("reverse_source", False))
+    target = vocabulary("target", settings.pop("target_lowercase", source.lowercase))
     config = ModelConfig(**ModelConfig.with_plain_switches(settings))
     names = [name for name in file.keys() if not name.startswith(OPTIMIZER_PREFIX)]  # noqa: SIM118
     shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
@@ -128,7 +142,6 @@ def _read_translator(file: Any, device: str) -> Translator:
     model = Seq2Seq(config, device=device)
     for name in names:
         model.params[name] = file.get_tensor(name)
-    source, target = vocabularies
     return Translator(model, source, target, length_ratio)
 
 

@@ -8,7 +8,7 @@ from minis2s import InputError
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.model.search import beam_search
 from minis2s.symbols import EOS
-from minis2s.translation.bleu import suitable_bleu
+from minis2s.translation.scores import text_scores
 
 
 @pytest.mark.parametrize(
@@ -26,10 +26,11 @@ from minis2s.translation.bleu import suitable_bleu
     ],
 )
 def test_a_perfect_translation_has_a_bleu_of_100(references, settings):
-    bleu = suitable_bleu(references, lowercase=False)
-    assert bleu.corpus_score(references, [references]).score == pytest.approx(100)
-    assert bleu.corpus_score([text[::-1] for text in references], [references]).score < 90
-    assert settings in str(bleu.get_signature())
+    lists = [[text] for text in references]
+    scores = text_scores(references, lists, lowercase=False)
+    assert scores["bleu"] == pytest.approx(100)
+    assert settings in scores["bleu_signature"]
+    assert text_scores([text[::-1] for text in references], lists, lowercase=False)["bleu"] < 90
 
 
 def test_subwords_that_spell_the_same_text_are_listed_once():
