@@ -52,10 +52,10 @@ class TrainingWarning(UserWarning):
 
 def warn(message: str, category: type[Warning] = InputWarning) -> None:
     """Python shows this warning at the line of the user's program that called the package."""
-    files = [frame.filename for frame in reversed(traceback.extract_stack())]
     package = os.path.dirname(__file__) + os.sep
-    ours = next((k for k, file in enumerate(files) if not file.startswith(package)), 0)
-    warnings.warn(printable(message), category, stacklevel=ours + 1)
+    files = [frame.filename for frame in traceback.extract_stack()]
+    outermost = next((k for k, file in enumerate(files) if file.startswith(package)), 0)
+    warnings.warn(printable(message), category, stacklevel=len(files) - outermost + 1)
 
 
 def printable(text: str) -> str:
@@ -71,7 +71,7 @@ def if_out_of_memory(advice: str) -> Iterator[None]:
     except TooLargeError:
         raise
     except MemoryError as error:  # CuPy's OutOfMemoryError is one too
-        raise TooLargeError(f"out of memory: {advice}") from error
+        raise TooLargeError(f"out of memory: {advice} ({error})".removesuffix(" ()")) from error
 
 
 def flag(option: str) -> str:

@@ -3,7 +3,6 @@
 import argparse
 import json
 
-from minis2s.backend import choose_device
 from minis2s.cli.common import (
     RUN_HELP,
     Parser,
@@ -16,11 +15,8 @@ from minis2s.cli.common import (
     search_options,
 )
 from minis2s.cli.output import progress_bar, say
-from minis2s.data.datasets import dataset_name, load_split
-from minis2s.data.examples import encode_corpus
-from minis2s.translation.scores import SPLITS, score, scoring_work
-from minis2s.translation.translator import Search, moved
-from minis2s.translation.weight_files import load
+from minis2s.data.datasets import dataset_name
+from minis2s.translation.scores import SPLITS, score
 
 TABLE = """\
 pairs                    {pairs:,}
@@ -49,18 +45,10 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = search_options(args)
-    translator = load(args.run, choose_device(args.device).device)
-    corpus = load_split(args.data, args.split or "test", reading_options(args))
-    corpus, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
-    weights, tokens = translator.model.params.flat.size, scoring_work(examples, args.beam)
-    device, device_note = choose_device(args.device, weights, tokens)
-    search = Search(moved(translator, device), options)
+    options, reading, split = search_options(args), reading_options(args), args.split or "test"
+    with progress_bar("translating") as show:
+        scores = score(args.run, args.data, split, reading, options, args.device, say, show)
     if args.split and not dataset_name(args.data):
         say(f"files have no splits, so --split {args.split} is ignored and all pairs are scored")
-    for note in (*corpus.notes, device_note):
-        say(note)
-    with progress_bar("translating") as search.show_progress:
-        scores = score(search, corpus, examples)
     print(json.dumps(scores) if args.json else TABLE.format(**scores))
     return 0

@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from minis2s.backend import Array
+from minis2s.backend import Array, to_host
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, checked, wrong_type
 from minis2s.model.config import ModelConfig
@@ -65,15 +63,16 @@ def _arrays(state_dict: object) -> dict[str, Array]:
         if hasattr(tensor, "detach"):  # it may be on a GPU, need a gradient or hold bfloat16
             tensor = tensor.detach().cpu().float()
         parts = [part for part in str(key).split(".") if part not in ("module", "_orig_mod")]
-        arrays[".".join(parts)] = np.asarray(tensor)
+        arrays[".".join(parts)] = to_host(tensor)
     return arrays
 
 
 def _vocabulary(name: str, tokens: Any, tokenizer: str, lowercase: bool | None) -> Vocabulary:
-    if hasattr(tokens, "get_itos"):  # torchtext's
+    if hasattr(tokens, "get_itos"):  # torchtext's Vocab, as in the tutorial
         tokens = tokens.get_itos()
     if isinstance(tokens, Mapping):
-        by_id = tokens if 0 in tokens else {k: token for token, k in tokens.items()}
+        pairs = [(token, k) for k, token in tokens.items()] if 0 in tokens else tokens.items()
+        by_id = {checked(f"each id in {name}", k, int): token for token, k in pairs}
         if by_id.keys() != set(range(len(tokens))):
             raise InputError(f"the ids in {name} must be 0 to {len(tokens) - 1:,}, each once")
         tokens = [by_id[k] for k in range(len(tokens))]

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from minis2s.translation.translator import (
     Search,
     SearchOptions,
     Translator,
+    ignore,
     memory_advice,
     moved,
 )
@@ -60,18 +61,36 @@ def evaluate(
     require_one_of("split", split, SPLITS)
     options = SearchOptions(beam, length_penalty, batch_size)
     reading = ReadOptions(encoding, format, columns, header)
+    return score(run, checked_data("data", data), split, reading, options, device)
+
+
+def score(
+    run: PathLike | Translator,
+    data: Data,
+    split: str,
+    reading: ReadOptions,
+    options: SearchOptions,
+    device: str,
+    say: Callable[[str], object] = ignore,
+    show_progress: Callable[[float], object] = ignore,
+) -> dict[str, Any]:
+    """The losses are over all pairs, and the translations' scores over the distinct sources."""
     translator = as_translator(run, choose_device(device).device)
-    corpus = load_split(checked_data("data", data), split, reading)
+    translator.require_usable_weights()
+    corpus = load_split(data, split, reading)
     corpus, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
+    for note in corpus.notes:
+        say(note)
     if translator is not run:
-        weights, tokens = translator.model.params.flat.size, scoring_work(examples, options.beam)
-        translator = moved(translator, choose_device(device, weights, tokens).device)
-    return score(Search(translator, options), corpus, examples)
+        passes = options.beam + 2  # the search, and one for each of the two perplexities
+        weights = translator.model.params.flat.size
+        device, note = choose_device(device, weights, passes * tokens_of_one_side(examples))
+        translator = moved(translator, device)
+        say(note)
 
-
-def scoring_work(examples: Examples, beam: int) -> float:
-    """Scoring is a search of `beam` passes, and then one pass for each of the two perplexities."""
-    return (beam + 2) * tokens_of_one_side(examples)
+    search = Search(translator, options)
+    search.show_progress = show_progress
+    return _scores(search, corpus, examples)
 
 
 def tokens_of_one_side(examples: Examples) -> float:
@@ -79,11 +98,7 @@ def tokens_of_one_side(examples: Examples) -> float:
     return sum(target + source for target, source in examples.lengths()) / 2
 
 
-def score(search: Search, corpus: Corpus, examples: Examples) -> dict[str, Any]:
-    """The losses are over all pairs, and the translations' scores over the distinct sources.
-
-    `examples` are the pairs of the corpus as ids.
-    """
+def _scores(search: Search, corpus: Corpus, examples: Examples) -> dict[str, Any]:
     translator = search.translator
     sources = _distinct_sources(corpus, translator.source_vocab.lowercase)
     hypotheses = search.translate([s.text for s in sources], [s.line for s in sources])

@@ -121,6 +121,10 @@ class SearchOptions:
         require_between("length_penalty", self.length_penalty, 0, 10)
 
 
+def ignore(_: object) -> None:
+    """In Python, nothing is printed."""
+
+
 class Search:
     """The translation of one text, which may come in parts. It counts what deserves a warning."""
 
@@ -128,7 +132,7 @@ class Search:
         translator.require_usable_weights()
         self.translator, self.options = translator, options
         self.batch_size = options.batch_size or BATCH_SIZES[device_of(translator.model.params.flat)]
-        self.show_progress: Callable[[float], object] = lambda done: None  # of a part, from 0 to 1
+        self.show_progress: Callable[[float], object] = ignore  # of each part, from 0 to 1
         self.lines = self.tokens = self.unknown_tokens = self.unknown_lines = self.cut = 0
         self.first_unknown = ""
 

@@ -1,13 +1,19 @@
 """Scores, lists and warnings that do not mislead."""
 
+import json
+import sys
+import warnings
+
 import numpy as np
 import pytest
+import sacrebleu
 
 import minis2s
 from minis2s import InputError
 from minis2s.data.vocabulary import Vocabulary
+from minis2s.errors import InputWarning
 from minis2s.model.search import beam_search
-from minis2s.symbols import EOS
+from minis2s.symbols import EOS, SPECIALS
 from minis2s.translation.scores import text_scores
 
 
@@ -67,3 +73,115 @@ def test_a_model_that_is_not_finite_is_refused(cli, trained_run, numbers, value)
     for name, *rest in commands:
         result = cli(name, *rest, "broken") if name == "train" else cli(name, "broken", *rest)
         assert (result.status, result.out, "is broken" in result.err) == (2, "", True)
+
+
+def repeating(token):
+    """A model that knows the source "a", and writes this token without end."""
+    source, target = (Vocabulary([*SPECIALS, word], "space", False) for word in ("a", token))
+    model = minis2s.Seq2Seq(minis2s.ModelConfig(source_vocab_size=5, target_vocab_size=5, hidden=2))
+    model.params["decoder.fc_out.bias"][4] = 50
+    return minis2s.Translator(model, source, target)
+
+
+def warnings_of(call):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", InputWarning)
+        call()
+    caught = [w for w in caught if w.category is InputWarning]
+    assert all(w.filename == __file__ for w in caught)
+    return [f"warning: {w.message}" for w in caught]
+
+
+@pytest.mark.parametrize("beam", [1, 2])
+def test_translate_warns_in_python_as_the_command_does(cli, beam):
+    minis2s.save(translator := repeating("x"), "model")
+    lines = ["a", "", "a b c"] * 4  # the command takes these in two parts
+    options = ["--beam", beam, "--batch-size", 1, "--device", "cpu"]
+    printed = cli("translate", "model", *options, stdin="\n".join(lines).encode()).err.splitlines()
+    assert printed == warnings_of(lambda: translator.translate(lines, beam=beam))
+    assert printed == warnings_of(lambda: translator.n_best(lines, beam=beam))
+    unknown, cut = printed
+    assert "8 of 16 tokens, so 4 lines" in unknown
+    assert unknown.endswith("'b', on line 3")
+    assert "the length limit cut 8 of 12 translations" in cut
+
+
+def test_a_clean_translation_gets_no_warning(trained_run, numbers):
+    assert not warnings_of(lambda: minis2s.load(trained_run).translate(["one, two."], beam=3))
+    assert not warnings_of(lambda: minis2s.evaluate(trained_run, numbers))
+
+
+def test_evaluate_counts_unknown_tokens_and_cuts_and_warns_in_python_too(cli, tmp_path):
+    minis2s.save(repeating("x"), "model")
+    (tmp_path / "pairs.tsv").write_text("a\tx y\na a\t\na a b\tж ж\n", "utf-8")
+    result = cli("evaluate", "model", "pairs.tsv", "--json", "--device", "cpu")
+    scores = json.loads(result.out)
+    assert (scores["source_unknown"], scores["target_unknown"], scores["cut"]) == (0.25, 0.75, 2)
+    assert result.err.splitlines() == warnings_of(lambda: minis2s.evaluate("model", "pairs.tsv"))
+    for expected in ("blank side", "'b', on line 3", "cut 2 of 2", "3 of 4 tokens of the ref"):
+        assert expected in result.err
+
+
+def test_rows_with_one_source_are_its_references(trained_run):
+    pairs = [
+        ("one, two.", "eins, drei!"),
+        ("two, five.", "zwei, vier!"),
+        ("One,  two.", "Eins, zwei!"),  # the same source, to a model that lower-cases
+        ("two, five.", "zwei, vier!"),
+    ]
+    scores = minis2s.evaluate(trained_run, pairs)
+    assert (scores["pairs"], scores["sources"], scores["exact_match"]) == (4, 2, 0.5)
+    texts = ["eins, zwei!", "zwei, fünf!"], [["eins, drei!", "zwei, vier!"], ["eins, zwei!", None]]
+    assert scores["bleu"] == sacrebleu.corpus_bleu(*texts).score
+    assert scores["chrf"] == sacrebleu.corpus_chrf(*texts).score
+    perfect = minis2s.evaluate(trained_run, pairs[::2])
+    assert [perfect[name] for name in ("exact_match", "bleu", "chrf")] == pytest.approx(
+        [1, 100, 100]
+    )
+
+
+@pytest.mark.filterwarnings("ignore::minis2s.errors.InputWarning")
+def test_sources_that_differ_in_case_or_in_unknown_tokens_stay_apart():
+    assert minis2s.evaluate(repeating("x"), [("a", "x"), ("A", "x"), ("b", "x")])["sources"] == 3
+
+
+def test_the_shorter_of_two_references_also_scores_100():
+    references = [["R EH D", "R IY D IH NG"], ["L IH V", "L AY V"]]
+    assert text_scores(["R EH D", "L AY V"], references, False)["bleu"] == pytest.approx(100)
+
+
+def test_text_with_a_space_before_its_full_stops_gets_no_advice(caplog):
+    texts = [f"a dog runs {k} miles ." for k in range(100)]
+    assert text_scores(texts, [[text] for text in texts], False)["exact_match"] == 1
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("control", ["\x1b", "\x9b", "\x07", "\x7f", "\u202e"])
+def test_control_characters_reach_a_file_but_never_a_terminal(cli, monkeypatch, control):
+    token, escaped = f"{control}[2J", f"\\u{ord(control):04x}[2J"
+    minis2s.save(repeating(token), "model")
+    assert cli("translate", "model", stdin=b"a").out.split()[0] == token
+    listed = cli("translate", "model", "--n-best", 1, stdin=b"a").out
+    assert (control in listed, json.loads(listed)[0]["text"].split()[0]) == (False, token)
+    for message in (cli("translate", token).err, cli("translate", "model", f"--{token}").err):
+        assert (control in message, escaped in message) == (False, True)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert cli("translate", "model", stdin=b"a").out.split()[0] == escaped
+
+
+@pytest.mark.parametrize(
+    ("lines", "beam", "advice"),
+    [(3, 1, "--batch-size"), (3, 1000, "--beam"), (1, 5, "--beam"), (1, 1, "longest lines")],
+)
+def test_advice_on_memory_names_only_what_would_help(
+    cli, trained_run, monkeypatch, lines, beam, advice
+):
+    def too_large(*_):
+        raise MemoryError
+
+    for search in ("greedy_search", "beam_search"):
+        monkeypatch.setattr(f"minis2s.translation.translator.{search}", too_large)
+    result = cli("translate", trained_run, "--beam", beam, stdin=b"one\n" * lines)
+    assert (result.status, "error: out of memory: " in result.err) == (2, True)
+    named = [name for name in ("--batch-size", "--beam", "longest lines") if name in result.err]
+    assert named == [advice]

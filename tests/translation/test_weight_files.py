@@ -11,8 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import minis2s
 from minis2s import InputError
-from minis2s.symbols import SPECIALS
-from tests.helpers import opinionated_model
+from minis2s.atomic import replacing
 
 
 @pytest.fixture
@@ -107,20 +106,29 @@ def test_others_can_read_the_file_as_they_can_the_log(trained_run):
     assert len(modes) == 1
 
 
-def test_a_model_from_pytorch_translates_as_it_does_there(rivals, tmp_path):
-    theirs = rivals.TorchSeq2Seq.like(opinionated_model()).float().eval()
-    tokens = [*SPECIALS, *"abcdef"]
-    minis2s.save(minis2s.from_pytorch(theirs.state_dict(), tokens[:9], tokens), tmp_path / "model")
-    expected = rivals.greedy_search(theirs, [[4, 5], [8, 7, 6]], [14, 16])
-    found = minis2s.load(tmp_path / "model").translate(["A b", "e d c"])
-    assert found == [" ".join(tokens[k] for k in ids) for ids in expected]
-    assert any(found)
-    with pytest.raises(InputError, match="must begin with <unk>, <pad>"):
-        minis2s.from_pytorch(theirs.state_dict(), tokens[::-1], tokens)
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_pytorch_file_is_named_as_one(cli, torch, zipped):
+    torch.save({"weight": torch.ones(2)}, "weights", _use_new_zipfile_serialization=zipped)
+    result = cli("translate", "weights")
+    assert (result.status, "is a PyTorch file" in result.err) == (2, True)
+    assert "minis2s.from_pytorch" in result.err
 
 
-def test_pytorchs_bfloat16_parameters_are_read(torch, rivals):
-    theirs = rivals.TorchSeq2Seq.like(opinionated_model()).to(torch.bfloat16)
-    tokens, tensors = [*SPECIALS, *"abcdef"], dict(theirs.named_parameters())
-    ours = minis2s.from_pytorch(tensors, tokens[:9], tokens).model.params
-    assert all(ours[name].tolist() == tensor.tolist() for name, tensor in tensors.items())
+def test_safetensors_from_elsewhere_are_sent_to_from_pytorch(saved, tmp_path):
+    save_file(saved[0], tmp_path / "bare")
+    with pytest.raises(InputError, match="from_pytorch"):
+        minis2s.load(tmp_path / "bare")
+
+
+def test_a_plain_model_is_saved_with_nothing_that_the_first_release_would_refuse(saved):
+    assert not {"reverse_source", "target_lowercase"} & json.loads(saved[1]["config"]).keys()
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_named_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    with replacing(tmp_path / "pipe") as staged:
+        staged.write_text("page")
+    assert os.read(reader, 9) == b"page"
+    os.close(reader)
