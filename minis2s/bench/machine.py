@@ -1,15 +1,82 @@
-"""What a timing was measured on."""
+"""The machine: what it is, how a call is timed on it, and how fast it can go at best."""
 
+import gc
 import os
 import platform
+import tracemalloc
+from collections.abc import Callable
 from pathlib import Path
+from time import perf_counter
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from minis2s.backend import gpu_name
+from minis2s.backend import device_module, gpu_name, synchronize
 from minis2s.backend.cublas import uses_tf32
+
+FEWEST_REPEATS, MOST_REPEATS = 5, 200
+MATMUL_SIZES = {"cpu": 2048, "cuda": 8192}  # large enough to keep the device busy
+UNCACHED_BYTES = 128 << 20  # two arrays of this size do not fit in a device's caches
+
+T = TypeVar("T")
+
+
+def timed(call: Callable[[], object], xp: ModuleType) -> float:
+    """A GPU works on after a call has returned, so every timing waits for it."""
+    synchronize(xp)
+    start = perf_counter()
+    call()
+    synchronize(xp)
+    return perf_counter() - start
+
+
+def repeated(call: Callable[[], object], xp: ModuleType, seconds: float) -> list[float]:
+    """The times of at least five calls, and of more until `seconds` are spent."""
+    times: list[float] = []
+    while len(times) < FEWEST_REPEATS or (sum(times) < seconds and len(times) < MOST_REPEATS):
+        times.append(timed(call, xp))
+    return times
+
+
+def allocated(call: Callable[[], T], xp: ModuleType) -> tuple[T, int, int]:
+    """The call's result, the bytes that it left allocated, and the most that it had at once."""
+    if xp is not np:
+        pool = xp.cuda.MemoryPool()  # a fresh pool grows only when all that it has is in use
+        with xp.cuda.using_allocator(pool.malloc):
+            result, peak = call(), pool.total_bytes()
+        pool.free_all_blocks()
+        return result, pool.used_bytes(), peak
+    tracemalloc.start()
+    try:
+        return call(), *tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+
+def release_gpu_memory(cupy: ModuleType) -> None:
+    """CuPy keeps freed memory for later arrays, where the next row's own pool cannot use it."""
+    gc.collect()
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+def matmul_gflops(device: str, dtype: str, seconds: float) -> float:
+    """The limit of arithmetic: the rate of a large square product of random numbers."""
+    xp, size = device_module(device), MATMUL_SIZES[device]
+    a = xp.asarray(np.random.default_rng(0).standard_normal((size, size)).astype(dtype))
+    out = xp.empty_like(a)
+    xp.matmul(a, a, out=out)  # warms up
+    times = repeated(lambda: xp.matmul(a, a, out=out), xp, seconds)
+    return 2 * size**3 / float(np.median(times)) / 1e9
+
+
+def memory_gbps(device: str, dtype: str, seconds: float) -> float:
+    """The limit of memory, in GB/s: the rate of a += b, which reads two arrays and writes one."""
+    xp = device_module(device)
+    a, b = xp.ones((2, UNCACHED_BYTES // np.dtype(dtype).itemsize), dtype)
+    xp.add(a, b, out=a)  # warms up
+    times = repeated(lambda: xp.add(a, b, out=a), xp, seconds)
+    return 3 * UNCACHED_BYTES / float(np.median(times)) / 1e9
 
 
 def describe_cpu() -> dict[str, Any]:

@@ -1,101 +1,201 @@
-"""Run the benchmark. Its result is plain values, as `--json` prints them."""
+"""Time each workload at each size, on each device. The result is what `--json` prints."""
 
 import platform
-from collections.abc import Callable
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minis2s.backend import cuda_obstacle, device_module, keep_freed_memory, resolve_device, to_host
 from minis2s.backend.cublas import precision_of_products
 from minis2s.bench import machine
-from minis2s.bench.columns import REPLAYED
-from minis2s.bench.plan import Plan
-from minis2s.bench.rows import NotReplayedError, measure, measure_replayed
-from minis2s.bench.timing import release_gpu_memory, repeated, timed
-from minis2s.bench.workloads import LAYERS, STEPS, VOCABULARY, Case
+from minis2s.bench.machine import MATMUL_SIZES as MATMUL_SIZES
+from minis2s.bench.machine import allocated, repeated, timed
+from minis2s.bench.workloads import Case, NotReplayedError, ReplayedStep, Work, gflop, workloads
 from minis2s.errors import CheckFailedError
+from minis2s.model.seq2seq import Seq2Seq
+from minis2s.training.recipe import Recipe
 from minis2s.version import __version__
 
-MATMUL_SIZES = {"cpu": 2048, "cuda": 8192}  # large enough to keep the device busy
-# How far the devices may differ, relative to a tensor's largest entry.
-AGREEMENT = {"float32": 1e-4, "float64": 1e-10, "tf32": 2e-2}
+REPLAYED = "cuda replayed"
+HALF = "half of hidden"
+GPU_HIDDEN, GPU_BATCH_SIZE = 2048, 512  # together, these fill a large card
 # A row takes seven steps or more. So that the sizes meant for the GPU do not add minutes, the CPU
 # takes only those whose products alone would need less than this many seconds a step.
 LONGEST_CPU_STEP = 0.25
+# How far the devices may differ, relative to a tensor's largest entry.
+AGREEMENT = {"float32": 1e-4, "float64": 1e-10, "tf32": 2e-2}
+SMALL_GRADIENT = 1e-3  # a smaller one is judged as if it had this share of the largest entry of all
+
+Result = dict[str, Any]
+Announce = Callable[[str], None]
 
 
-def run_suite(plan: Plan, device: str, announce: Callable[[str], None]) -> dict[str, Any]:
-    """Time the CPU, and the GPU too unless `device` is "cpu"."""
+class Plan(NamedTuple):
+    """A model, and the sizes at which it is timed. Each list of sizes is sorted."""
+
+    recipe: Recipe
+    vocabularies: tuple[int, int]
+    hidden: Sequence[int]
+    batch_size: Sequence[int]
+    length: Sequence[int]
+    seconds: float  # on each row, beyond its first five repeats
+    half_embeddings: bool  # whether the embeddings are always half as wide as the hidden state
+    fill_the_gpu: bool  # whether the sweep goes on to larger sizes, if there is a GPU
+
+    def case(self, hidden: int, batch_size: int, length: int) -> Case:
+        options = {"hidden": hidden, "batch_size": batch_size}
+        if self.half_embeddings:
+            options["embedding"] = max(1, hidden // 2)
+        return Case(self.recipe.with_options(options), self.vocabularies, length)
+
+    def main_case(self) -> Case:
+        """The one size at which the parts of a step are timed."""
+        hidden, length = self.hidden[len(self.hidden) // 2], self.length[len(self.length) // 2]
+        return self.case(hidden, self.batch_size[-1], length)
+
+    def jobs(self) -> list[tuple[str, Case]]:
+        """The training step at every size, and the other workloads at one size."""
+        jobs = [(work, self.main_case()) for work in workloads(self.recipe.cell)]
+        for size in product(self.hidden, self.batch_size, self.length):
+            jobs.append(("train_step", self.case(*size)))
+        return list(dict.fromkeys(jobs))
+
+    def larger_cases(self) -> list[Case]:
+        """A larger batch for each model, and a larger model at the two largest batches."""
+        sizes = [(hidden, GPU_BATCH_SIZE) for hidden in self.hidden]
+        sizes += [(GPU_HIDDEN, self.batch_size[-1]), (GPU_HIDDEN, GPU_BATCH_SIZE)]
+        return [self.case(*size, self.length[0]) for size in sizes] if self.fill_the_gpu else []
+
+    def describe(self) -> Result:
+        """What all the cases have in common. The source's sizes are given where they differ."""
+        recipe, (source_vocabulary, vocabulary) = self.recipe, self.vocabularies
+        names = ["cell", "layers", "bidirectional", "attention", "tie_weights"]
+        names += ["dropout", "label_smoothing", "optimizer"]
+        model = {name: getattr(recipe, name) for name in names}
+        model["steps"] = self.length[0] if len(self.length) == 1 else None
+        model["embedding"] = HALF if self.half_embeddings else recipe.target_embedding
+        model["vocabulary"] = vocabulary
+        if recipe.source_embedding != recipe.target_embedding:
+            model["source_embedding"] = recipe.source_embedding
+        if source_vocabulary != vocabulary:
+            model["source_vocabulary"] = source_vocabulary
+        return model
+
+
+def begin(plan: Plan, device: str, announce: Announce) -> Result:
+    """Describe the model and the devices: the CPU, and the GPU too unless `device` is "cpu"."""
     keep_freed_memory()
-    result: dict[str, Any] = {
+    result: Result = {
         "minis2s": __version__,
         "python": platform.python_version(),
         "system": platform.platform(),
-        "dtype": plan.dtype,
-        "model": {"layers": LAYERS, "steps": STEPS, "vocabulary": VOCABULARY},
+        "dtype": plan.recipe.dtype,
+        "model": plan.describe(),
         "devices": {"cpu": machine.describe_cpu()},
         "absent": {},
         "agreement": None,
-        "results": [],
-        "replayed": [],
-        "left_out": [],
     }
     if resolve_device(device) == "cuda":
         result["devices"]["cuda"] = machine.describe_gpu(device_module("cuda"))
         announce("checking that both devices compute the same")
-        _, first_case = plan.jobs()[0]
-        result["agreement"] = check_agreement(first_case)
+        result["agreement"] = check_agreement(plan.main_case())
     else:
         reason = "left out by --device cpu" if device == "cpu" else cuda_obstacle()
         result["absent"]["cuda"] = reason
 
     for name, description in result["devices"].items():
         announce(f"{name}: matmul")
-        description["matmul_gflops"] = matmul_gflops(device_module(name), MATMUL_SIZES[name], plan)
-        for column in [name, REPLAYED] if name == "cuda" else [name]:
-            _time_column(result, column, plan, description["matmul_gflops"], announce)
+        description["matmul_gflops"] = machine.matmul_gflops(
+            name, plan.recipe.dtype, 3 * plan.seconds
+        )
     return result
 
 
-def _time_column(
-    result: dict[str, Any], column: str, plan: Plan, peak: float, announce: Callable[[str], None]
-) -> None:
-    """Add each job to the result, as a row or with the reason why it is left out."""
-    larger = plan.larger_cases() if "cuda" in result["devices"] else []
+def run_suite(plan: Plan, device: str, announce: Announce) -> Result:
+    jobs = plan.jobs()  # first, since a size that the model cannot have is an error
+    result = begin(plan, device, announce)
+    result.update(results=[], replayed=[], left_out=[])
+    has_gpu = "cuda" in result["devices"]
+    larger = plan.larger_cases() if has_gpu else []
+    jobs += [("train_step", case) for case in larger]
 
-    def leave_out(case: Case, reason: str) -> None:
-        size = {"hidden": case.hidden, "batch_size": case.batch_size}
-        result["left_out"].append({"column": column, **size, "reason": reason})
+    def leave_out(column: str, case: Case, reason: str) -> None:
+        result["left_out"].append({"column": column, **case.size, "reason": reason})
 
-    for work, case in plan.jobs() + [("train_step", case) for case in larger]:
+    for column, (work, case) in product(["cpu", "cuda", REPLAYED] if has_gpu else ["cpu"], jobs):
         if column == REPLAYED and work != "train_step":
             continue
-        if column == "cpu" and case in larger and case.step_flops / peak / 1e9 > LONGEST_CPU_STEP:
-            advice = "--hidden and --batch-size time any size"
-            leave_out(case, f"too slow for the default sweep; {advice}")
-            continue
-        announce(f"{column}: {work}, hidden {case.hidden}, batch {case.batch_size}")
+        announce(f"{column}: {work}, {describe_size(case.size)}")
+        device = "cpu" if column == "cpu" else "cuda"
+        peak = result["devices"][device]["matmul_gflops"]
         try:
-            if column == REPLAYED:
-                result["replayed"].append(measure_replayed(case, plan.seconds, peak))
+            if column == "cpu" and case in larger and gflop(work, case) / peak > LONGEST_CPU_STEP:
+                advice = "--hidden and --batch-size time any size"
+                leave_out(column, case, f"too slow for the default sweep; {advice}")
             else:
-                result["results"].append(measure(work, case, column, plan.seconds, peak))
+                row = measure(work, case, device, column == REPLAYED, plan.seconds, peak)
+                result["replayed" if column == REPLAYED else "results"].append(row)
         except NotReplayedError as error:
-            leave_out(case, f"NOT REPLAYED, since {error}")
+            leave_out(column, case, f"NOT REPLAYED, since {error}")
         except MemoryError:
-            if case not in larger:
-                raise
-            leave_out(case, "out of memory")
-        if column != "cpu":
-            release_gpu_memory(device_module("cuda"))
+            leave_out(column, case, "out of memory")
+        if device == "cuda":
+            machine.release_gpu_memory(device_module("cuda"))
+    return result
+
+
+def describe_size(size: Result) -> str:
+    return f"hidden {size['hidden']}, batch {size['batch_size']}, length {size['length']}"
+
+
+def measure(
+    work: str, case: Case, device: str, replayed: bool, seconds: float, peak: float
+) -> Result:
+    """One row. `peak` is the device's GFLOP/s on a large product."""
+    xp = device_module(device)
+    prepare = ReplayedStep if replayed else workloads(case.recipe.cell)[work]
+
+    def build() -> tuple[Seq2Seq, Work]:
+        model = case.model(device)
+        return model, prepare(case, model)
+
+    (model, run), held, _ = allocated(build, xp)
+    first_call = timed(run, xp)
+    _, _, working = allocated(run, xp)  # this warms up once more
+    times = repeated(run, xp, seconds)
+    if isinstance(run, ReplayedStep):
+        first_call, working = run.first_call, working + run.graph_bytes()
+    low, median, high = np.quantile(times, [0.25, 0.5, 0.75]).tolist()
+    gflops = gflop(work, case) / median or None
+    return {
+        "device": device,
+        "work": work,
+        **case.size,
+        "tokens_per_second": case.tokens / median,
+        "seconds": median,
+        "quartile_seconds": [low, high],
+        "repeats": len(times),
+        "gflops": gflops,
+        "matmul_share": gflops and gflops / peak,
+        "peak_bytes": held + working,
+        "first_call_seconds": first_call,
+        "transfer_seconds": _transfer_seconds(case, model) if device == "cuda" else 0.0,
+    }
+
+
+def _transfer_seconds(case: Case, model: Seq2Seq) -> float:
+    """The time to upload the model and one batch."""
+    cupy = device_module("cuda")
+    inputs = [to_host(model.params.flat), *map(np.stack, case.pairs())]
+    return timed(lambda: [cupy.asarray(part) for part in inputs], cupy)
 
 
 def check_agreement(case: Case) -> dict[str, float]:
     """Compare one loss and its gradients, with dropout. The first pass compiles the kernels."""
 
-    def compute(device: str) -> dict[str, Any]:
+    def compute(device: str) -> Result:
         model = case.model(device)
         batch = model.batch(*case.pairs())
         loss, cache = model.forward(batch, model.noise(batch, 0, teacher_forcing=1))
@@ -104,10 +204,13 @@ def check_agreement(case: Case) -> dict[str, float]:
     cupy = device_module("cuda")
     first, second = (timed(lambda: compute("cuda"), cupy) for _ in range(2))
     expected, found = compute("cpu"), compute("cuda")
-    tolerance = AGREEMENT[precision_of_products(case.dtype)]
+    tolerance = AGREEMENT[precision_of_products(case.recipe.dtype)]
+    # Some of attention's gradients are sums that nearly cancel, so they hold mostly rounding.
+    least = SMALL_GRADIENT * max(np.abs(expected[name]).max() for name in list(expected)[1:])
     differences = []
     for name, tensor in expected.items():
-        difference = float(np.abs(to_host(found[name]) - tensor).max() / np.abs(tensor).max())
+        scale = max(np.abs(tensor).max(), least)
+        difference = float(np.abs(to_host(found[name]) - tensor).max() / scale)
         if not difference <= tolerance:
             raise CheckFailedError(
                 f"the CPU and the GPU differ by {difference:.1e} in {name}, more than "
@@ -119,12 +222,3 @@ def check_agreement(case: Case) -> dict[str, float]:
         "tolerance": tolerance,
         "compile_seconds": max(0.0, first - second),
     }
-
-
-def matmul_gflops(xp: ModuleType, size: int, plan: Plan) -> float:
-    """The device's highest rate: that of a large square product of random numbers."""
-    a = xp.asarray(np.random.default_rng(0).standard_normal((size, size)).astype(plan.dtype))
-    out = xp.empty_like(a)
-    xp.matmul(a, a, out=out)
-    times = repeated(lambda: xp.matmul(a, a, out=out), xp, 3 * plan.seconds)
-    return 2 * size**3 / float(np.median(times)) / 1e9

@@ -1,129 +1,187 @@
 """The pieces of work that are timed. Each runs the code that training runs, on random tokens."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from inspect import isclass, isfunction
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module
+from minis2s.backend import Array, array_module, matmul
+from minis2s.bench.machine import timed
 from minis2s.data.examples import Example, Examples
-from minis2s.layers.softmax import cross_entropy_backward, cross_entropy_forward
+from minis2s.layers import cross_entropy_backward, cross_entropy_forward
 from minis2s.model.config import ModelConfig
 from minis2s.model.search import greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SPECIALS
-from minis2s.training.optimizers import Adam
+from minis2s.training.optimizers import OPTIMIZERS
 from minis2s.training.recipe import Recipe
 from minis2s.training.step import Stepper, train_step
 
-VOCABULARY = 4000
-STEPS = 16  # of the encoder, and of the decoder
-LAYERS = 2
+CHECKED_STEPS = 2  # the first steps with a graph are also taken without it, to check it
+
+Work = Callable[[], object]
 
 
 class Case(NamedTuple):
-    """A model like the classic one, with embeddings half as wide as its hidden state."""
+    """One model, and one size of batch."""
 
-    hidden: int
-    batch_size: int
-    dtype: str
+    recipe: Recipe
+    vocabularies: tuple[int, int]  # the sizes of the source's and the target's
+    length: int  # the steps of the encoder, and of the decoder
+
+    @property
+    def config(self) -> ModelConfig:
+        return self.recipe.model_config(*self.vocabularies)
+
+    @property
+    def size(self) -> dict[str, int]:
+        """What a sweep can vary."""
+        recipe = self.recipe
+        return {"hidden": recipe.hidden, "batch_size": recipe.batch_size, "length": self.length}
 
     @property
     def tokens(self) -> int:
-        return STEPS * self.batch_size
-
-    @property
-    def embedding(self) -> int:
-        return max(1, self.hidden // 2)
-
-    @property
-    def stack_flops(self) -> int:
-        """The operations in one side's forward products. The backward pass has twice as many."""
-        inputs = self.embedding + (2 * LAYERS - 1) * self.hidden
-        return 2 * self.tokens * 4 * self.hidden * inputs
-
-    @property
-    def forward_flops(self) -> int:
-        return 2 * self.stack_flops + 2 * self.tokens * self.hidden * VOCABULARY
-
-    @property
-    def step_flops(self) -> int:
-        return 3 * self.forward_flops
+        """The number of tokens on each side."""
+        return self.recipe.batch_size * self.length
 
     def model(self, device: str) -> Seq2Seq:
-        config = ModelConfig(
-            source_vocab_size=VOCABULARY,
-            target_vocab_size=VOCABULARY,
-            source_embedding=self.embedding,
-            target_embedding=self.embedding,
-            hidden=self.hidden,
-            layers=LAYERS,
-            dtype=self.dtype,
-        )
-        return Seq2Seq(config, device=device)
+        return Seq2Seq(self.config, device=device)
 
     def pairs(self) -> tuple[list[Array], list[Array]]:
-        rng = np.random.default_rng(0)
-        sources, targets = rng.integers(len(SPECIALS), VOCABULARY, (2, self.batch_size, STEPS))
+        rng, shape = np.random.default_rng(0), (self.recipe.batch_size, self.length)
+        sources, targets = (rng.integers(len(SPECIALS), size, shape) for size in self.vocabularies)
         return list(sources[:, 2:]), list(targets[:, 1:])  # room for <sos> and <eos>
 
 
-class Workload(NamedTuple):
-    run: Callable[[], object]
-    flops: int | None  # of its matrix products, if it has any
-
-
-def lstm_forward(case: Case, model: Seq2Seq) -> Workload:
+def encoder_forward(case: Case, model: Seq2Seq) -> Work:
     source = model.batch(*case.pairs()).source
-    return Workload(lambda: model.encoder.forward(source), case.stack_flops)
+    return lambda: model.encoder.forward(source)
 
 
-def lstm_bptt(case: Case, model: Seq2Seq) -> Workload:
+def encoder_bptt(case: Case, model: Seq2Seq) -> Work:
     source, grads = model.batch(*case.pairs()).source, model.params.zeros_like()
     context, cache = model.encoder.forward(source)  # the context also serves as a dcontext
-    return Workload(
-        lambda: model.encoder.backward(context, cache, grads.tree.encoder), 2 * case.stack_flops
-    )
+    return lambda: model.encoder.backward(context, cache, grads.tree.encoder)
 
 
-def softmax(case: Case, model: Seq2Seq) -> Workload:
-    xp, targets = array_module(model.params.flat), model.batch(*case.pairs()).targets
-    buffer = xp.zeros((case.tokens, VOCABULARY), case.dtype)  # each gradient is the next logits
-    dlosses = xp.ones(case.tokens, case.dtype)
-    return Workload(
-        lambda: cross_entropy_backward(dlosses, cross_entropy_forward(buffer, targets)[1]), None
-    )
+def softmax(case: Case, model: Seq2Seq) -> Work:
+    xp, config = array_module(model.params.flat), model.config
+    targets, dlosses = model.batch(*case.pairs()).targets, xp.ones(case.tokens, config.dtype)
+    # The gradient overwrites the logits, and so serves as the logits of the next call.
+    logits = xp.zeros((case.tokens, config.target_vocab_size), config.dtype)
+    return lambda: cross_entropy_backward(dlosses, cross_entropy_forward(logits, targets)[1])
 
 
-def training_step(case: Case, model: Seq2Seq) -> Workload:
-    batch, rng = model.batch(*case.pairs()), np.random.default_rng(0)
-    optimizer, grads = Adam(model.params), model.params.zeros_like()
+def training_step(case: Case, model: Seq2Seq) -> Work:
+    recipe, batch, rng = case.recipe, model.batch(*case.pairs()), np.random.default_rng(0)
+    optimizer = OPTIMIZERS[recipe.optimizer](model.params, recipe.lr)
+    grads = model.params.zeros_like()
 
-    def run() -> float:
+    def run() -> None:
         noise = model.noise(batch, rng, teacher_forcing=1)
-        return train_step(model, optimizer, grads, batch, noise, clip=1)
+        train_step(model, optimizer, grads, batch, noise, recipe.clip, recipe.label_smoothing)
 
-    return Workload(run, case.step_flops)
-
-
-def stepper_for(case: Case, model: Seq2Seq) -> Stepper:
-    """The same step as `training_step`, on the case's pairs, in the way that `train` takes it."""
-    examples = Examples()
-    for source, target in zip(*case.pairs(), strict=True):
-        examples.append(Example(source.tolist(), target.tolist()))
-    return Stepper(model, Recipe(teacher_forcing=1, batch_size=case.batch_size), examples)
+    return run
 
 
-def decode(case: Case, model: Seq2Seq) -> Workload:
-    model.params.tree.decoder.output.bias[EOS] = -1e4  # so every sentence takes all its steps
-    sources, limits = case.pairs()[0], [STEPS] * case.batch_size
-    return Workload(lambda: greedy_search(model, sources, limits), case.forward_flops)
+class NotReplayedError(Exception):
+    """The step ran launch by launch, so its time must not be shown as that of a replay."""
 
 
-WORKLOADS: dict[str, Callable[[Case, Seq2Seq], Workload]] = {
-    "lstm_forward": lstm_forward,
-    "lstm_bptt": lstm_bptt,
-    "softmax": softmax,
-    "train_step": training_step,
-    "decode": decode,
-}
+class ReplayedStep:
+    """The training step as `train` takes it on a GPU: it replays a graph, and packs a batch."""
+
+    def __init__(self, case: Case, model: Seq2Seq) -> None:
+        examples = Examples()
+        for source, target in zip(*case.pairs(), strict=True):
+            examples.append(Example(source.tolist(), target.tolist()))
+        self.stepper, self.batch = Stepper(model, case.recipe, examples), range(len(examples))
+        times = [timed(self, array_module(model.params.flat)) for _ in range(CHECKED_STEPS)]
+        self.first_call = times[0]
+
+    def __call__(self) -> None:
+        self.stepper.step(self.batch, upcoming=self.batch)
+
+    def graph_bytes(self) -> int:
+        """The memory of the graph, which must have served every step but those that check it."""
+        gradients, steps = self.stepper.gradients, self.stepper.optimizer.steps
+        recorder = getattr(gradients, "recorder", None)
+        if recorder is None or gradients.replays < steps - CHECKED_STEPS:
+            raise NotReplayedError(gradients.fallback or "a graph would need too much memory")
+        return int(recorder.pool_bytes)
+
+
+def decode(case: Case, model: Seq2Seq) -> Work:
+    model.params["decoder.fc_out.bias"][EOS] = -1e4  # so every sentence takes all its steps
+    sources = case.pairs()[0]
+    return lambda: greedy_search(model, sources, [case.length] * len(sources))
+
+
+def workloads(cell: str) -> dict[str, Callable[[Case, Seq2Seq], Work]]:
+    return {
+        f"{cell}_forward": encoder_forward,
+        f"{cell}_bptt": encoder_bptt,
+        "softmax": softmax,
+        "train_step": training_step,
+        "decode": decode,
+    }
+
+
+@contextmanager
+def watching(
+    labels: Mapping[Any, Any], before: Callable[..., None], after: Callable[[], None]
+) -> Iterator[None]:
+    """Call before(label, *arguments) and after() around each call of a function that has a label.
+
+    This is why the layers need no timing code. For a while, every name that the package has for
+    such a function, in a module or in a class, means a wrapper around it.
+    """
+
+    def wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*arguments: Any, **options: Any) -> Any:
+            before(labels[function], *arguments)
+            result = function(*arguments, **options)
+            after()
+            return result
+
+        return wrapper
+
+    modules = [module for name, module in sys.modules.items() if name.startswith("minis2s.")]
+    classes = {value for module in modules for value in vars(module).values() if isclass(value)}
+    with ExitStack() as undo:
+        for owner in [*modules, *classes]:
+            for name, value in vars(owner).items():
+                if isfunction(value) and value in labels:
+                    setattr(owner, name, wrapped(value))
+                    undo.callback(setattr, owner, name, value)
+        yield
+
+
+def product_cost(a: Array, b: Array) -> tuple[int, int]:
+    """The operations of a @ b, and the bytes of its two operands and its result."""
+    rows, columns = a.size // a.shape[-1], b.shape[-1] if b.ndim > 1 else 1
+    return 2 * a.size * columns, (a.size + b.size + rows * columns) * a.itemsize
+
+
+def gflop(work: str, case: Case) -> float:
+    """The billions of operations in a workload's products. Each pair needs the same number."""
+    one_pair = case._replace(recipe=case.recipe.with_options({"batch_size": 1}))
+    return case.recipe.batch_size * _count_operations(work, one_pair) / 1e9
+
+
+@cache
+def _count_operations(work: str, case: Case) -> int:
+    """Run the work once on the CPU, and count. So no formula can fall behind the model."""
+    counts, run = [], workloads(case.recipe.cell)[work](case, case.model("cpu"))
+
+    def count(_label: str, a: Array, b: Array, *_: object) -> None:
+        if a.ndim > 1 and b.ndim > 1:  # a product with a vector only sums rows or columns
+            counts.append(product_cost(a, b)[0])
+
+    with watching({matmul: "product"}, before=count, after=lambda: None):
+        run()
+    return sum(counts)

@@ -1,57 +1,134 @@
-"""Time the same work on the CPU and the GPU."""
+"""Time the same work on the CPU and the GPU, or split one training step into its phases."""
 
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 from minis2s.backend import DEVICES
-from minis2s.bench.columns import columns_of, read_columns
-from minis2s.bench.plan import GPU_BATCH_SIZE, GPU_HIDDEN, Plan
-from minis2s.bench.plot import draw_sweep
-from minis2s.bench.suite import run_suite
-from minis2s.bench.table import render
-from minis2s.cli.common import Parser, add_json, given_options, say
+from minis2s.bench import display
+from minis2s.bench.suite import GPU_BATCH_SIZE, GPU_HIDDEN, Plan, run_suite
+from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_json, given_options, say
 from minis2s.cli.figures import add_plot, new_figure
-from minis2s.errors import InputError, require_at_least
-from minis2s.model.config import DTYPES
+from minis2s.data.examples import MAX_TOKENS
+from minis2s.errors import InputError, flag, require_at_least, require_between
+from minis2s.model.config import ATTENTIONS, DTYPES
+from minis2s.symbols import SPECIALS
+from minis2s.training.presets import PRESETS
+from minis2s.training.recipe import Recipe
+from minis2s.training.run_folder import read_saved
+from minis2s.translation.weight_files import load
+
+SWEEP = {"hidden": [32, 128, 512], "batch_size": [1, 16, 96], "length": [16]}
+VOCABULARY = 4000
+SECONDS = 0.3
+SHORTEST = 3  # a source holds <sos>, a token and <eos>
+MODEL_OPTIONS = ("layers", "cell", "attention", "bidirectional", "embedding", "dtype")
+# Whatever the run or the preset did, the step that is timed has these settings.
+PLAIN_TRAINING = {
+    "teacher_forcing": 1,
+    "truncate": 0,
+    "plant": None,
+    "graphs": True,
+    "schedule": "constant",
+}
 
 
 def add_arguments(parser: Parser) -> None:
-    add, default = parser.add_argument, Plan()
-    for flag, sizes, larger in (
-        ("--hidden", default.hidden, GPU_HIDDEN),
-        ("--batch-size", default.batch_size, GPU_BATCH_SIZE),
-    ):
-        meaning = f"sizes to time; default: {' '.join(map(str, sizes))}, with a GPU also {larger}"
-        add(flag, type=int, nargs="+", metavar="N", help=meaning)
-    add("--dtype", choices=DTYPES, help=f"floating-point precision; default: {default.dtype}")
-    add("--seconds", type=float, metavar="X", help=f"time for each row; default: {default.seconds}")
+    add = parser.add_argument
+    add("run", metavar="RUN", nargs="?", help=f"{RUN_HELP}, to take the model and the sizes from")
+    add("--preset", choices=PRESETS, help="take the model and the batch size from this preset")
+    add("--seconds", type=float, metavar="X", help=f"time for each row; default: {SECONDS}")
     add("--compare", type=Path, nargs="+", metavar="FILE", help="show saved --json files")
-    add_json(parser)
-    add_plot(parser, "the speeds")
     add("--device", choices=DEVICES, default="auto", help="default: auto, the CPU and any GPU")
+    add_json(parser)
+    add_plot(parser, "the results")
+    add_cell_file(parser)
+
+    add = parser.add_argument_group("sizes (every combination is timed)").add_argument
+    meanings = {
+        "hidden": f"widths of the hidden state, by default {{}}, and with a GPU also {GPU_HIDDEN}",
+        "batch_size": f"pairs in a batch, by default {{}}, and with a GPU also {GPU_BATCH_SIZE}",
+        "length": "time steps on each side, by default {}",
+    }
+    for name, sizes in SWEEP.items():
+        meaning = meanings[name].format(" ".join(map(str, sizes)))
+        add(flag(name), type=int, nargs="+", metavar="N", help=meaning)
+
+    add = parser.add_argument_group("model").add_argument
+    add("--cell", metavar="NAME", help="lstm (the default), gru, rnn, or one from --cell-file")
+    add("--layers", type=int, metavar="N", help="layers on each side; default: 2")
+    add("--attention", choices=ATTENTIONS, help="default: none")
+    add("--bidirectional", action=argparse.BooleanOptionalAction, help="encode in both directions")
+    add("--embedding", type=int, metavar="N", help="width of both; default: half of --hidden")
+    add("--vocabulary", type=int, metavar="N", help=f"size of both; default: {VOCABULARY}")
+    add("--dtype", choices=DTYPES, help="floating-point precision; default: float32")
 
 
 def run(args: argparse.Namespace) -> int:
-    options = given_options(args, Plan._fields)
-    plan = Plan(**options, fill_the_gpu=not (args.hidden or args.batch_size))
     figure = new_figure(args.plot)
     if args.compare:
-        if options or args.json:
+        others = ("run", "preset", "seconds", "vocabulary", *SWEEP, *MODEL_OPTIONS)
+        if given_options(args, others) or args.json:
             raise InputError("--compare shows saved results, and goes with no option but --plot")
-        columns = read_columns(args.compare)
-        print(render(columns))
+        series = display.read_series(args.compare)
+        print(display.sweep_table(series))
     else:
-        require_at_least("hidden", min(plan.hidden), 1)
-        require_at_least("batch_size", min(plan.batch_size), 1)
-        require_at_least("seconds", plan.seconds, 0)
-        result = run_suite(plan, args.device, say)
-        columns = columns_of(result)
-        print(json.dumps(result, indent=1) if args.json else render(columns))
-        for column in columns if args.json else ():
-            for note in column.notes:
-                say(f"{column.label}: {note}")
+        result = run_suite(_plan(args), args.device, say)
+        series = display.series_of(result)
+        print(json.dumps(result, indent=1) if args.json else display.sweep_table(series))
+        for each in series if args.json else ():
+            for note in each.notes:
+                say(f"{each.label}: {note}")
     if figure is not None:
-        draw_sweep(figure, columns)
+        display.draw_sweep(figure, series)
         figure.savefig(args.plot)
     return 0
+
+
+def _plan(args: argparse.Namespace) -> Plan:
+    """An option overrides the run or the preset, and those override the defaults."""
+    if args.run and args.preset:
+        raise InputError("give either a RUN or --preset, since each names a model")
+    recipe, vocabularies, sizes = Recipe(), (VOCABULARY, VOCABULARY), SWEEP
+    if args.run:
+        recipe, vocabularies, sizes = _read_run(Path(args.run))
+    elif args.preset:
+        recipe = PRESETS[args.preset]
+        sizes = SWEEP | {"hidden": [recipe.hidden], "batch_size": [recipe.batch_size]}
+    if args.vocabulary is not None:
+        require_at_least("vocabulary", args.vocabulary, len(SPECIALS) + 1)
+        vocabularies = args.vocabulary, args.vocabulary
+
+    own_sizes = given_options(args, SWEEP)
+    sizes = {name: sorted(set(values)) for name, values in (sizes | own_sizes).items()}
+    for length in sizes["length"]:
+        require_between("length", length, SHORTEST, MAX_TOKENS)
+    seconds = SECONDS if args.seconds is None else args.seconds
+    require_at_least("seconds", seconds, 0)
+
+    options: dict[str, Any] = given_options(args, MODEL_OPTIONS)
+    own_model = bool(args.run or args.preset)
+    return Plan(
+        recipe.with_options(options | PLAIN_TRAINING),
+        vocabularies,
+        **sizes,
+        seconds=seconds,
+        half_embeddings=not own_model and "embedding" not in options,
+        fill_the_gpu=not own_model and not own_sizes,
+    )
+
+
+def _read_run(run: Path) -> tuple[Recipe, tuple[int, int], dict[str, list[int]]]:
+    """A weight file has only the model. A run folder also knows its batches."""
+    config = load(run).model.config
+    saved = read_saved(run) if run.is_dir() else None
+    recipe = saved.recipe if saved else Recipe(**config.architecture())
+    sizes = SWEEP | {"hidden": [config.hidden]}
+    if saved:
+        sizes["batch_size"] = [recipe.batch_size]
+    if saved and saved.history.log and (line := saved.history.log[0])["step"]:
+        pairs = min(line["step"] * recipe.batch_size, saved.origin.data["training"]["pairs"])
+        mean = round(line["tokens"] / pairs)  # the mean length of a target, with its <eos>
+        sizes["length"] = [min(max(SHORTEST, mean), MAX_TOKENS)]
+    return recipe, (config.source_vocab_size, config.target_vocab_size), sizes

@@ -3,23 +3,28 @@
 import itertools
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from minis2s.backend import array_module
-from minis2s.bench import plan, suite, timing, workloads
-from minis2s.layers import lstm
+from minis2s.bench import machine, suite, workloads
+from minis2s.cli import bench
+from minis2s.model.seq2seq import Seq2Seq
+from minis2s.training.recipe import Recipe
 
+LARGEST = "hidden 48, batch 1, length 4; hidden 48, batch 3, length 4"
+HERE = Path(__file__).parent
 SMALL = ["--hidden", 2, 4, "--batch-size", 1, 3, "--seconds", 0]
 
 
 @pytest.fixture(autouse=True)
 def _fake_clock_and_small_work(monkeypatch):
-    monkeypatch.setattr(timing, "perf_counter", itertools.count(0, 0.5).__next__)
-    monkeypatch.setattr(suite, "MATMUL_SIZES", {"cpu": 100, "cuda": 100})
-    monkeypatch.setattr(workloads, "VOCABULARY", 12)
-    monkeypatch.setattr(workloads, "STEPS", 4)
+    monkeypatch.setattr(machine, "perf_counter", itertools.count(0, 0.5).__next__)
+    monkeypatch.setattr(machine, "MATMUL_SIZES", {"cpu": 100, "cuda": 100})
+    monkeypatch.setattr(bench, "VOCABULARY", 12)
+    monkeypatch.setitem(bench.SWEEP, "length", [4])
 
 
 @pytest.fixture
@@ -30,8 +35,14 @@ def saved(cli, monkeypatch):
 
 def test_without_a_gpu_there_are_only_cpu_rows_and_the_reason(cli, saved):
     assert {row["device"] for row in saved["results"]} == {"cpu"}
-    assert {row["work"] for row in saved["results"]} == set(workloads.WORKLOADS)
-    assert "no cuda column: CuPy is not installed" in cli("bench", *SMALL).out
+    assert {row["work"] for row in saved["results"]} == {
+        "lstm_forward",
+        "lstm_bptt",
+        "softmax",
+        "train_step",
+        "decode",
+    }
+    assert "nothing was timed on cuda: CuPy is not installed" in cli("bench", *SMALL).out
     assert cli("bench", "--device", "cuda").status == 2
 
 
@@ -47,22 +58,78 @@ def test_rates_follow_from_the_clock(saved):
         assert row["matmul_share"] == pytest.approx(row["gflops"] / 0.004)
 
 
-@pytest.mark.parametrize("work", ["lstm_forward", "lstm_bptt", "train_step", "decode"])
-def test_the_flops_claimed_are_those_of_the_products_that_run(monkeypatch, work):
-    case, flops, matmul = workloads.Case(6, 3, "float32"), [], np.matmul
-    workload = workloads.WORKLOADS[work](case, case.model("cpu"))
+def test_the_operations_that_are_counted_equal_the_textbook_formula():
+    (B, T, E, H, V) = 3, 4, 5, 6, 12
+    recipe = Recipe().with_options({"batch_size": B, "embedding": E, "hidden": H})
+    side = 2 * B * T * 4 * H * ((E + H) + (H + H))
+    forward = 2 * side + 2 * B * T * H * V
+    expected = {"lstm_forward": side, "lstm_bptt": 2 * side, "softmax": 0}
+    expected |= {"decode": forward, "train_step": 3 * forward}
+    for work, flops in expected.items():
+        found = workloads.gflop(work, workloads.Case(recipe, (V, V), T))
+        assert found * 1e9 == pytest.approx(flops), work
 
-    def counting(a, b, out):
-        flops.append(2 * a.size * b.shape[1] if a.ndim == 2 else 0)
-        return matmul(a, b, out=out)
 
-    monkeypatch.setattr(np, "matmul", counting)
-    workload.run()
-    assert sum(flops) == workload.flops
+def test_the_options_choose_the_model_that_is_timed_and_the_table_states_it(cli, monkeypatch):
+    configs, build = [], workloads.Case.model
+
+    def model(case, device):
+        configs.append(case.config)
+        return build(case, device)
+
+    monkeypatch.setattr(workloads.Case, "model", model)
+    options = "--cell gru --layers 3 --attention additive --vocabulary 9 --length 5 3"
+    table = cli("bench", *SMALL, *options.split(), "--device", "cpu").out
+    assert {(c.cell, c.layers, c.attention, c.target_vocab_size) for c in configs} == {
+        ("gru", 3, "additive", 9)
+    }
+    assert "model: cell gru, layers 3, attention additive, embedding half of hidden, voc" in table
+    rows = [line.split()[2:8] for line in table.splitlines() if line.startswith("train_step")]
+    assert len(rows) == 8
+    assert rows[-1] == ["4", "3", "5", "500.00", "0%", "30"]
+    assert "gru_bptt" in table
+
+
+def test_a_preset_gives_the_model_and_the_batch_size_and_an_option_overrides_it(cli):
+    options = "--preset attention --hidden 4 --seconds 0 --device cpu --json"
+    result = json.loads(cli("bench", *options.split()).out)
+    assert {(row["hidden"], row["batch_size"]) for row in result["results"]} == {(4, 64)}
+    expected = {"layers": 1, "attention": "dot", "bidirectional": True, "embedding": 256}
+    assert expected.items() <= result["model"].items()
+
+
+def test_a_run_gives_its_model_and_sizes_and_a_weight_file_only_its_model(cli):
+    run, options = HERE.parent / "training/format-1", ["--seconds", 0, "--device", "cpu", "--json"]
+    result = json.loads(cli("bench", run, *options).out)
+    assert (result["model"]["source_vocabulary"], result["model"]["vocabulary"]) == (9, 40)
+    # Its first epoch had 540 target tokens in 108 pairs.
+    assert {(r["hidden"], r["batch_size"], r["length"]) for r in result["results"]} == {(10, 2, 5)}
+    rows = json.loads(cli("bench", run / "model.safetensors", *options).out)["results"]
+    assert {(row["hidden"], row["batch_size"]) for row in rows} == {(10, 1), (10, 16), (10, 96)}
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--length 2", "length must be from 3 to 1,000"),
+        ("--length 8 1001", "length must be from 3 to 1,000"),
+        ("--vocabulary 4", "vocabulary must be at least 5"),
+        ("--batch-size 0 4", "batch_size must be at least 1"),
+        ("--layers 0", "layers must be at least 1"),
+        ("--cell peephole", "there is no cell"),
+        ("nowhere", "nowhere does not exist"),
+        ("run --preset tiny", "either a RUN or --preset"),
+        ("--compare a.json --layers 3", "goes with no option but --plot"),
+    ],
+)
+def test_a_bad_option_is_refused_before_anything_is_timed(cli, options, cause):
+    result = cli("bench", *options.split())
+    assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
+    assert cause in result.err
 
 
 def test_peak_memory_counts_what_was_freed_again():
-    kept, held, peak = timing.allocated(lambda: np.ones(10**6)[:1000].copy(), np)
+    kept, held, peak = machine.allocated(lambda: np.ones(10**6)[:1000].copy(), np)
     assert kept.nbytes <= held < 10**5
     assert 8 * 10**6 <= peak < 9 * 10**6
 
@@ -81,17 +148,28 @@ def test_both_devices_are_checked_and_then_timed(cupy, cli):
     assert result["left_out"] == []
 
 
+@pytest.mark.parametrize("attention", ["dot", "additive"])
+def test_the_devices_agree_on_a_model_with_attention(cupy, attention):
+    options = {"attention": attention, "bidirectional": True, "cell": "gru", "batch_size": 3}
+    recipe = Recipe().with_options(options | {"hidden": 16, "embedding": 8})
+    assert suite.check_agreement(workloads.Case(recipe, (12, 12), 8))["difference"] < 1e-4
+
+
 def test_a_timing_waits_for_the_device_before_and_after(stand_in, counts):
     waits = []
-    timing.timed(lambda: waits.append(counts["waits"]), stand_in)
+    machine.timed(lambda: waits.append(counts["waits"]), stand_in)
     assert (waits, counts["waits"]) == ([1], 2)
 
 
 def test_devices_that_disagree_are_not_timed(cupy, cli, monkeypatch):
-    launch = lstm.BACKWARD.over_entries
-    monkeypatch.setattr(
-        lstm.BACKWARD, "over_entries", lambda count, dh, *rest: launch(count, 1.01 * dh, *rest)
-    )
+    backward = Seq2Seq.backward
+
+    def one_percent_off(model, cache):
+        grads = backward(model, cache)
+        grads.flat *= 1 if array_module(grads.flat) is np else 1.01
+        return grads
+
+    monkeypatch.setattr(Seq2Seq, "backward", one_percent_off)
     result = cli("bench", *SMALL)
     assert (result.status, result.out) == (1, "")
     assert "the CPU and the GPU differ" in result.err
@@ -105,9 +183,49 @@ def test_two_machines_are_compared_in_one_table(cli, saved, tmp_path):
     table = cli("bench", "--compare", "laptop.json", "server.json").out
     assert (table.count("3.00x"), table.count("0.50x")) == (5, 3)
     assert (
-        "server cpu trains faster than laptop cpu: "
-        "at hidden 2 not at the largest batch, at hidden 4 from batch 3." in table
-    )
+        "server cpu trains at 0.50 to 3.00 times the speed of laptop cpu. It is faster only at:\n"
+        "  hidden 4, batch 3, length 4\nms is"
+    ) in table
+
+
+@pytest.mark.parametrize(
+    ("factor", "verdict"),
+    [(0.45, "not faster at any"), (1, "not faster at any"), (2, "faster at every")],
+)
+def test_the_sentence_of_a_comparison_is_true(cli, saved, tmp_path, factor, verdict):
+    (tmp_path / "f32.json").write_text(json.dumps(saved))
+    for row in saved["results"]:
+        row["tokens_per_second"] *= factor
+    (tmp_path / "f64.json").write_text(json.dumps(saved))
+    sentence = f"f64 cpu trains at {factor:.2f} times the speed of f32 cpu. It is {verdict} size"
+    assert sentence in cli("bench", "--compare", "f32.json", "f64.json").out
+
+
+def test_a_released_file_is_compared_with_a_new_one_of_the_same_size_and_model(cli, tmp_path):
+    def compared(*options):
+        same = "--hidden 8 --batch-size 1 --length 16 --vocabulary 4000 --seconds 0 --device cpu"
+        (tmp_path / "new.json").write_text(cli("bench", *same.split(), *options, "--json").out)
+        return cli("bench", "--compare", HERE / "released.json", "new.json").out
+
+    old = json.loads((HERE / "released.json").read_text())
+    assert "times the speed of released cpu. It is" in compared()
+    new = json.loads((tmp_path / "new.json").read_text())
+    assert old["model"].items() <= new["model"].items()
+    for before, now in zip(old["results"], new["results"], strict=True):
+        assert before.keys() <= now.keys()
+        flops = [(row["gflops"] or 0) * row["seconds"] for row in (before, now)]
+        assert (before["work"], flops[0]) == (now["work"], pytest.approx(flops[1]))
+    assert "speed of released cpu, with another model." in compared("--layers", 1)
+    assert "have no size in common" in compared("--length", 3)
+
+
+@pytest.mark.parametrize("field", ["seconds", "tokens_per_second", "peak_bytes", "hidden"])
+@pytest.mark.parametrize("value", [None, "many"])
+def test_a_damaged_file_is_named(cli, tmp_path, field, value):
+    result = json.loads((HERE / "released.json").read_text())
+    result["results"][0][field] = value
+    (tmp_path / "a.json").write_text(json.dumps(result))
+    assert "a.json is not the output of" in cli("bench", "--compare", "a.json").err
 
 
 def test_a_pinned_blas_kernel_is_pointed_out(cli, saved, tmp_path):
@@ -116,18 +234,27 @@ def test_a_pinned_blas_kernel_is_pointed_out(cli, saved, tmp_path):
     assert "OPENBLAS_CORETYPE=Nehalem pins" in cli("bench", "--compare", "saved").out
 
 
-def test_the_plot_has_a_panel_for_each_hidden_size(cli, tmp_path):
+@pytest.mark.parametrize(
+    ("sizes", "x", "panels"),
+    [
+        ("--hidden 2 4 --batch-size 1 3", "batch size", ["hidden 2", "hidden 4"]),
+        ("--hidden 2 4 --batch-size 3", "hidden", ["batch size 3"]),
+        ("--hidden 2 4 --batch-size 3 --length 3 4 5", "length", ["hidden 2", "hidden 4"]),
+    ],
+)
+def test_the_plot_runs_along_the_size_with_the_most_values(cli, tmp_path, sizes, x, panels):
     pytest.importorskip("matplotlib", reason="matplotlib is not installed: no tests of --plot")
-    assert cli("bench", *SMALL, "--device", "cpu", "--plot", "sweep.svg").status == 0
-    assert all(f"hidden {size}" in (tmp_path / "sweep.svg").read_text() for size in (2, 4))
+    assert cli("bench", *sizes.split(), "--device", "cpu", "--plot", "sweep.svg").status == 0
+    picture = (tmp_path / "sweep.svg").read_text()
+    assert all(f"<!-- {text} -->" in picture for text in [x, *panels])
 
 
 @pytest.fixture
 def small_default_sweep(monkeypatch):
-    monkeypatch.setattr(plan.Plan.__new__, "__defaults__", ((2,), (1,), "float32", 0, False))
-    monkeypatch.setattr(plan, "GPU_HIDDEN", 48)
-    monkeypatch.setattr(timing, "FEWEST_REPEATS", 1)
-    monkeypatch.setattr(plan, "GPU_BATCH_SIZE", 3)
+    monkeypatch.setattr(bench, "SWEEP", {"hidden": [2], "batch_size": [1], "length": [4]})
+    monkeypatch.setattr(suite, "GPU_HIDDEN", 48)
+    monkeypatch.setattr(machine, "FEWEST_REPEATS", 1)
+    monkeypatch.setattr(suite, "GPU_BATCH_SIZE", 3)
 
 
 def sizes(rows, device):
@@ -142,14 +269,17 @@ def test_a_gpu_goes_on_to_larger_sizes_and_the_cpu_says_which_it_leaves_out(
     result, everything = json.loads(printed.out), [(2, 1), (2, 3), (48, 1), (48, 3)]
     assert sizes(result["results"], "cuda") == sizes(result["replayed"], "cuda") == everything
     assert sizes(result["results"], "cpu") == [(2, 1), (2, 3)]
-    assert "cpu: no row for hidden x batch 48 x 1, 48 x 3: too slow" in printed.err
+    assert f"cpu: no row for {LARGEST}: too slow" in printed.err
 
     for row in result["replayed"]:
         row["tokens_per_second"] *= 2 if row["batch_size"] == 3 else 0.5
     (tmp_path / "a.json").write_text(json.dumps(result))
     table = cli("bench", "--compare", "a.json").out
-    assert "a cuda trains faster than a cpu: at hidden 2 not at the largest batch." in table
-    assert "a cuda replayed trains faster than a cpu: at hidden 2 from batch 3." in table
+    assert "a cuda trains at 1.00 times the speed of a cpu. It is not faster" in table
+    assert (
+        "a cuda replayed trains at 0.50 to 2.00 times the speed of a cpu. It is faster only"
+        in table
+    )
 
     del result["replayed"], result["left_out"]  # as the first release wrote it
     (tmp_path / "a.json").write_text(json.dumps(result))
@@ -170,12 +300,12 @@ def test_a_larger_size_that_does_not_fit_the_card_is_named(
     build = workloads.Case.model
 
     def model(case, device):
-        if case.hidden == 48:
+        if (case.recipe.hidden, device) == (48, "cuda"):
             raise MemoryError
         return build(case, device)
 
     monkeypatch.setattr(workloads.Case, "model", model)
-    assert cli("bench").out.count("48 x 1, 48 x 3: out of memory") == 2
+    assert cli("bench").out.count(f"{LARGEST}: out of memory") == 2
 
 
 def eager_product(a, b, out=None):
@@ -187,7 +317,7 @@ def eager_product(a, b, out=None):
     ("name", "value", "reason"),
     [
         ("minis2s.layers.bptt.matmul", eager_product, "the step cannot be recorded"),
-        ("minis2s.training.graphs.replay.MAX_GRAPHS", 0, "the batch needs too much memory"),
+        ("minis2s.training.graphs.replay.MAX_GRAPHS", 0, "a graph would need too much memory"),
     ],
 )
 def test_a_step_that_was_not_replayed_is_never_shown_as_replayed(
@@ -196,4 +326,4 @@ def test_a_step_that_was_not_replayed_is_never_shown_as_replayed(
     monkeypatch.setattr(name, value)
     printed = cli("bench", "--hidden", 2, "--batch-size", 1, "--seconds", 0, "--json")
     assert json.loads(printed.out)["replayed"] == []
-    assert f"2 x 1: NOT REPLAYED, since {reason}" in printed.err
+    assert f"hidden 2, batch 1, length 4: NOT REPLAYED, since {reason}" in printed.err
