@@ -7,14 +7,10 @@ import numpy as np
 
 from minis2s.backend import choose_device
 from minis2s.cli.common import Parser, add_device, add_json, given_options, say
-from minis2s.cli.figures import add_plot, new_figure
+from minis2s.cli.figures import add_plot, new_figure, save_figure
 from minis2s.errors import require_between
-from minis2s.study.experiments.bugs import PLANTED_BUGS
-from minis2s.study.experiments.clipping import CLIPPING
-from minis2s.study.experiments.runs import Run, RunsBySetting, run_seed
-from minis2s.study.experiments.truncation import TRUNCATION
+from minis2s.study.experiments import EXPERIMENTS, Run, RunsBySetting, run_seed
 
-EXPERIMENTS = {"clipping": CLIPPING, "truncation": TRUNCATION, "bugs": PLANTED_BUGS}
 LIMITS = {"seeds": 100, "steps": 20_000}  # every step's pairs and loss are kept in memory
 
 
@@ -55,22 +51,21 @@ def run(args: argparse.Namespace) -> int:
         print(_table(runs))
     if figure is not None:
         experiment.draw(figure, runs)
-        figure.savefig(args.plot)
+        save_figure(figure, args.plot)
     return 0
 
 
 def _table(runs: RunsBySetting) -> str:
-    width = max(map(len, runs))
-    lines = [
-        "The median of the seeds, and in brackets their range",
-        f"{'':{width}}  {'validation loss':22}{'accuracy':22}largest gradient norm",
-    ]
+    from tabulate import tabulate
+
+    rows = []
     for setting, own in runs.items():
         loss = _spread([one.valid_loss for one in own], ".2f")
         accuracy = _spread([one.accuracy for one in own], ".0%")
         norm = _spread([max(one.gradient_norms) for one in own], ".3g")
-        lines.append(f"{setting:{width}}  {loss:21} {accuracy:21} {norm}")
-    return "\n".join(lines)
+        rows.append([setting, loss, accuracy, norm])
+    table = tabulate(rows, ["", "validation loss", "accuracy", "largest gradient norm"], "plain")
+    return f"The median of the seeds, and in brackets their range\n{table}"
 
 
 def _spread(values: list[float], style: str) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from minis2s.cli.common import Parser
 from minis2s.errors import InputError
+from minis2s.translation.atomic import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,3 +29,8 @@ def new_figure(path: Path | None) -> "Figure | None":
     except ImportError:
         raise InputError('--plot needs matplotlib: in the clone, pip install ".[plot]"') from None
     return Figure(layout="constrained", dpi=110)
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    with replacing(path) as staged:
+        figure.savefig(staged)

@@ -7,6 +7,7 @@ from minis2s.backend import choose_device
 from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device, say
 from minis2s.errors import InputError
 from minis2s.study.report import inspect
+from minis2s.translation.atomic import replacing
 
 
 def add_arguments(parser: Parser) -> None:
@@ -41,6 +42,7 @@ def run(args: argparse.Namespace) -> int:
         args.run, args.source, args.target, unit=args.unit, truncate=args.truncate, device=device
     )
     say(note)
-    args.out.write_text(page.html, encoding="utf-8")
+    with replacing(args.out) as staged:
+        staged.write_text(page.html, encoding="utf-8")
     print(args.out)
     return 0

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from itertools import groupby
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from minis2s.cli.common import (
     given_options,
     say,
 )
-from minis2s.cli.figures import add_plot, new_figure
+from minis2s.cli.figures import add_plot, new_figure, save_figure
 from minis2s.errors import flag, require_between
 from minis2s.model.cells import BUILT_IN, CELLS
 from minis2s.study.vanishing import DEFAULT_CELLS, DISTANCE, HIDDEN, LIMITS, SEEDS, Curve, vanishing
@@ -62,23 +61,20 @@ def run(args: argparse.Namespace) -> int:
         print(_table(curves))
     if figure is not None:
         draw_curves(figure, curves)
-        figure.savefig(args.plot)
+        save_figure(figure, args.plot)
     return 0
 
 
 def _table(curves: list[Curve]) -> str:
+    from tabulate import tabulate
+
     distance = curves[0].norms.shape[1] - 1
     shown = sorted({max(1, distance // part) for part in (100, 10, 4, 2, 1)})
-    width = max(16, *(len(curve.label) for curve in curves))
     scaled = any(curve.weight_scale != 1 for curve in curves)
-    lines = [
-        "The norm of an input's gradient, over that of the last input: the median of the seeds",
-        f"{'steps back':{width}}" + "".join(f"{steps:10}" for steps in shown),
-    ]
-    for scale, at_scale in groupby(curves, key=lambda curve: curve.weight_scale):
-        if scaled:
-            lines.append(f"\nW_hh times {scale:g}")
-        for curve in at_scale:
-            medians = np.median(curve.norms[:, shown], axis=0)
-            lines.append(f"{curve.label:{width}}" + "".join(f"{norm:10.1e}" for norm in medians))
-    return "\n".join(lines)
+    rows = []
+    for curve in curves:
+        label = f"{curve.label}, W_hh times {curve.weight_scale:g}" if scaled else curve.label
+        rows.append([label, *np.median(curve.norms[:, shown], axis=0)])
+    table = tabulate(rows, ["steps back", *map(str, shown)], "plain", floatfmt=".1e")
+    title = "The norm of an input's gradient, over that of the last input: the median of the seeds"
+    return f"{title}\n{table}"

@@ -33,17 +33,27 @@ class Reader:
     def on(self, selector, function):
         return self.js(f"({function})(one({json.dumps(selector)}))")
 
-    def point(self, selector, across=0.5, down=0.5, click=False):
+    def point(self, selector, across=0.5, down=0.5, click=False, block="center"):
         inline = "end" if across > 0.9 else "center"
         x, y = self.on(
             selector,
             f"""(node) => {{
-              node.scrollIntoView({{ block: "center", inline: "{inline}" }});
+              node.scrollIntoView({{ block: "{block}", inline: "{inline}" }});
               const box = node.getBoundingClientRect();
               return [box.left + {across} * box.width, box.top + {down} * box.height];
             }}""",
         )
         self.browser.point(round(x), round(y), click)
+        return x, y
+
+    def tip_beside(self, x, y):
+        """The text that describes a place. It must be whole, in the window, and near this point."""
+        box = self.on(".tip", "(tip) => tip.getBoundingClientRect().toJSON()")
+        assert 0 <= box["left"] < box["right"] <= self.js("innerWidth")
+        assert 0 <= box["top"] < box["bottom"] <= self.js("innerHeight")
+        assert box["left"] - 25 < x < box["right"] + 25
+        assert 5 < max(box["top"] - y, y - box["bottom"]) < 25
+        return self.text("tip")
 
     def focus(self, selector):
         self.on(selector, "(node) => node.focus()")

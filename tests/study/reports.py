@@ -60,6 +60,7 @@ def report_files(folder, trained_run, numbers):
         "long": lambda: minis2s.inspect(
             speller(layers=1, bidirectional=True, attention="dot"), LONG_SOURCE, LONG_TARGET
         ),
+        "truncated": lambda: minis2s.inspect(speller(layers=1), SOURCE, "fedcbafed", truncate=4),
         "untrained": untrained,
         "without steps": without_steps,
         "planted": lambda: minis2s.inspect(

@@ -64,23 +64,40 @@ def test_the_picture_shows_the_chosen_tokens_gradient_on_each_path_and_at_each_i
             assert shown == pytest.approx(np.linalg.norm(carried[0], axis=1), rel=1e-5)
         norms = np.linalg.norm(found.dembeddings, axis=1)
         assert reader.numbers('[data-input^="encoder"]') == pytest.approx(norms, rel=0.05)
-        bars = reader.js('all(".bars .bar").map((bar) => bar.getBoundingClientRect().height)')[:6]
-        assert max(bars) >= 45
-        assert np.divide(bars, max(bars)) == pytest.approx(norms / norms.max(), abs=0.02)
         best = norms.argmax()
         figure = reader.texts('[data-input^="encoder"]')[best]
         assert f"“{found.tokens[best]}” (step {best}), with {figure}" in reader.text("flow-summary")
 
     reader.open("saturated")
-    reader.point('[data-token="0"]', click=True)
+    reader.point('.outputs [data-token="0"]', click=True)
     assert_shows(0)
     assert reader.texts('[data-input="decoder 1"]') == ["0"]
     reader.press("ArrowRight")
     assert_shows(1)
     reader.choose("token", 3)
     assert_shows(None)
-    reader.point('[data-cell="encoder 1 2"]')
-    assert reader.text("flow-readout").startswith("encoder, layer 1, step 2, fed “b”")
+
+
+def test_the_bars_of_the_source_and_of_the_target_have_one_scale(reader):
+    reader.open("untrained")
+    reader.choose("token", 9)
+    norms = np.array(reader.numbers("[data-input]"))
+    assert norms[:6].max() < norms.max() / 10
+    bars = reader.js('all(".bars .bar").map((bar) => bar.getBoundingClientRect().height)')
+    assert np.divide(bars, max(bars)) == pytest.approx(norms / norms.max(), rel=0.1, abs=0.005)
+    shades = reader.js('all(".shaded bdi").map((token) => token.style.background)')
+    assert len(set(shades)) > 2  # so the source's tokens can still be compared
+
+
+def test_a_cells_numbers_appear_beside_the_pointer_even_at_the_windows_edge(reader):
+    reader.open("saturated")
+    for block in ("center", "end"):
+        at = reader.point('[data-cell="encoder 1 2"]', down=0.9, block=block)
+        assert reader.tip_beside(*at).startswith("encoder, layer 1, step 2, fed “b”")
+    at = reader.point('[data-cell="decoder 0 2"]')
+    assert reader.tip_beside(*at).startswith("decoder, layer 0, step 2")
+    reader.point("h1")
+    assert reader.text("tip") == ""
 
 
 def test_the_steps_can_be_worked_by_hand_and_one_hands_its_gradient_to_the_next(reader):
@@ -122,7 +139,7 @@ def test_controls_and_pictures_agree_after_going_back(reader):
         assert reader.on("canvas", "(map) => map.height") == (3 if "decoder" in layer else 6)
 
     reader.open("saturated")
-    reader.point("[data-token]:not(:checked)", click=True)
+    reader.point(".outputs [data-token]:not(:checked)", click=True)
     reader.choose("position", 7)
     reader.choose("layer", 3)
     assert_agree()
@@ -142,7 +159,9 @@ def test_every_unit_of_a_gate_can_be_read_by_pointer_and_by_keyboard(reader):
     canvas = '[data-gate="f"] canvas'
 
     def assert_reads(step, unit):
-        (readout,) = reader.texts('[data-gate="f"] .readout')
+        mark = reader.on(".mark.pointed", "(mark) => mark.getBoundingClientRect().toJSON()")
+        assert mark["width"] >= 8
+        readout = reader.text("tip")
         assert readout.startswith(f"unit {unit}, step {step}, ")
         value = float(readout.split(" = ")[1])
         assert value == pytest.approx(forget[step, unit], rel=1e-3)
@@ -154,8 +173,10 @@ def test_every_unit_of_a_gate_can_be_read_by_pointer_and_by_keyboard(reader):
     reader.focus('[data-gate="i"] canvas')
     reader.press("Tab", "ArrowDown", "ArrowRight", "ArrowRight")
     assert_reads(1, 2)
-    reader.point(canvas, 519.3 / 520, 2.5 / 3)
+    assert "Scroll sideways" in reader.texts('[data-gate="f"] .map')[0]
+    reader.tip_beside(*reader.point(canvas, 519.5 / 520, 2.5 / 3))
     assert_reads(2, 519)
+    assert reader.on('[data-gate="f"] .shares', "uncovered")
     reader.point(canvas, 260.3 / 520, 0.5 / 3, click=True)
     assert_reads(0, 260)
 
@@ -169,10 +190,11 @@ def test_the_largest_loss_stands_out_and_unknown_tokens_are_explained(reader, tr
     found = minis2s.trace(trained_run, "One, six.", "eins, drei!")
     worst = found.losses.argmax()
     reader.open("run")
-    losses = [float(text.lstrip("<")) for text in reader.texts("td.loss")]
+    losses = [float(text.lstrip("▼ <")) for text in reader.texts("td.loss")]
     assert losses == pytest.approx(found.losses, abs=1e-3)
-    assert reader.js('all(".largest").map((row) => row.sectionRowIndex)') == [worst]
-    (percent,) = reader.texts(".largest .probability")
+    assert [text[0] == "▼" for text in reader.texts("td.loss")].index(True) == worst
+    assert reader.js('all(".guess").filter((g) => g.checkVisibility()).length') == 5 * len(losses)
+    percent = reader.texts(".probability")[worst]
     shown = float(percent.rstrip("%").replace("−", "-"))
     assert shown == pytest.approx(100 * np.exp(-found.losses[worst]), rel=0.05, abs=0.05)
     assert f"at step {worst} is" in reader.text("flow-summary")
@@ -250,33 +272,64 @@ def test_a_users_cell_is_checked_line_by_line_and_weight_by_weight(reader):
     reader.assert_readable()
 
 
-def test_a_long_pair_keeps_its_headings_and_its_chosen_token_in_view(reader):
-    def assert_in_view(box, *selectors):
-        reader.on(f'[data-part="{box}"]', '(box) => box.scrollIntoView({ block: "center" })')
-        for selector in selectors:
-            assert reader.on(selector, "uncovered"), selector
+def test_a_truncated_report_opens_where_the_gradient_runs_into_a_cut(reader):
+    reader.open("truncated")
+    assert "at step 7 is" in reader.text("flow-summary")
+    paths = """all('[data-path^="decoder 0 h"]')"""
+    norms = reader.js(f"{paths}.map((path) => +path.dataset.norm)")
+    assert [step for step, norm in enumerate(norms) if norm] == [4, 5, 6]
+    assert reader.js("""one('[data-cut="decoder 0 3"]').getBoundingClientRect().x""") > 34
+    reader.open("gru")  # the decoder's only later chunk has one step, so the first chunk is shown
+    assert "at step 1 is" in reader.text("flow-summary")
 
+
+def test_attention_starts_at_the_first_word_and_names_each_rows_strongest_token(reader):
     translator = speller(layers=1, bidirectional=True, attention="dot")
-    attention = minis2s.trace(translator, LONG_SOURCE, LONG_TARGET).attention
+    found = minis2s.trace(translator, LONG_SOURCE, LONG_TARGET)
+    box = '[data-part="attention"]'
+    reader.open("long")
+    assert reader.on(box, "(box) => [box.scrollLeft, box.scrollTop]") == [0, 0]
+    scrolls = reader.on(box, "(box) => box.scrollWidth > box.clientWidth")
+    assert scrolls or reader.js("innerWidth") > 390
+    assert len(reader.texts('[data-view="attention"] .scrolls')) == scrolls
+    strongest = [found.encoder.tokens[s] for s in found.attention.argmax(axis=1)]
+    assert reader.texts(".strongest bdi") == strongest
+
+    at = reader.point(f"{box} tbody tr:nth-child(21) td:nth-of-type(10)", across=0.95)
+    weight = float(reader.tip_beside(*at).split()[-1].replace("−", "-"))
+    assert weight == pytest.approx(found.attention[20, 9], rel=1e-3)
+
+
+def test_a_row_of_any_view_chooses_the_token_of_all_views(reader):
+    def assert_chosen(token):
+        checked = reader.js('all("[data-token]:checked").map((button) => +button.dataset.token)')
+        assert checked == [token] * 3
+        assert f"at step {token} is" in reader.text("flow-summary")
+        shaded = """all("[data-row]").filter((row) => getComputedStyle(row).backgroundColor
+                    !== "rgba(0, 0, 0, 0)").map((row) => +row.dataset.row)"""
+        assert set(reader.js(shaded)) == {token}
+
+    reader.open("long")
+    reader.point('[data-part="attention"] [data-row="5"] td', click=True)
+    assert_chosen(5)
+    reader.point('[data-part="predictions"] [data-row="30"] .probability', click=True)
+    assert_chosen(30)
+    reader.focus('[data-part="attention"] :checked')
+    reader.press("ArrowDown")
+    assert_chosen(31)
+
+
+def test_a_long_pair_keeps_its_headings_and_its_chosen_token_in_view(reader):
     reader.open("long")
     for token in (32, 20):
         reader.choose("token", token)
-        assert_in_view(
-            "unrolled",
-            "[data-token]:checked",
-            ".sides > :last-child > span",
-            ".gutter span[style]",
-        )
-        heading = f".weights thead th:nth-of-type({attention[token].argmax() + 1})"
-        assert_in_view("attention", ".chosen th", heading)
+        reader.on('[data-part="unrolled"]', '(box) => box.scrollIntoView({ block: "center" })')
+        for selector in (":checked", ".sides > :last-child > span", ".gutter span[style]"):
+            assert reader.on(f".unrolled {selector}", "uncovered"), selector
     assert reader.js('runTogether("[data-input]")') == []
     assert reader.js('runTogether(".inputs .token")') == []
     assert reader.texts(".shaded bdi") == ["<sos>", *LONG_SOURCE, "<eos>"]
     assert reader.on(".gutter", "(names) => names.offsetWidth") < 30
-
-    reader.point(".weights tbody tr:nth-child(21) td:nth-of-type(10)")
-    weight = float(reader.text("attention-readout").split()[-1].replace("−", "-"))
-    assert weight == pytest.approx(attention[20, 9], rel=1e-3)
     reader.assert_readable()
 
 

@@ -7,9 +7,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from minis2s.cli.experiment import EXPERIMENTS
 from minis2s.diagnosis.bugs import BUGS
-from minis2s.study.experiments.runs import GUESSING_LOSS, random_pairs, run_seed
+from minis2s.study.experiments import EXPERIMENTS, GUESSING_LOSS, random_pairs, run_seed
 
 
 def runs_of(name, settings, steps):

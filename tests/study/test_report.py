@@ -1,6 +1,8 @@
+import errno
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,6 +137,19 @@ def test_the_command_writes_the_page(cli, trained_run, tmp_path):
     assert (tmp_path / "page.html").read_text("utf-8") == minis2s.inspect(
         trained_run, "One, two.", truncate=2
     ).html
+
+
+def test_a_full_disk_leaves_the_old_report_whole(cli, trained_run, tmp_path, monkeypatch):
+    def write_half(path, text, encoding):
+        path.write_bytes(text[: len(text) // 2].encode())
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "page.html").write_text("the old report")
+    monkeypatch.setattr(Path, "write_text", write_half)
+    result = cli("inspect", trained_run, "One", "--out", "page.html")
+    assert result.status == 2
+    assert "cannot write page.html: No space left on device" in result.err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["the old report"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ const smallest = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
 const worstStep = data.losses.indexOf(largest(data.losses));
 
 // What the reader has chosen. Both the controls and the pictures are drawn from this.
-const chosen = { token: worstStep, position: 0, layer: 0 };
+const chosen = { token: worstStep, position: 0, layer: 0, summedLayer: 0 };
+const ALL_TOKENS = data.targets.length;  // the choice after the last token
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -77,40 +78,83 @@ function tokenLabel(token, width) {
   return html("bdi", { class: turned ? "token turned" : "token", title: token, style }, visible(token));
 }
 
+// Each view has one of these for each output token. main.js keeps them all on the chosen token.
+function tokenButton(view, t, ...label) {
+  const name = `${visible(data.targets[t])}, step ${t}`;
+  return html("label", { class: "choice" },
+    html("input", { type: "radio", name: view, "data-token": t, "aria-label": name }), label);
+}
+
+// A box that scrolls sideways says so, since most browsers hide their scroll bars.
+function announceScrolling() {
+  for (const hint of root.querySelectorAll(".scrolls")) hint.remove();
+  for (const box of root.querySelectorAll(".scroll")) {
+    if (box.scrollWidth > box.clientWidth) box.before(html("p", { class: "hint scrolls" }, "Scroll sideways for more ↔"));
+  }
+}
+
 // Scroll the box around an element, but not the page, until no heading that stays in view covers it.
 function reveal(element) {
-  const box = element.closest(".scroll"), style = getComputedStyle(box);
+  const box = element.closest(".scroll"), MARGIN = 6;
   const inner = element.getBoundingClientRect(), outer = box.getBoundingClientRect();
-  const MARGIN = 6;
-  const left = outer.left + (parseFloat(style.scrollPaddingLeft) || 0) + MARGIN;
-  const top = outer.top + (parseFloat(style.scrollPaddingTop) || 0);
-  const right = outer.left + box.clientWidth - MARGIN, bottom = outer.top + box.clientHeight;
+  const left = outer.left + (parseFloat(getComputedStyle(box).scrollPaddingLeft) || 0) + MARGIN;
+  const right = outer.left + box.clientWidth - MARGIN;
   box.scrollLeft += Math.min(inner.left - left, 0) || Math.max(inner.right - right, 0);
-  box.scrollTop += Math.min(inner.top - top, 0) || Math.max(inner.bottom - bottom, 0);
+}
+
+// Show a text beside a point of the window: below it if there is room, and never beyond an edge.
+function showTip(text, x, y) {
+  const GAP = 18, EDGE = 4;
+  const tip = part("tip"), page = root.getBoundingClientRect();
+  put("tip", text);
+  const left = clamp(x + GAP, page.left + EDGE, page.right - tip.offsetWidth - EDGE);
+  const top = y + GAP + tip.offsetHeight < innerHeight ? y + GAP : y - GAP - tip.offsetHeight;
+  tip.style.translate = `${left - page.left}px ${top - page.top}px`;
 }
 
 // Let the pointer and the arrow keys choose a place in a picture. `locate` gives the [row, column]
-// under the pointer, if any. `show` marks that place, describes it, and returns the mark.
-function explorable(node, rows, columns, locate, show) {
+// under the pointer, if any. `find` gives the element that marks a place, and `describe` its text.
+function explorable(node, { rows, columns, locate, find, describe }) {
   const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
   let place = [0, 0];
 
+  function clear() {
+    root.querySelector(".pointed")?.classList.remove("pointed");
+    put("tip");
+  }
+
+  function mark() {
+    clear();
+    const element = find(...place);
+    element.classList.add("pointed");
+    return element;
+  }
+
   function point(event) {
-    place = locate(event) ?? place;
-    show(...place);
+    const found = locate(event);
+    if (!found) return clear();
+    place = found;
+    mark();
+    showTip(describe(...place), event.clientX, event.clientY);
   }
 
   function move([down, right]) {
     place = [clamp(place[0] + down, 0, rows - 1), clamp(place[1] + right, 0, columns - 1)];
-    show(...place).scrollIntoView({ block: "nearest", inline: "nearest" });
+    const element = mark();
+    element.scrollIntoView({ block: "nearest", inline: "nearest" });
+    const { x, y, width, height } = element.getBoundingClientRect();
+    showTip(describe(...place), x + width / 2, y + height / 2);
   }
 
   node.tabIndex = 0;
   node.addEventListener("pointermove", point);
   node.addEventListener("click", point);
+  node.addEventListener("pointerleave", () => node.matches(":focus-visible") || clear());
+  node.addEventListener("blur", clear);
   node.addEventListener("focus", () => node.matches(":focus-visible") && move([0, 0]));
   node.addEventListener("keydown", (event) => {
-    if (!(event.key in MOVES)) return;
+    if (event.key === "Escape") clear();
+    if (event.target !== node || !(event.key in MOVES)) return;
     event.preventDefault();
     move(MOVES[event.key].map((step) => step * (event.shiftKey ? 10 : 1)));
   });

@@ -1,10 +1,9 @@
 // The first view: the output tokens, the network beneath them, and the gradient at each input token.
 
-const ALL_TOKENS = data.targets.length;  // the choice after the last token
 const JOBS = { encoder: " reads the source →", decoder: " predicts the target →" };
 const byEmbedding = (side) => data.flow[chosen.token][side].dx[0];
 
-function drawFlow(choose) {
+function drawFlow() {
   const GUTTER = 24, NARROWEST = 22, WIDEST = 64, WHEN_SCROLLING = 28, TALLEST_BAR = 120;
   const columns = SIDES.flatMap((side) => data[side].tokens.map((token, t) => ({ side, token, t })));
   const box = part("unrolled"), room = box.clientWidth - GUTTER - networkLayout(0).width - 6;
@@ -21,12 +20,9 @@ function drawFlow(choose) {
   const eachToken = (side, draw) => data[side].tokens.map((token, t) => sized(column, {}, draw(token, t)));
   const rowName = (name) => html("div", { class: "gutter" }, html("span", {}, name));
 
-  const radios = data.targets.map((token, t) => html("input", {
-    type: "radio", name: "token", "data-token": t, "aria-label": `${visible(token)}, step ${t}`,
-  }));
   const outputs = data.targets.map((token, t) => sized(column, {},
     t === worstStep && html("span", { class: "worst" }, "▼"),
-    html("label", { title: `loss ${lossText(data.losses[t])}` }, radios[t], tokenLabel(token, column - 4))));
+    tokenButton("flow", t, tokenLabel(token, column - 4))));
   const network = svg("svg", {
     class: "network", width: layout.width, height: layout.height, role: "application",
     "aria-label": "The unrolled network. The arrow keys move from cell to cell.",
@@ -47,18 +43,15 @@ function drawFlow(choose) {
     rowName("gradient's norm"), bars));
   put("token", data.targets.map((token, t) => html("option", {},
     `step ${t}: ${visible(token)}${t === worstStep ? " (largest loss)" : ""}`)), html("option", {}, "all together"));
-  part("when-scrolling").hidden = !scrolls;
 
   function showBars() {
     const highest = largest(SIDES.flatMap(byEmbedding));
-    const zoom = { encoder: magnification(highest / largest(byEmbedding("encoder"))), decoder: 1 };
-    put("zoom", zoom.encoder > 1 && `The source's bars are magnified ${number(zoom.encoder, 1)} times.`);
     const texts = SIDES.flatMap(byEmbedding).map((norm) => number(norm, 2));
     const turned = texts.some((text) => textWidth(text, 10) > column);
     bars.replaceChildren(across("bars", (side) => eachToken(side, (_, t) => {
-      const norm = byEmbedding(side)[t], share = norm ? zoom[side] * norm / highest : 0;
+      const norm = byEmbedding(side)[t], share = norm ? norm / highest : 0;
       return [
-        html("div", { class: "bar", style: `height: ${TALLEST_BAR * share}px; opacity: ${Math.min(1, 0.25 + 1.4 * share ** 2)}` }),
+        html("div", { class: "bar", style: `height: ${TALLEST_BAR * share}px` }),
         html("span", { class: turned ? "turned" : "", "data-input": `${side} ${t}` }, number(norm, 2)),
       ];
     })));
@@ -74,29 +67,23 @@ function drawFlow(choose) {
       nearest(columns.map(({ side, t }) => Math.abs(left + layout.x(side, t) - event.clientX))),
     ];
   }
-  explorable(network, rows.length, columns.length, locate, (row, k) => {
-    const { side, t } = columns[k], layer = side === "decoder" ? `${parseInt(rows[row])}` : rows[row];
-    const cell = network.querySelector(`[data-cell="${side} ${layer} ${t}"]`);
-    network.querySelector(".pointed")?.classList.remove("pointed");
-    cell.classList.add("pointed");
-    put("flow-readout", describeCell(side, layer, t));
-    return cell;
+  function cellAt(row, k) {
+    const { side, t } = columns[k];
+    return [side, side === "decoder" ? `${parseInt(rows[row])}` : rows[row], t];
+  }
+  explorable(network, {
+    rows: rows.length, columns: columns.length, locate,
+    find: (row, k) => network.querySelector(`[data-cell="${cellAt(row, k).join(" ")}"]`),
+    describe: (row, k) => describeCell(...cellAt(row, k)),
   });
-
-  radios.forEach((radio, t) => {
-    radio.addEventListener("change", () => choose(t));
-    radio.addEventListener("focus", () => reveal(outputs[t]));
-  });
+  outputs.forEach((output) => output.addEventListener("focusin", () => reveal(output)));
   drawFlowLegend();
 
   return function show() {
     part("token").selectedIndex = chosen.token;
-    radios.forEach((radio, t) => { radio.checked = t === chosen.token; });
-    box.classList.toggle("all", chosen.token === ALL_TOKENS);
     network.replaceChildren();
     fill(network, {}, drawNetwork(layout, data.flow[chosen.token], chosen.token));
     showBars();
-    put("flow-readout", "Point at a cell for its numbers, or use the arrow keys.");
     put("flow-summary", flowSummary());
     put("shaded", shadedSource());
     put("flow-chart", flowChart());
@@ -106,11 +93,17 @@ function drawFlow(choose) {
   };
 }
 
-// Where little reaches the source, its bars are magnified by a round number, so that they can be compared.
-function magnification(room) {
-  if (!Number.isFinite(room)) return 1;
-  const decade = 10 ** Math.floor(Math.log10(room));
-  return decade * [5, 2, 1].find((k) => k === 1 || k * decade <= room);
+// The report opens on the largest loss. With truncation, it opens on a token whose gradient goes
+// as far as any through time, and then meets a cut.
+function firstToken() {
+  const chunk = data.truncate, steps = range(ALL_TOKENS);
+  const stepsBack = (t) => t % chunk;
+  if (!chunk) return worstStep;
+  let candidates = steps.filter((t) => t > chunk && stepsBack(t) > 0);
+  // The gradient of the decoder's first chunk passes the context, and meets a cut in the encoder.
+  if (!candidates.length && chunk < data.encoder.tokens.length) candidates = steps.slice(0, chunk);
+  candidates.sort((a, b) => stepsBack(b) - stepsBack(a) || data.losses[b] - data.losses[a]);
+  return candidates[0] ?? worstStep;
 }
 
 function describeCell(side, layer, t) {
@@ -147,7 +140,7 @@ function flowSummary() {
     `and smallest at ${at(smallest(norms))}.`;
 }
 
-// Where the bars are off screen, the source is repeated with a shade for each.
+// The source's bars may be off screen, or too short to compare. So its tokens are repeated, shaded.
 function shadedSource() {
   const shades = darkTheme.matches ? [[30, 34, 40], [84, 214, 168]] : [[244, 246, 248], [0, 122, 90]];
   const norms = byEmbedding("encoder"), highest = largest(norms) || 1;

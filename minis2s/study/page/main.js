@@ -18,14 +18,15 @@ function drawPredictions() {
   const token = (text) => html("bdi", {}, visible(text));
   const percent = (p) => (p < 0.001 ? "<0.1%" : p > 0.999 ? ">99.9%" : `${(100 * p).toFixed(1)}%`);
   const targetPercent = (p) => (p < 0.001 ? `${number(100 * p, 2)}%` : percent(p));
-  put("predictions", data.predictions.map(({ p, right, best }, t) => html("tr", { class: t === worstStep ? "largest" : "" },
+  put("predictions", data.predictions.map(({ p, right, best }, t) => html("tr", { "data-row": t },
     html("td", {}, `${t}`),
-    html("td", {}, token(data.targets[t]), !right && html("b", { class: "worst", title: "not the model's first choice" }, " ✗")),
+    html("td", {}, tokenButton("predictions", t, token(data.targets[t])),
+      !right && html("b", { class: "worst", title: "not the model's first choice" }, " ✗")),
     html("td", { class: "number probability" }, targetPercent(p)),
-    html("td", { class: "number loss" }, lossText(data.losses[t])),
+    html("td", { class: "number loss" }, t === worstStep && html("b", { class: "worst" }, "▼ "), lossText(data.losses[t])),
     html("td", {}, html("div", { class: "bar", style: `width: ${100 * data.losses[t] / FULL_BAR}%` })),
     html("td", {}, best.map(([text, share]) => [
-      html("span", { class: share < 0.001 ? "guess unlikely" : "guess" }, token(text), " ", html("span", { class: "hint" }, percent(share))), " "])))));
+      html("span", { class: "guess" }, token(text), " ", html("span", { class: "hint" }, percent(share))), " "])))));
 }
 
 const views = {
@@ -45,27 +46,43 @@ if (conditions.truncated) put("chunk", data.truncate === 1 ? "1 step" : `${data.
 let showToken = [];  // a function for each view that depends on the chosen token
 let drawnWidth;
 
+function showChosenToken() {
+  for (const button of root.querySelectorAll("[data-token]")) button.checked = +button.dataset.token === chosen.token;
+  root.classList.toggle("all", chosen.token === ALL_TOKENS);
+  showToken.forEach((show) => show());
+}
+
 function chooseToken(token) {
+  if (token === chosen.token) return;
   chosen.token = token;
   part("unrolled").classList.add("moving");
-  showToken.forEach((show) => show());
+  showChosenToken();
 }
 
 function drawAll() {
   drawnWidth = root.clientWidth;
   if (!drawnWidth) return;  // a notebook may load the page while it is hidden
-  showToken = views.attention ? [drawFlow(chooseToken), drawAttention()] : [drawFlow(chooseToken)];
-  showToken.forEach((show) => show());
+  put("tip");
+  showToken = [drawFlow()];
   showWalk();
   if (views.gates) showGates();
+  if (views.attention) drawAttention();
   if (views.curves) drawTraining();
+  showChosenToken();
+  announceScrolling();
 }
 
+chosen.token = firstToken();
 drawPair();
 drawPredictions();
 setUpWalk();
 if (views.gates) setUpGates();
 part("token").addEventListener("change", (event) => chooseToken(event.target.selectedIndex));
+root.addEventListener("change", ({ target }) => target.matches("[data-token]") && chooseToken(+target.dataset.token));
+root.addEventListener("click", ({ target }) => {
+  const row = target.closest("[data-row]");
+  if (row) chooseToken(+row.dataset.row);
+});
 root.addEventListener("submit", (event) => event.preventDefault());
 drawAll();
 

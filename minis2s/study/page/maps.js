@@ -1,4 +1,4 @@
-// Heat maps: the gates of one layer, and attention.
+// Heat maps: the gates of one layer, and tables with a row for each output token, such as attention's.
 
 const GATE_NAMES = {
   lstm: { i: "input gate", f: "forget gate", g: "candidate", o: "output gate" },
@@ -7,6 +7,7 @@ const GATE_NAMES = {
 };
 const TANH_GATES = ["g", "n"];  // of the built-in cells; their other gates are sigmoids
 const SATURATED = 0.05;  // a value this close to an end of its range has under a fifth of the full slope
+const LEAST_UNIT_WIDTH = 8;  // in pixels, so that a finger can find a unit
 const LAYERS = SIDES.flatMap((side) => data[side].layers.map((layer, row) => ({ side, layer, row })));
 
 function gateValues(side, gate) {
@@ -30,7 +31,7 @@ function gateText(value) {
 }
 
 function gateMap({ side, row }, gate, room) {
-  const ROW = 18, LEAST_UNIT_WIDTH = 2, SATURATED_WIDTH = 38, LOW = [0, 114, 178], HIGH = [230, 159, 0];
+  const ROW = 18, SATURATED_WIDTH = 38, LOW = [0, 114, 178], HIGH = [230, 159, 0];
   const greys = darkTheme.matches ? [[34, 37, 42], [130, 134, 140]] : [[250, 250, 250], [150, 150, 150]];
   const { tokens } = data[side], units = data.model.hidden, size = tokens.length * units;
   const all = gateValues(side, gate), values = all.subarray(row * size, (row + 1) * size);
@@ -50,33 +51,33 @@ function gateMap({ side, row }, gate, room) {
   shares.forEach((share, k) => image.data.set([...colour(share), 255], 4 * k));
   canvas.getContext("2d").putImageData(image, 0, 0);
 
-  const mark = html("div", { class: "mark", hidden: "" });
-  const readout = html("p", { class: "readout", "aria-live": "polite" }, "Point at the map, or use the arrow keys.");
+  const mark = html("div", { class: "mark" });
   function locate({ clientX, clientY }) {
     const { left, top } = canvas.getBoundingClientRect();
     return [clamp(Math.floor((clientY - top) / ROW), 0, tokens.length - 1),
       clamp(Math.floor((clientX - left) / unitWidth), 0, units - 1)];
   }
-  explorable(canvas, tokens.length, units, locate, (t, unit) => {
-    mark.hidden = false;
+  function find(t, unit) {
     mark.style.cssText = `left: ${unit * unitWidth}px; top: ${t * ROW}px; width: ${unitWidth}px; height: ${ROW}px`;
-    readout.textContent = `unit ${unit}, step ${t}, fed ${quoted(tokens[t])}: ${gate} = ${gateText(values[t * units + unit])}`;
     return mark;
-  });
+  }
+  const describe = (t, unit) =>
+    `unit ${unit}, step ${t}, fed ${quoted(tokens[t])}: ${gate} = ${gateText(values[t * units + unit])}`;
+  explorable(canvas, { rows: tokens.length, columns: units, locate, find, describe });
 
   const stride = 2 ** Math.max(0, Math.ceil(Math.log2(40 / unitWidth)));
   const label = (share) => minus(+(low + share * (high - low)).toPrecision(2));
   const saturatedAt = (t) => shares.subarray(t * units, (t + 1) * units).filter(isSaturated).length / units;
-  return html("div", { "data-gate": gate }, html("header", {}, html("h3", {}, title), readout),
-    html("div", { class: "scroll", tabindex: -1, style: `scroll-padding-inline: ${nameWidth}px ${SATURATED_WIDTH}px` }, html("div", { class: "map" },
+  return html("div", { "data-gate": gate }, html("h3", {}, title),
+    html("div", { class: "map" },
       html("div", { class: "rows names", style: `width: ${nameWidth}px` }, html("div", {}, "step", html("span", {}, "unit")),
         tokens.map((token, t) => html("div", {}, html("span", {}, `${t}`), html("bdi", { title: token }, visible(token))))),
-      html("div", {},
+      html("div", { class: "scroll", tabindex: -1 },
         html("div", { class: "units" }, range(Math.ceil(units / stride)).map((k) =>
           html("span", { style: `left: ${k * stride * unitWidth}px` }, `${k * stride}`))),
         html("div", { class: "pixels" }, canvas, mark)),
       saturates && html("div", { class: "rows shares" }, html("div"),
-        tokens.map((_, t) => html("div", {}, `${Math.round(100 * saturatedAt(t))}%`))))),
+        tokens.map((_, t) => html("div", {}, `${Math.round(100 * saturatedAt(t))}%`)))),
     html("div", { class: "legend" },
       saturates && swatch(LOW, `below ${label(SATURATED)}`),
       [0.1, 0.5, 0.9].map((share) => swatch(colour(share), label(share))),
@@ -86,7 +87,7 @@ function gateMap({ side, row }, gate, room) {
 function showGates() {
   const GAP = 32, NARROWEST_HALF = 560;
   const layer = LAYERS[chosen.layer], width = part("maps").clientWidth;
-  const half = (width - GAP) / 2, twoFit = half >= Math.max(NARROWEST_HALF, 3 * data.model.hidden + 140);
+  const half = (width - GAP) / 2, twoFit = half >= Math.max(NARROWEST_HALF, LEAST_UNIT_WIDTH * data.model.hidden + 140);
   part("layer").selectedIndex = chosen.layer;
   part("maps").classList.toggle("two", twoFit);
   put("maps", Object.keys(data[layer.side].gates).map((gate) => gateMap(layer, gate, twoFit ? half : width)));
@@ -97,39 +98,43 @@ function setUpGates() {
   part("layer").addEventListener("change", (event) => {
     chosen.layer = event.target.selectedIndex;
     showGates();
+    announceScrolling();
   });
 }
 
-function drawAttention() {
-  const WIDTH = 32, LEAST_SHOWN = 0.05;
-  const shades = darkTheme.matches ? [[30, 34, 40], [140, 200, 255]] : [[244, 246, 248], [8, 72, 148]];
-  const sources = data.encoder.tokens, box = part("attention");
-  const head = html("tr", {}, html("td"), sources.map((token) => html("th", { scope: "col" }, tokenLabel(token, WIDTH))));
-  const rows = data.attention.map((weights, t) => html("tr", {},
-    html("th", { scope: "row" }, html("div", {}, html("span", {}, `${t}`), html("bdi", {}, visible(data.targets[t])))),
-    weights.map((weight) => html("td", { style: paint(blend(shades, weight)) },
-      weight >= LEAST_SHOWN && `${Math.round(100 * weight)}`))));
-  const table = html("table", { class: "weights" }, html("thead", {}, head), html("tbody", {}, rows));
-  put("attention", table);
-  box.style.scrollPadding = `${head.offsetHeight}px 0 0 ${rows[0].cells[0].offsetWidth}px`;
-  put("attention-legend", "Weight in per cent; a row adds up to 100:",
-    [0, 50, 100].map((percent) => swatch(blend(shades, percent / 100), `${percent}`)));
+const blues = () => (darkTheme.matches ? [[30, 34, 40], [140, 200, 255]] : [[244, 246, 248], [8, 72, 148]]);
+
+// A table with a row for each output token, and a column for each of `tokens`. `cell` draws an entry.
+function tokenTable(name, { tokens, width, cell, describe, groups, note }) {
+  const head = html("tr", {}, html("td"), tokens.map((token) => html("th", { scope: "col" }, tokenLabel(token, width))));
+  const rows = data.targets.map((token, t) => html("tr", { "data-row": t },
+    html("th", { scope: "row" }, html("div", {},
+      tokenButton(name, t, html("small", {}, `${t}`), html("bdi", { title: token }, visible(token))), note?.(t))),
+    tokens.map((_, k) => cell(t, k))));
+  const table = html("table", { class: "weights", style: `--column: ${width}px` },
+    html("thead", {}, groups, head), html("tbody", {}, rows));
+  put(name, table);
+  part(name).style.scrollPaddingLeft = `${rows[0].cells[0].offsetWidth}px`;
 
   function locate({ target }) {
-    const cell = target.closest("tbody td");
-    return cell && [cell.parentNode.sectionRowIndex, cell.cellIndex - 1];
+    const entry = target.closest("tbody td");
+    return entry && [entry.parentNode.sectionRowIndex, entry.cellIndex - 1];
   }
-  explorable(table, rows.length, sources.length, locate, (t, s) => {
-    table.querySelector(".pointed")?.classList.remove("pointed");
-    rows[t].cells[s + 1].classList.add("pointed");
-    put("attention-readout", `${quoted(data.targets[t])} (step ${t}) gives ${quoted(sources[s])} (step ${s}) ` +
-      `the weight ${number(data.attention[t][s])}`);
-    return rows[t].cells[s + 1];
-  });
+  explorable(table, { rows: rows.length, columns: tokens.length, locate, find: (t, k) => rows[t].cells[k + 1], describe });
+}
 
-  return function show() {
-    rows.forEach((row, t) => row.classList.toggle("chosen", t === chosen.token));
-    const weights = data.attention[chosen.token];
-    if (weights) reveal(rows[chosen.token].cells[1 + weights.indexOf(largest(weights))]);
-  };
+function drawAttention() {
+  const LEAST_SHOWN = 0.05;
+  const sources = data.encoder.tokens, weights = data.attention;
+  const strongest = (t) => sources[weights[t].indexOf(largest(weights[t]))];
+  tokenTable("attention", {
+    tokens: sources, width: 32,
+    cell: (t, s) => html("td", { style: paint(blend(blues(), weights[t][s])) },
+      weights[t][s] >= LEAST_SHOWN && `${Math.round(100 * weights[t][s])}`),
+    describe: (t, s) => `${quoted(data.targets[t])} (step ${t}) gives ${quoted(sources[s])} (step ${s}) ` +
+      `the weight ${number(weights[t][s])}`,
+    note: (t) => html("span", { class: "strongest" }, "← ", html("bdi", { title: strongest(t) }, visible(strongest(t)))),
+  });
+  put("attention-legend", "Weight in per cent; a row adds up to 100:",
+    [0, 50, 100].map((percent) => swatch(blend(blues(), percent / 100), `${percent}`)));
 }

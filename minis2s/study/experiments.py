@@ -1,0 +1,258 @@
+"""Experiments on training itself: short runs of the real training step, with settings to compare.
+
+The task is to write a few random symbols backwards. The last symbol of the output is the first
+one that the encoder read, so the model must remember it through all the steps in between.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from minis2s.data.examples import Example, Examples
+from minis2s.diagnosis.bugs import BUGS
+from minis2s.errors import DivergedError
+from minis2s.model.search import greedy_search
+from minis2s.model.seq2seq import Seq2Seq
+from minis2s.symbols import SPECIALS
+from minis2s.training.presets import PRESETS
+from minis2s.training.step import Stepper
+from minis2s.translation.scores import mean_loss
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SYMBOLS = 8
+VOCAB_SIZE = len(SPECIALS) + SYMBOLS
+LENGTHS = range(2, 7)  # of a source, in symbols
+HELD_OUT = 500  # pairs
+PAIRS = 3  # the random stream of a seed that gives the pairs; training uses 1 and 2
+
+# The lowest loss without reading the source: guess each symbol, and guess where the output ends.
+_MEAN_LENGTH = sum(LENGTHS) / len(LENGTHS)
+GUESSING_LOSS = (_MEAN_LENGTH * math.log(SYMBOLS) + math.log(len(LENGTHS))) / (_MEAN_LENGTH + 1)
+
+# A model so small that a step takes a few milliseconds.
+RECIPE = PRESETS["tiny"].with_options(
+    {"hidden": 32, "embedding": 16, "batch_size": 32, "epochs": 1}
+)
+
+BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"  # distinct to colour-blind readers too
+
+
+class Run(NamedTuple):
+    setting: str
+    seed: int
+    losses: list[float]  # of each step's batch; they end early if the gradient overflows
+    gradient_norms: list[float]  # of each step, before clipping
+    valid_loss: float  # at the end, on pairs drawn apart from the training pairs
+    accuracy: float  # the share of those pairs whose whole output is right
+
+
+RunsBySetting = Mapping[str, list[Run]]
+
+
+class Experiment(NamedTuple):
+    question: str
+    settings: Mapping[str, dict[str, Any]]  # for each name, what it changes in RECIPE
+    seeds: int
+    steps: int
+    draw: Callable[["Figure", RunsBySetting], None]
+
+
+def run_seed(experiment: Experiment, seed: int, device: str) -> Iterator[Run]:
+    """Train once with each setting. All get the same pairs, and every step gets new ones."""
+    rng = np.random.default_rng([seed, PAIRS])
+    validation = random_pairs(HELD_OUT, rng)
+    training = random_pairs(experiment.steps * RECIPE.batch_size, rng)
+    for setting, options in experiment.settings.items():
+        recipe = RECIPE.with_options({**options, "seed": seed})
+        model = Seq2Seq(recipe.model_config(VOCAB_SIZE, VOCAB_SIZE), seed=seed, device=device)
+        yield _train(setting, Stepper(model, recipe, training), validation)
+
+
+def random_pairs(count: int, rng: np.random.Generator) -> Examples:
+    examples = Examples()
+    for length in rng.choice(LENGTHS, count):
+        source = rng.integers(len(SPECIALS), VOCAB_SIZE, size=int(length)).tolist()
+        examples.append(Example(source, source[::-1]))
+    return examples
+
+
+def _train(setting: str, stepper: Stepper, validation: Examples) -> Run:
+    model, recipe = stepper.model, stepper.recipe
+    losses, norms = [], []
+    for first in range(0, len(stepper.examples), recipe.batch_size):
+        try:
+            step = stepper.step(range(first, first + recipe.batch_size))
+        except DivergedError:  # that is a result too: the run ends with the weights that it has
+            break
+        losses.append(step.loss)
+        norms.append(step.gradient_norm)
+
+    sources, targets = zip(*validation, strict=True)
+    outputs = greedy_search(model, sources, limits=[len(target) + 1 for target in targets])
+    right = sum(output == target for output, target in zip(outputs, targets, strict=True))
+    valid_loss = mean_loss(model, validation, HELD_OUT)
+    return Run(setting, recipe.seed, losses, norms, valid_loss, accuracy=right / len(validation))
+
+
+# Clipping: a plain RNN trains by SGD, with and without it, at several learning rates.
+
+# Adam divides by the gradient's usual size, which would hide much of what clipping does.
+PLAIN_RNN = {"cell": "rnn", "hidden": 64, "optimizer": "sgd"}
+RATES = (0.5, 1.0, 2.0, 4.0)
+SHOWN_RATE = 2.0  # the runs that are drawn step by step
+CLIP_LIMIT = 0.5
+
+
+def _clipping_name(rate: float, clip: float) -> str:
+    return f"--lr {rate:g} --clip {clip:g}"
+
+
+def draw_clipping(figure: "Figure", runs: RunsBySetting) -> None:
+    figure.set_size_inches(11, 4.2)
+    norms, losses, finals = figure.subplots(1, 3)
+    for clip, colour, marker in ((0, ORANGE, "s"), (CLIP_LIMIT, BLUE, "o")):
+        for run in runs[_clipping_name(SHOWN_RATE, clip)]:
+            steps = np.arange(1, len(run.losses) + 1)
+            norms.semilogy(steps, run.gradient_norms, color=colour, linewidth=0.5, alpha=0.6)
+            losses.semilogy(steps, run.losses, color=colour, linewidth=0.5, alpha=0.6)
+        final = [[run.valid_loss for run in runs[_clipping_name(rate, clip)]] for rate in RATES]
+        label = f"norm clipped to {clip:g}" if clip else "no clipping"
+        finals.loglog(RATES, final, marker, color=colour, markersize=4, alpha=0.6)
+        finals.loglog(RATES, np.median(final, axis=1), color=colour, label=label)
+
+    title = f"Each seed, at a learning rate of {SHOWN_RATE:g}"
+    norms.set(title=title, xlabel="step", ylabel="gradient's norm, before clipping")
+    losses.set(title=title, xlabel="step", ylabel="training loss")
+    finals.set(title="Each seed, and the median", xlabel="learning rate", ylabel="validation loss")
+    finals.set_xticks(RATES, [f"{rate:g}" for rate in RATES])
+    finals.set_xticks([], minor=True)
+    for panel in (norms, losses, finals):
+        panel.grid(alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+
+
+CLIPPING = Experiment(
+    question="what does gradient clipping do for a plain RNN?",
+    settings={
+        _clipping_name(rate, clip): PLAIN_RNN | {"lr": rate, "clip": clip}
+        for rate in RATES
+        for clip in (0, CLIP_LIMIT)
+    },
+    seeds=5,
+    steps=600,
+    draw=draw_clipping,
+)
+
+
+# Truncation: an LSTM trains with chunks of each length, with and without attention.
+
+LONGEST = max(LENGTHS) + 2  # steps of the encoder, with <sos> and <eos>: such a chunk cuts nothing
+CHUNKS = (1, 2, 3, 4, 6, LONGEST)
+STYLES = {"none": ("without attention", ORANGE, "s"), "dot": ("with attention", BLUE, "o")}
+
+
+def _chunk_name(attention: str, chunk: int) -> str:
+    return f"--attention {attention} --truncate {chunk}"
+
+
+def draw_truncation(figure: "Figure", runs: RunsBySetting) -> None:
+    figure.set_size_inches(7, 4.2)
+    axes = figure.subplots()
+    for attention, (label, colour, marker) in STYLES.items():
+        percent = [[100 * run.accuracy for run in runs[_chunk_name(attention, k)]] for k in CHUNKS]
+        axes.plot(CHUNKS, percent, marker, color=colour, markersize=4, alpha=0.6)
+        axes.plot(CHUNKS, np.median(percent, axis=1), color=colour, label=label)
+    axes.set_xticks(CHUNKS, [f"{k} (no cut)" if k == LONGEST else str(k) for k in CHUNKS])
+    axes.set(
+        title=f"Reversing {min(LENGTHS)} to {max(LENGTHS)} symbols: each seed, and the median",
+        xlabel="steps in a chunk of truncated BPTT",
+        ylabel="outputs that are wholly right, in %",
+        xlim=(0.6, LONGEST + 0.6),
+        ylim=(-3, 103),
+    )
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+
+
+TRUNCATION = Experiment(
+    question="how short can the chunks of truncated BPTT be?",
+    settings={
+        _chunk_name(attention, chunk): {"attention": attention, "truncate": chunk, "lr": 0.02}
+        for attention in STYLES
+        for chunk in CHUNKS
+    },
+    seeds=4,
+    steps=400,
+    draw=draw_truncation,
+)
+
+
+# Planted bugs: each is compared with the same model under a correct backward pass.
+
+# Wide enough that every kind of model learns the task when it has no bug.
+WIDE_ENOUGH = {"hidden": 48, "embedding": 32, "lr": 0.01}
+# Without these training options, these two bugs would change nothing.
+TRAINING_NEEDS: dict[str, dict[str, Any]] = {
+    "fresh-dropout-mask": {"dropout": 0.1},
+    "scatter-to-true-tokens": {"teacher_forcing": 0.8},
+}
+
+
+def _needs(bug: str) -> dict[str, Any]:
+    return {"cell": "lstm"} | BUGS[bug].needs | TRAINING_NEEDS.get(bug, {})
+
+
+def _correct_name(bug: str) -> str:
+    """The name of the setting that has this bug's model, without the bug."""
+    needs = _needs(bug)
+    return "no bug: " + ", ".join([needs.pop("cell"), *needs]).replace("_", " ")
+
+
+def _bug_settings() -> dict[str, dict[str, Any]]:
+    correct = {_correct_name(bug): WIDE_ENOUGH | _needs(bug) for bug in BUGS}
+    planted = {bug: WIDE_ENOUGH | _needs(bug) | {"plant": bug} for bug in BUGS}
+    return correct | planted
+
+
+def draw_bugs(figure: "Figure", runs: RunsBySetting) -> None:
+    figure.set_size_inches(9, 6.4)
+    axes = figure.subplots()
+    final = {setting: [run.valid_loss for run in own] for setting, own in runs.items()}
+    names = sorted(BUGS, key=lambda name: -np.median(final[name]))
+    rows = np.arange(len(names))
+
+    correct = axes.plot(
+        [final[_correct_name(name)] for name in names], rows, "|", color=BLUE, ms=11
+    )
+    planted = axes.plot([final[name] for name in names], rows, "o", color=ORANGE, ms=5, alpha=0.7)
+    first_losses = [run.losses[0] for own in runs.values() for run in own]
+    untrained = axes.axvline(float(np.mean(first_losses)), color=GREY)
+    guessing = axes.axvline(GUESSING_LOSS, color=GREY, linestyle="--")
+
+    steps = max(len(run.losses) for own in runs.values() for run in own)
+    axes.set_yticks(rows, names)
+    axes.set(title="A mark for each seed", xlabel=f"validation loss after {steps:,} steps")
+    axes.set_xlim(left=-0.05)  # so that a mark at 0 does not hide in the frame
+    axes.grid(alpha=0.3)
+    labels = {
+        planted[0]: "with the bug",
+        correct[0]: "the same model without it",
+        guessing: "best without reading the source",
+        untrained: "untrained",
+    }
+    figure.legend(labels, labels.values(), loc="outside lower center", ncols=4, frameon=False)
+
+
+PLANTED_BUGS = Experiment(
+    question="does the loss still fall when the gradient is wrong?",
+    settings=_bug_settings(),
+    seeds=3,
+    steps=200,
+    draw=draw_bugs,
+)
+
+EXPERIMENTS = {"clipping": CLIPPING, "truncation": TRUNCATION, "bugs": PLANTED_BUGS}
