@@ -6,8 +6,9 @@ import json
 import numpy as np
 
 from minis2s.backend import choose_device
-from minis2s.cli.common import Parser, add_device, add_json, given_options, say
+from minis2s.cli.common import Parser, add_device, add_json, given_options
 from minis2s.cli.figures import add_plot, new_figure, save_figure
+from minis2s.cli.output import say
 from minis2s.errors import require_between
 from minis2s.study.experiments import EXPERIMENTS, Run, RunsBySetting, run_seed
 

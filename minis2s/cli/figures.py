@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from minis2s.atomic import replacing
 from minis2s.cli.common import Parser
 from minis2s.errors import InputError
-from minis2s.translation.atomic import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

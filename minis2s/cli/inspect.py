@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
+from minis2s.atomic import replacing
 from minis2s.backend import choose_device
-from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device, say
+from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device
+from minis2s.cli.output import say
 from minis2s.errors import InputError
 from minis2s.study.report import inspect
-from minis2s.translation.atomic import replacing
 
 
 def add_arguments(parser: Parser) -> None:

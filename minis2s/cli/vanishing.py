@@ -13,9 +13,9 @@ from minis2s.cli.common import (
     add_device,
     add_json,
     given_options,
-    say,
 )
 from minis2s.cli.figures import add_plot, new_figure, save_figure
+from minis2s.cli.output import say
 from minis2s.errors import flag, require_between
 from minis2s.model.cells import BUILT_IN, CELLS
 from minis2s.study.vanishing import DEFAULT_CELLS, DISTANCE, HIDDEN, LIMITS, SEEDS, Curve, vanishing

@@ -3,8 +3,10 @@
 import base64
 import html
 import json
+import math
 import os
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -13,16 +15,18 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.errors import InputError, require_at_least
+from minis2s.cells import BUILT_IN
+from minis2s.errors import InputError, checked, require_at_least, require_between
+from minis2s.model.config import INITIAL_RANGE
+from minis2s.model.seq2seq import Seq2Seq
 from minis2s.study.equations import FORWARD
 from minis2s.study.flow import flows
-from minis2s.study.notices import notices
-from minis2s.study.pair import Model, Sentence, open_pair, whole_number
+from minis2s.study.pair import Model, Sentence, open_pair
 from minis2s.study.records import record
 from minis2s.study.runner import PairRunner
 from minis2s.study.trace import SideTrace, Trace, as_trace
-from minis2s.study.training_log import read_training_log
 from minis2s.study.walk import Walk
+from minis2s.training import run_folder
 
 MAX_TOKENS = 100  # on each side; the finite differences take time as the square of this
 PREDICTIONS = 5
@@ -54,25 +58,27 @@ def inspect(
 
     `run` is the path of a run, a translator, or a `Seq2Seq`, whose sentences are lists of ids.
     """
-    require_at_least("truncate", whole_number("truncate", truncate), 0)
+    truncate = checked("truncate", truncate, int)
+    require_at_least("truncate", truncate, 0)
     pair = open_pair(run, source, target, device, MAX_TOKENS)
     translator, hidden = pair.translator, pair.translator.model.config.hidden
-    if unit is not None and not 0 <= whole_number("unit", unit) < hidden:
-        raise InputError(f"unit must be from 0 to {hidden - 1}, not {unit}")
+    if unit is not None:
+        unit = checked("unit", unit, int)
+        require_between("unit", unit, 0, hidden - 1)
 
     source_text = translator.source_vocab.decode(pair.source[1:-1])
     target_text = translator.target_vocab.decode(pair.target[1:-1])
     if pair.was_cut:
         pair = pair._replace(target=pair.target[:-1])  # the model never produced <eos>
     runner = PairRunner(pair)
-    log = read_training_log(Path(run)) if isinstance(run, str | os.PathLike) else None
+    training = _training(Path(run)) if isinstance(run, str | os.PathLike) else {}
 
     data = _describe(runner, unit, truncate)
     data["source"] = source if isinstance(source, str) else source_text
     data["target"] = target if isinstance(target, str) else target_text
     data["ownTranslation"] = target is None
-    data["notices"] = notices(runner, source, target, log)
-    data["training"] = log._asdict() if log else None
+    data["notices"] = _notices(runner, source, target, training)
+    data["training"] = training or None
     return Page(_render(data))
 
 
@@ -124,6 +130,79 @@ def _predictions(runner: PairRunner, traced: Trace) -> list[dict[str, Any]]:
         guesses = [(tokens[k], p[k]) for k in best]
         found.append({"p": p[target], "right": best[0] == target, "best": guesses})
     return found
+
+
+def _training(run: Path) -> dict[str, Any]:
+    """What a run folder tells of how its model was trained. A weight file tells nothing."""
+
+    def finite(line: dict[str, Any]) -> dict[str, Any]:
+        numbers = {name: value for name, value in line.items() if isinstance(value, int | float)}
+        return {name: value for name, value in numbers.items() if math.isfinite(value)}
+
+    if not run.is_dir():
+        return {}
+    recipe = {}
+    with suppress(InputError):  # the model is whole, so a damaged checkpoint need not stop a report
+        if saved := run_folder.read_saved(run):
+            recipe = asdict(saved.recipe)
+    return {
+        "epochs": [finite(line) for line in run_folder.read_metrics(run)],
+        "steps": [finite(line) for line in run_folder.read_steps(run)],
+        **{name: recipe.get(name, 0) for name in ("clip", "truncate", "plant")},
+    }
+
+
+def _notices(
+    runner: PairRunner, source: Sentence, target: Sentence | None, training: dict[str, Any]
+) -> list[str]:
+    """What a reader must know about the model and the pair, before trusting the pictures."""
+    translator, name = runner.pair.translator, runner.model.config.cell
+    found = []
+    if _looks_untrained(runner.model):
+        found.append(
+            f"This model looks untrained: its recurrent weights are all still within "
+            f"±{INITIAL_RANGE}, where they start. Its output means nothing, but its gradients are "
+            "those that training begins with."
+        )
+    if runner.pair.was_cut:
+        found.append(
+            f"The model did not end its translation, so it was cut at the limit of "
+            f"{len(runner.fed)} tokens."
+        )
+    if translator.source_vocab.reverse:
+        found.append("This model reads its source backwards, so the encoder starts at the end.")
+    sides = ("source", source, translator.source_vocab), ("target", target, translator.target_vocab)
+    for side, sentence, vocabulary in sides:
+        if isinstance(sentence, str) and (unknown := vocabulary.unknown_in(sentence)):
+            tokens = ", ".join(f"“{token}”" for token in dict.fromkeys(unknown))
+            found.append(f"The {side} vocabulary does not have {tokens}, so <unk> stands there.")
+
+    if runner.twin and name not in BUILT_IN:
+        ours = runner.twin.name.upper()
+        found.append(
+            f"The cell “{name}” has the same forward pass as the built-in {ours}, so this page "
+            f"shows the {ours}'s gates and equations. The gradients come from your backward pass."
+        )
+        if runner.twin.name == "lstm":
+            found[-1] += " If that returns no dstate, dc is worked out from your dh and dc_next."
+    if plant := training.get("plant"):
+        found.append(
+            f"This model was trained with the planted bug “{plant}”, so its updates used "
+            "wrong gradients. The gradients of this pair are computed without the bug."
+        )
+    if chunk := training.get("truncate"):
+        found.append(
+            f"This model was trained with truncated BPTT, in chunks of {chunk}. To see "
+            f"the gradients that training used, give inspect --truncate {chunk}."
+        )
+    return found
+
+
+def _looks_untrained(model: Seq2Seq) -> bool:
+    """The largest weights start at the very edge of their range, so training soon moves one out."""
+    layers = model.params.tree.recurrent
+    weights = [linear.weight for layer in layers for linear in (layer.ih, layer.hh)]
+    return all(abs(weight).max() <= INITIAL_RANGE for weight in weights)
 
 
 def _render(data: dict[str, Any]) -> str:

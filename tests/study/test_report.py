@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import minis2s
+from minis2s.data.vocabulary import Vocabulary
 from minis2s.study import runner
 from minis2s.study.report import MAX_TOKENS
 from tests.study.conftest import STUDENTS, speller
@@ -125,6 +126,15 @@ def test_only_a_model_with_its_initial_weights_is_called_untrained(trained_run):
     assert "untrained" in page_data(minis2s.inspect(translator, "One", "eins"))["notices"][0]
 
 
+def test_a_reversed_source_is_announced_and_shown_as_the_encoder_reads_it():
+    translator = speller()
+    tokens = translator.source_vocab.tokens
+    translator.source_vocab = Vocabulary(tokens, "char", lowercase=False, reverse=True)
+    data = page_data(minis2s.inspect(translator, "abc", "fd"))
+    assert (data["source"], data["encoder"]["tokens"]) == ("abc", ["<sos>", *"cba", "<eos>"])
+    assert "reads its source backwards" in data["notices"][0]
+
+
 def test_a_damaged_checkpoint_does_not_stop_the_report(trained_run, tmp_path):
     run = shutil.copytree(trained_run, tmp_path / "run")
     (run / "last.safetensors").write_bytes(b"cut off")
@@ -147,7 +157,7 @@ def test_a_full_disk_leaves_the_old_report_whole(cli, trained_run, tmp_path, mon
     (tmp_path / "page.html").write_text("the old report")
     monkeypatch.setattr(Path, "write_text", write_half)
     result = cli("inspect", trained_run, "One", "--out", "page.html")
-    assert result.status == 2
+    assert result.status == 1
     assert "cannot write page.html: No space left on device" in result.err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["the old report"]
 
