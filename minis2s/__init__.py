@@ -14,8 +14,8 @@ from minis2s.study.trace import trace
 from minis2s.study.vanishing import vanishing
 from minis2s.training.optimizers import SGD, Adam, clip_factor, global_norm
 from minis2s.training.run import train
-from minis2s.translation.evaluation import evaluate
 from minis2s.translation.from_pytorch import from_pytorch
+from minis2s.translation.scores import evaluate
 from minis2s.translation.translator import Translator
 from minis2s.translation.weight_files import load, save
 from minis2s.version import __version__ as __version__

@@ -8,8 +8,9 @@ from typing import Any
 from minis2s.backend import DEVICES
 from minis2s.bench import display
 from minis2s.bench.suite import GPU_BATCH_SIZE, GPU_HIDDEN, Plan, run_suite
-from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_json, given_options, say
+from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_json, given_options
 from minis2s.cli.figures import add_plot, new_figure
+from minis2s.cli.output import say
 from minis2s.data.examples import MAX_TOKENS
 from minis2s.errors import InputError, flag, require_at_least, require_between
 from minis2s.model.config import ATTENTIONS, DTYPES

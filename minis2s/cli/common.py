@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from minis2s.backend import DEVICES
-from minis2s.cli.output import say as say  # MOVED
 from minis2s.data.datasets import NAMES
 from minis2s.data.reading import FORMATS, ReadOptions
 from minis2s.errors import InputError, flag

@@ -12,9 +12,9 @@ from minis2s.cli.common import (
     add_json,
     add_model_options,
     recipe_options,
-    say,
 )
 from minis2s.cli.figures import add_plot, new_figure
+from minis2s.cli.output import say
 from minis2s.diagnosis import explain
 from minis2s.diagnosis.bugs import BUGS, find_bug
 from minis2s.diagnosis.curves import draw_curves

@@ -13,8 +13,8 @@ from minis2s.cli.common import (
     add_model_options,
     reading_options,
     recipe_options,
-    say,
 )
+from minis2s.cli.output import say
 from minis2s.cli.progress import show_training
 from minis2s.data.tokenizers import TOKENIZERS
 from minis2s.diagnosis.bugs import BUGS

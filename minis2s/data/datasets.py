@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from minis2s.arguments import checked_list, wrong_type
 from minis2s.data.corpus import Corpus
 from minis2s.data.holding_out import hold_out_sources
 from minis2s.data.lines import NOT_TEXT
 from minis2s.data.multi30k import load_multi30k
 from minis2s.data.reading import ReadOptions, collect_pairs, read_pairs
 from minis2s.data.tasks import TASKS, load_task
-from minis2s.errors import InputError
+from minis2s.errors import InputError, checked_list, wrong_type
 
 NAMES = (*TASKS, "multi30k")
 

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from minis2s.arguments import check_fields, checked_list
 from minis2s.data.columns import Table, choose_columns, label
 from minis2s.data.corpus import Corpus, dropped_note
 from minis2s.data.json_tables import json_table
 from minis2s.data.lines import NOT_TEXT, check_encoding, read_lines
 from minis2s.data.tables import DELIMITERS, delimited_table, find_format, find_quoting, split_rows
 from minis2s.data.tokenizers import normalize
-from minis2s.errors import InputError, require_one_of
+from minis2s.errors import InputError, check_fields, checked_list, require_one_of
 
 FORMATS = (*DELIMITERS, "jsonl")
 MAX_CHARACTERS = 20_000  # of one side of a pair

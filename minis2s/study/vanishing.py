@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.arguments import checked
 from minis2s.backend import Array, device_module
-from minis2s.errors import InputError, require_between
+from minis2s.errors import InputError, checked, require_between
 from minis2s.layers.cell import Cell
 from minis2s.layers.cell_contract import require_contract
 from minis2s.model.cells import find_cell

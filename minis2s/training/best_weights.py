@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
+from minis2s.atomic import replacing
 from minis2s.training.trainer import Trainer
 from minis2s.translation import weight_files
-from minis2s.translation.atomic import replacing
 from minis2s.translation.weight_files import BEST, LostFileError
 
 # A stop at `max_steps` validates inside an epoch, and those weights may be the best. A resumed run

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from minis2s.arguments import checked
 from minis2s.backend import choose_device
 from minis2s.data.datasets import Data, PathLike, checked_data
 from minis2s.data.reading import ReadOptions
+from minis2s.errors import checked
 from minis2s.training import run_folder
 from minis2s.training.job import Job, Prepared
 from minis2s.training.resume import resume_run

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from minis2s.backend import Choice, choose_device
 from minis2s.data.examples import Examples
 from minis2s.data.tokenizers import TOKENIZERS
 from minis2s.diagnosis.bugs import BUGS
 from minis2s.errors import InputError, option, require_between
 from minis2s.model.config import Architecture, ModelConfig
+from minis2s.model.params import count_entries
+from minis2s.model.weights import Layout
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 from minis2s.translation.scores import tokens_of_one_side
 
@@ -82,12 +85,16 @@ class Recipe(Architecture, TextOptions):
             **self.architecture(),
         )
 
-    def work(self, examples: Examples) -> float:
-        """The size of the whole run, as the tokens of forward passes that would take as long."""
-        epochs: float = self.epochs
-        if self.max_steps is not None:
-            epochs = min(epochs, self.max_steps * self.batch_size / len(examples))
-        return PASSES * epochs * tokens_of_one_side(examples)
+
+def choose_for_training(
+    asked: str, config: ModelConfig, recipe: Recipe, examples: Examples
+) -> Choice:
+    """Steps that are already done count too, so an interrupted run resumes on the same device."""
+    epochs: float = recipe.epochs
+    if recipe.max_steps is not None:
+        epochs = min(epochs, recipe.max_steps * recipe.batch_size / len(examples))
+    tokens = PASSES * epochs * tokens_of_one_side(examples)
+    return choose_device(asked, count_entries(Layout(config).shapes), tokens)
 
 
 def check_each_option(options: dict[str, Any]) -> None:

@@ -14,12 +14,11 @@ from minis2s.data.reading import ReadOptions
 from minis2s.data.summary import summarize
 from minis2s.errors import InputError, flag
 from minis2s.training import run_folder
-from minis2s.training.device_choice import choose_for_training
 from minis2s.training.job import Job, Prepared
-from minis2s.training.recipe import Recipe
+from minis2s.training.recipe import Recipe, choose_for_training
 from minis2s.training.run_folder import Fingerprints, Saved
 from minis2s.training.trainer import Trainer
-from minis2s.translation.placing import moved
+from minis2s.translation.translator import moved
 from minis2s.translation.weight_files import LAST, load
 
 MAY_CHANGE = ("epochs", "max_steps", "patience", "lr", "clip", "graphs")

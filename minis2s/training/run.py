@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from minis2s.arguments import checked_path, wrong_type
 from minis2s.backend import array_module, device_of
 from minis2s.data.datasets import Data, PathLike
 from minis2s.data.reading import ReadOptions
-from minis2s.errors import InputError
+from minis2s.errors import InputError, checked_path, wrong_type
 from minis2s.training import run_folder
 from minis2s.training.best_weights import keep_best
 from minis2s.training.job import Prepared

@@ -12,6 +12,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from minis2s.atomic import replacing
 from minis2s.backend import Array, array_module
 from minis2s.errors import InputError, TrainingWarning
 from minis2s.training.best_weights import keep_best, opens, replace_lost
@@ -19,7 +20,6 @@ from minis2s.training.history import History, Line
 from minis2s.training.recipe import Recipe
 from minis2s.training.trainer import Progress, Trainer
 from minis2s.translation import weight_files
-from minis2s.translation.atomic import replacing
 from minis2s.translation.weight_files import BEST, LAST, OPTIMIZER_PREFIX
 
 METRICS = "metrics.jsonl"

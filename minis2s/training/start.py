@@ -4,23 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from minis2s.arguments import checked
 from minis2s.backend import Array, array_module
 from minis2s.data.corpus import Corpus
 from minis2s.data.datasets import dataset_name, load_training_data
 from minis2s.data.examples import Examples, encode_corpus
-from minis2s.data.subwords import suitable_size
 from minis2s.data.summary import summarize
 from minis2s.data.text_kinds import suitable_tokenizer
+from minis2s.data.tokenizers import suitable_size
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.errors import InputError, require_one_of
+from minis2s.errors import InputError, checked, require_one_of
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SPECIALS
 from minis2s.training import fine_tuning
-from minis2s.training.device_choice import choose_for_training
 from minis2s.training.job import Job, Prepared
 from minis2s.training.presets import PRESETS, default_preset, preset_recipe
-from minis2s.training.recipe import Recipe, check_each_option
+from minis2s.training.recipe import Recipe, check_each_option, choose_for_training
 from minis2s.training.resume import fingerprints
 from minis2s.training.run_folder import Origin
 from minis2s.training.trainer import Trainer

@@ -1,2 +1,0 @@
-# MOVED
-from minis2s.data.tokenizers import suitable_size as suitable_size

@@ -1,2 +1,0 @@
-# MOVED
-from minis2s.atomic import replacing as replacing

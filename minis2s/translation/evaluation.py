@@ -1,2 +1,0 @@
-# MOVED
-from minis2s.translation.scores import evaluate as evaluate

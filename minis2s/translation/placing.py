@@ -1,2 +1,0 @@
-# MOVED
-from minis2s.translation.translator import moved as moved
