@@ -16,7 +16,7 @@ from minis2s.bench.timing import timed
 from minis2s.data.batching import sorted_batches
 from minis2s.data.datasets import load_split
 from minis2s.model.search import beam_search, greedy_search
-from minis2s.translation.translator import LENGTH_PENALTY
+from minis2s.translation.translator import BATCH_SIZES, LENGTH_PENALTY
 
 
 def main():
@@ -28,7 +28,7 @@ def main():
     translator = minis2s.load(args.run)
     model, twin = translator.model, rivals.TorchSeq2Seq.like(translator.model).eval()
     sources = [translator.source_vocab.encode(s) for s, _ in load_split("multi30k", "test").pairs]
-    by_length = sorted_batches([*map(len, sources)], translator.default_batch_size)
+    by_length = sorted_batches([*map(len, sources)], BATCH_SIZES["cpu"])
     batches = [[sources[k] for k in batch] for batch in by_length]
 
     def translate(search):

@@ -2,7 +2,7 @@
 
 from minis2s import early_interrupt as early_interrupt  # first, before any slow import
 from minis2s import layers
-from minis2s.errors import DivergedError, InputError
+from minis2s.errors import DivergedError, InputError, InputWarning
 from minis2s.gradcheck.cell import check_cell
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.layer import check_layer
@@ -25,6 +25,7 @@ __all__ = [
     "Adam",
     "DivergedError",
     "InputError",
+    "InputWarning",
     "ModelConfig",
     "Seq2Seq",
     "Translator",

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"))
 # How a file system, such as a shared or a USB drive, says that it has no chmod or no fsync.
 FORBIDDEN = (errno.EPERM, errno.EACCES, errno.EBADF)
 UNKNOWN = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
@@ -15,10 +16,10 @@ UNKNOWN = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to: in a folder of its own, since safetensors adds temporary files."""
-    if path.is_char_device() or path.is_fifo():  # such as /dev/stdout, which must stay what it is
+    if path.parent in DEVICE_FOLDERS or path.is_fifo():  # such as /dev/stdout, which must stay
         yield path
         return
-    staging = path.with_name(f".{path.name}.partial")
+    staging = path.parent / f".{path.name}.partial"
     try:
         staging.mkdir(exist_ok=True)
         (staged := staging / path.name).touch()

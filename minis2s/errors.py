@@ -29,6 +29,9 @@ T = TypeVar("T", bool, int, float, str)
 class InputError(ValueError):
     """A file, an option or an argument cannot be used. The message says why."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())  # it may quote a file, and a traceback shows it too
+
 
 class DivergedError(ArithmeticError):
     """Training reached a loss or a gradient that is not finite."""

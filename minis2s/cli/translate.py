@@ -41,7 +41,10 @@ def add_arguments(parser: Parser) -> None:
     )
     add_search_options(parser)
     parser.add_argument(
-        "--n-best", type=int, metavar="N", help="print the N best translations as JSON; N <= K"
+        "--n-best",
+        type=int,
+        metavar="N",
+        help="print the N best translations as JSON; at most --beam",
     )
     add_encoding(parser)
     add_cell_file(parser)
@@ -88,7 +91,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _results(search: Search, sentences: list[str], n_best: int | None) -> list[str]:
     if n_best is None:
-        return search.translate(sentences)
+        # A vocabulary from PyTorch may have a line break as a token.
+        return [" ".join(text.splitlines()) for text in search.translate(sentences)]
     lists = [[entry._asdict() for entry in found[:n_best]] for found in search.n_best(sentences)]
     return [printable(json.dumps(entries, ensure_ascii=False)) for entries in lists]
 

@@ -8,7 +8,6 @@ from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, checked, wrong_type
 from minis2s.model.config import ModelConfig
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.symbols import SPECIALS
 from minis2s.translation.translator import Translator
 
 Tokens = Sequence[str] | Mapping[str, int] | Mapping[int, str]
@@ -68,18 +67,18 @@ def _arrays(state_dict: object) -> dict[str, Array]:
 
 
 def _vocabulary(name: str, tokens: Any, tokenizer: str, lowercase: bool | None) -> Vocabulary:
-    if hasattr(tokens, "get_itos"):  # torchtext's Vocab, as in the tutorial
-        tokens = tokens.get_itos()
+    # torchtext's Vocab has get_itos(), or in its older releases the list itos.
+    tokens = tokens.get_itos() if hasattr(tokens, "get_itos") else getattr(tokens, "itos", tokens)
     if isinstance(tokens, Mapping):
         pairs = [(token, k) for k, token in tokens.items()] if 0 in tokens else tokens.items()
         by_id = {checked(f"each id in {name}", k, int): token for token, k in pairs}
         if by_id.keys() != set(range(len(tokens))):
             raise InputError(f"the ids in {name} must be 0 to {len(tokens) - 1:,}, each once")
         tokens = [by_id[k] for k in range(len(tokens))]
+    vocabulary = Vocabulary(tokens, tokenizer, lowercase or False)
     if lowercase is None:
-        words = Vocabulary(tokens, tokenizer, False).tokens[len(SPECIALS) :]
-        tokens, lowercase = [*SPECIALS, *words], all(word == word.lower() for word in words)
-    return Vocabulary(tokens, tokenizer, lowercase)
+        vocabulary.lowercase = all(token == token.lower() for token in vocabulary.tokens)
+    return vocabulary
 
 
 def _config(tensors: dict[str, Array]) -> ModelConfig:

@@ -36,8 +36,8 @@ LONGEST_NGRAM = 4  # BLEU counts n-grams of up to this many tokens
 
 class Source(NamedTuple):
     text: str
-    line: int  # where it first occurs
-    references: list[str]  # all its targets
+    place: str  # where it first occurs
+    targets: list[str]
 
 
 def evaluate(
@@ -101,7 +101,7 @@ def tokens_of_one_side(examples: Examples) -> float:
 def _scores(search: Search, corpus: Corpus, examples: Examples) -> dict[str, Any]:
     translator = search.translator
     sources = _distinct_sources(corpus, translator.source_vocab.lowercase)
-    hypotheses = search.translate([s.text for s in sources], [s.line for s in sources])
+    hypotheses = search.translate([s.text for s in sources], [s.place for s in sources])
     with if_out_of_memory(memory_advice(min(search.batch_size, len(examples)))):
         loss = mean_loss(translator.model, examples, search.batch_size)
         free_loss = mean_loss(translator.model, examples, search.batch_size, free_running=True)
@@ -114,7 +114,7 @@ def _scores(search: Search, corpus: Corpus, examples: Examples) -> dict[str, Any
             f"the model does not know {unknown:,} of {target_tokens:,} tokens of the references. "
             "The loss counts them all as <unk>, so the perplexity looks better than it is"
         )
-    references = [source.references for source in sources]
+    references = [list(dict.fromkeys(source.targets)) for source in sources]  # each one once
     return {
         "pairs": len(examples),
         "sources": len(sources),
@@ -133,9 +133,8 @@ def _distinct_sources(corpus: Corpus, lowercase: bool) -> list[Source]:
     """Pairs whose sources are the same text to the model are one source with several references."""
     sources: dict[str, Source] = {}
     for (text, target), line in zip(corpus.pairs, corpus.lines, strict=True):
-        source = sources.setdefault(normalize(text, lowercase), Source(text, line, []))
-        if target not in source.references:
-            source.references.append(target)
+        first = Source(text, f"{corpus.unit} {line}", [])
+        sources.setdefault(normalize(text, lowercase), first).targets.append(target)
     return list(sources.values())
 
 

@@ -136,9 +136,9 @@ class Search:
         self.lines = self.tokens = self.unknown_tokens = self.unknown_lines = self.cut = 0
         self.first_unknown = ""
 
-    def translate(self, sentences: Iterable[str], numbers: Sequence[int] = ()) -> list[str]:
-        """`numbers` are the sentences' lines in their file, if those are not 1, 2, 3 and so on."""
-        lists = self._search(self._encode(sentences, numbers), greedy=self.options.beam == 1)
+    def translate(self, sentences: Iterable[str], places: Sequence[str] = ()) -> list[str]:
+        """`places` say where the sentences are in their file, if not on line 1, 2, 3 and so on."""
+        lists = self._search(self._encode(sentences, places), greedy=self.options.beam == 1)
         return [found[0].text if found else "" for found in lists]
 
     def n_best(self, sentences: Iterable[str]) -> list[list[Translation]]:
@@ -157,11 +157,10 @@ class Search:
                 "model did not end them. It may need more training"
             )
 
-    def _encode(self, sentences: Iterable[str], numbers: Sequence[int]) -> list[list[int]]:
-        if isinstance(sentences, str):
-            raise InputError("expected a list of sentences: put a single one in brackets")
+    def _encode(self, sentences: Iterable[str], places: Sequence[str]) -> list[list[int]]:
+        sentences = checked_list("sentences", sentences, "a list of strings, in brackets")
         vocabulary, sources = self.translator.source_vocab, []
-        for k, sentence in enumerate(checked_list("sentences", sentences, "a list of strings")):
+        for k, sentence in enumerate(sentences):
             ids = vocabulary.encode(sentence)
             if len(ids) > MAX_TOKENS:
                 raise InputError(
@@ -175,7 +174,8 @@ class Search:
             self.unknown_lines += UNK in ids
             if UNK in ids and not self.first_unknown:
                 token = vocabulary.unknown_in(sentence)[0][:CHARACTERS_SHOWN]
-                self.first_unknown = f"{token!r}, on line {numbers[k] if numbers else self.lines}"
+                place = places[k] if places else f"line {self.lines}"
+                self.first_unknown = f"{token!r}, on {place}"
         return sources
 
     def _search(self, sources: list[list[int]], greedy: bool) -> list[list[Translation]]:

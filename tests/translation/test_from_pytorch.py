@@ -1,6 +1,7 @@
 """A model from PyTorch translates as it does there, or the refusal names the cause."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,7 +9,7 @@ import minis2s
 from minis2s import InputError
 from minis2s.symbols import EOS, SOS, SPECIALS
 
-pytestmark = pytest.mark.filterwarnings("ignore::minis2s.errors.InputWarning")  # of cut output
+pytestmark = pytest.mark.filterwarnings("ignore::minis2s.InputWarning")  # of cut output
 
 SOURCE, TARGET = [*SPECIALS, *"abcd"], [*SPECIALS, *"vwxyz"]
 E, H = 6, 16
@@ -71,9 +72,11 @@ def test_a_wrappers_prefix_is_dropped(nn, prefix):
     assert ours["decoder.fc_out.bias"].tolist() == theirs.decoder.fc_out.bias.tolist()
 
 
-def test_a_dict_gives_its_own_ids(nn):
+def test_a_dict_or_a_vocab_of_torchtext_gives_its_own_ids(nn):
     by_id = dict(reversed(list(enumerate(SOURCE))))
-    for tokens in (by_id, {token: k for k, token in by_id.items()}):
+    by_token = {token: k for k, token in by_id.items()}
+    vocabs = SimpleNamespace(itos=SOURCE), SimpleNamespace(get_itos=SOURCE.copy)
+    for tokens in (by_id, by_token, *vocabs):
         ours = minis2s.from_pytorch(classic(nn).state_dict(), tokens, TARGET)
         assert ours.source_vocab.tokens == SOURCE
 

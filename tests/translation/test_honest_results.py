@@ -9,9 +9,8 @@ import pytest
 import sacrebleu
 
 import minis2s
-from minis2s import InputError
+from minis2s import InputError, InputWarning
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.errors import InputWarning
 from minis2s.model.search import beam_search
 from minis2s.symbols import EOS, SPECIALS
 from minis2s.translation.scores import text_scores
@@ -122,6 +121,16 @@ def test_evaluate_counts_unknown_tokens_and_cuts_and_warns_in_python_too(cli, tm
         assert expected in result.err
 
 
+def test_an_unknown_token_of_a_list_is_named_by_its_record():
+    pairs = [("a", "x"), ("a", "x x"), ("b", "x")]
+    assert "'b', on record 3" in warnings_of(lambda: minis2s.evaluate(repeating("x"), pairs))[0]
+
+
+def test_a_token_that_is_a_line_break_shifts_no_line(cli):
+    minis2s.save(repeating("x\n"), "model")
+    assert cli("translate", "model", stdin=b"a\na\n").out.count("\n") == 2
+
+
 def test_rows_with_one_source_are_its_references(trained_run):
     pairs = [
         ("one, two.", "eins, drei!"),
@@ -140,7 +149,7 @@ def test_rows_with_one_source_are_its_references(trained_run):
     )
 
 
-@pytest.mark.filterwarnings("ignore::minis2s.errors.InputWarning")
+@pytest.mark.filterwarnings("ignore::minis2s.InputWarning")
 def test_sources_that_differ_in_case_or_in_unknown_tokens_stay_apart():
     assert minis2s.evaluate(repeating("x"), [("a", "x"), ("A", "x"), ("b", "x")])["sources"] == 3
 
@@ -165,6 +174,9 @@ def test_control_characters_reach_a_file_but_never_a_terminal(cli, monkeypatch, 
     assert (control in listed, json.loads(listed)[0]["text"].split()[0]) == (False, token)
     for message in (cli("translate", token).err, cli("translate", "model", f"--{token}").err):
         assert (control in message, escaped in message) == (False, True)
+    with pytest.raises(InputError) as caught:
+        minis2s.load(token)
+    assert str(caught.value).startswith(escaped)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert cli("translate", "model", stdin=b"a").out.split()[0] == escaped
 
