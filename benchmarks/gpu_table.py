@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from tabulate import tabulate
 
 import minis2s
 from benchmarks import machine
@@ -71,11 +72,9 @@ def whole_run(data, options):
 
 
 def render(results):
-    width = max(len(result.what) for result in results)
-    lines = [f"{'':{width}}  measured  goal"]
-    for what, measured, goal, met in results:
-        lines.append(f"{what:{width}}  {measured:>8}  {goal:4}  {'met' if met else 'MISSED'}")
-    return "\n".join([*lines, "docs/benchmarks.md has the BLEU of the same run on a CPU."])
+    rows = [(*figures, "met" if met else "MISSED") for *figures, met in results]
+    goals = tabulate(rows, ["", "measured", "goal", ""], "plain", disable_numparse=True)
+    return f"{goals}\ndocs/benchmarks.md has the BLEU of the same run on a CPU."
 
 
 def main():

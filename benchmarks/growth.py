@@ -3,31 +3,31 @@
 import statistics
 
 import numpy as np
+from tabulate import tabulate
 
-from minis2s import Adam, ModelConfig, Seq2Seq
-from minis2s.bench.timing import timed
-from minis2s.training.step import train_step
+from minis2s.backend import keep_freed_memory
+from minis2s.bench.machine import repeated
+from minis2s.bench.workloads import Case, TrainingStep
+from minis2s.training.presets import PRESETS
 
 USUAL = {"length": 14, "batch": 128, "layers": 2}
+VOCABULARIES = 7900, 5913  # about those of Multi30k
 FACTORS = (1, 3, 10)
 
 
 def seconds(length, batch, layers):
-    model = Seq2Seq(ModelConfig(source_vocab_size=7900, target_vocab_size=5913, layers=layers))
-    optimizer, grads, rng = Adam(model.params), model.params.zeros_like(), np.random.default_rng(0)
-
-    def step():
-        pairs = model.batch(*rng.integers(4, 5913, (2, batch, length - 1)))
-        train_step(model, optimizer, grads, pairs, model.noise(pairs, rng), clip=1)
-
-    return statistics.median([timed(step, np) for _ in range(4)][1:])
+    case = Case(PRESETS["classic"], VOCABULARIES, length)
+    case = case.with_options(batch_size=batch, layers=layers)
+    return statistics.median(repeated(TrainingStep(case, case.model("cpu")), np, seconds=0))
 
 
 def main():
-    print(f"{'seconds a step':22}" + "".join(f"{factor:7}x" for factor in FACTORS))
+    keep_freed_memory()
+    rows = []
     for name, usual in USUAL.items():
         times = [seconds(**USUAL | {name: factor * usual}) for factor in FACTORS]
-        print(f"{f'{name}, from {usual}':22}" + "".join(f"{time:8.2f}" for time in times))
+        rows.append([f"{name}, from {usual}", *times])
+    print(tabulate(rows, ["seconds a step", *(f"{factor}x" for factor in FACTORS)], floatfmt=".2f"))
 
 
 if __name__ == "__main__":

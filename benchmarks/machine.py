@@ -8,8 +8,7 @@ import torch
 from minis2s.backend import device_module
 from minis2s.backend.cublas import uses_tf32
 from minis2s.bench import machine
-from minis2s.bench.suite import MATMUL_SIZES
-from minis2s.bench.timing import timed
+from minis2s.bench.machine import MATMUL_SIZES, timed
 
 
 def match_precision():

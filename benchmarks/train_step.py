@@ -11,34 +11,20 @@ import time
 
 import numpy as np
 import torch
+from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
 from benchmarks import machine
 from benchmarks.contestants import BFLOAT16, OURS, PRESETS_OWN, eager_field, recorded_field
 from minis2s import InputError
 from minis2s.backend import array_module
-from minis2s.bench.timing import timed
+from minis2s.bench.machine import timed
 from minis2s.training.prepare import prepare
 
 # Each preset's data, and how many batches make a round on a CPU.
 PRESETS = {"classic": ("multi30k", 3), "attention": ("multi30k", 12), "tiny": ("dates", 100)}
 GPU_BATCHES = 20
 GPU_SECONDS = 45  # no round starts after this long, so that the whole race ends within two minutes
-
-
-def flops_per_token(trainer, batches):
-    """A weight costs a multiply and an add in each of three products, for each real token."""
-    examples = [trainer.training[k] for batch in batches for k in batch]
-    tokens = {
-        "encoder": sum(len(example.source) + 2 for example in examples),
-        "decoder": sum(len(example.target) + 1 for example in examples),
-    }
-    matrices = {
-        n: t for n, t in trainer.model.params.items() if t.ndim == 2 and "embedding" not in n
-    }
-    return (
-        6 * sum(t.size * tokens[n.split(".")[0]] for n, t in matrices.items()) / tokens["decoder"]
-    )
 
 
 def race(field, trainer, rounds):
@@ -94,15 +80,13 @@ def lead(field, rates, teacher_forcing, same_batches=True):
 
 
 def table(field, rates):
-    lines = [
-        f"{f'median of {len(rates[0])} rounds':28}{'batches':10}forcing  tokens/s   slowest-fastest"
-    ]
+    headers = [f"median of {len(rates[0])} rounds", "batches", "forcing"]
+    headers += ["tokens/s", "slowest", "fastest"]
+    rows = []
     for contestant, own in zip(field, rates, strict=True):
-        lines.append(
-            f"{contestant.name:28}{contestant.kind:10}{contestant.teacher_forcing:7}"
-            f"{statistics.median(own):10,.0f}{min(own):10,.0f}-{max(own):,.0f}"
-        )
-    return "\n".join(lines)
+        speeds = [round(rate) for rate in (statistics.median(own), min(own), max(own))]
+        rows.append([contestant.name, contestant.kind, contestant.teacher_forcing, *speeds])
+    return tabulate(rows, headers, intfmt=",")
 
 
 def verdicts(field, rates):
@@ -148,12 +132,6 @@ def main():
         field = eager_field(trainer, count, args.device, args.also)
         rates = race(field, trainer, args.rounds)
         print(f"{table(field, rates)}\n\n{verdicts(field, rates)}", flush=True)
-        if args.preset == "classic":
-            useful = statistics.median(rates[0]) * flops_per_token(trainer, field[0].batches) / 1e9
-            peak, _ = machine.matmul_rates(args.device)
-            print(
-                f"minis2s does {useful:.0f} useful GFLOP/s: {useful / peak:.0%} of its large matmul"
-            )
         if args.device == "cuda":  # last, since a recording that fails can leave PyTorch unusable
             field = recorded_field(trainer, count)
             print(f"\n{table(field, race(field, trainer, args.rounds))}")

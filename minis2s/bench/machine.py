@@ -42,11 +42,11 @@ def repeated(call: Callable[[], object], xp: ModuleType, seconds: float) -> list
 def allocated(call: Callable[[], T], xp: ModuleType) -> tuple[T, int, int]:
     """The call's result, the bytes that it left allocated, and the most that it had at once."""
     if xp is not np:
-        pool = xp.cuda.MemoryPool()  # a fresh pool grows only when all that it has is in use
-        with xp.cuda.using_allocator(pool.malloc):
-            result, peak = call(), pool.total_bytes()
-        pool.free_all_blocks()
-        return result, pool.used_bytes(), peak
+        release_gpu_memory(xp)
+        pool = xp.get_default_memory_pool()  # it grows only when all that it has is in use
+        before = pool.used_bytes()
+        result = call()
+        return result, pool.used_bytes() - before, pool.total_bytes() - before
     tracemalloc.start()
     try:
         return call(), *tracemalloc.get_traced_memory()
@@ -55,7 +55,7 @@ def allocated(call: Callable[[], T], xp: ModuleType) -> tuple[T, int, int]:
 
 
 def release_gpu_memory(cupy: ModuleType) -> None:
-    """CuPy keeps freed memory for later arrays, where the next row's own pool cannot use it."""
+    """CuPy keeps the memory of freed arrays for later ones. Give it back to the card."""
     gc.collect()
     cupy.get_default_memory_pool().free_all_blocks()
 

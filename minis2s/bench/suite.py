@@ -10,9 +10,8 @@ import numpy as np
 from minis2s.backend import cuda_obstacle, device_module, keep_freed_memory, resolve_device, to_host
 from minis2s.backend.cublas import precision_of_products
 from minis2s.bench import machine
-from minis2s.bench.machine import MATMUL_SIZES as MATMUL_SIZES
 from minis2s.bench.machine import allocated, repeated, timed
-from minis2s.bench.workloads import Case, NotReplayedError, ReplayedStep, Work, gflop, workloads
+from minis2s.bench.workloads import Case, TrainingStep, Work, gflop, workloads
 from minis2s.errors import CheckFailedError
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.recipe import Recipe
@@ -27,9 +26,14 @@ LONGEST_CPU_STEP = 0.25
 # How far the devices may differ, relative to a tensor's largest entry.
 AGREEMENT = {"float32": 1e-4, "float64": 1e-10, "tf32": 2e-2}
 SMALL_GRADIENT = 1e-3  # a smaller one is judged as if it had this share of the largest entry of all
+CHECKED_STEPS = 2  # the first steps with a graph are also taken without it, to check it
 
 Result = dict[str, Any]
 Announce = Callable[[str], None]
+
+
+class NotReplayedError(Exception):
+    """The step ran launch by launch, so its time must not be shown as that of a replay."""
 
 
 class Plan(NamedTuple):
@@ -155,18 +159,18 @@ def measure(
 ) -> Result:
     """One row. `peak` is the device's GFLOP/s on a large product."""
     xp = device_module(device)
-    prepare = ReplayedStep if replayed else workloads(case.recipe.cell)[work]
+    prepare = workloads(case.recipe.cell)[work]
 
     def build() -> tuple[Seq2Seq, Work]:
         model = case.model(device)
-        return model, prepare(case, model)
+        return model, prepare(case.with_options(graphs=replayed), model)
 
     (model, run), held, _ = allocated(build, xp)
-    first_call = timed(run, xp)
+    warm_up = [timed(run, xp) for _ in range(CHECKED_STEPS if replayed else 1)]
     _, _, working = allocated(run, xp)  # this warms up once more
     times = repeated(run, xp, seconds)
-    if isinstance(run, ReplayedStep):
-        first_call, working = run.first_call, working + run.graph_bytes()
+    if replayed and isinstance(run, TrainingStep):
+        working += _graph_bytes(run)
     low, median, high = np.quantile(times, [0.25, 0.5, 0.75]).tolist()
     gflops = gflop(work, case) / median or None
     return {
@@ -180,9 +184,18 @@ def measure(
         "gflops": gflops,
         "matmul_share": gflops and gflops / peak,
         "peak_bytes": held + working,
-        "first_call_seconds": first_call,
+        "first_call_seconds": warm_up[0],
         "transfer_seconds": _transfer_seconds(case, model) if device == "cuda" else 0.0,
     }
+
+
+def _graph_bytes(step: TrainingStep) -> int:
+    """The memory of the graph, which must have served every step but those that check it."""
+    gradients, steps = step.stepper.gradients, step.stepper.optimizer.steps
+    recorder = getattr(gradients, "recorder", None)
+    if recorder is None or gradients.replays < steps - CHECKED_STEPS:
+        raise NotReplayedError(gradients.fallback or "a graph would need too much memory")
+    return int(recorder.pool_bytes)
 
 
 def _transfer_seconds(case: Case, model: Seq2Seq) -> float:

@@ -10,18 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, array_module, matmul
-from minis2s.bench.machine import timed
 from minis2s.data.examples import Example, Examples
 from minis2s.layers import cross_entropy_backward, cross_entropy_forward
 from minis2s.model.config import ModelConfig
 from minis2s.model.search import greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SPECIALS
-from minis2s.training.optimizers import OPTIMIZERS
 from minis2s.training.recipe import Recipe
-from minis2s.training.step import Stepper, train_step
-
-CHECKED_STEPS = 2  # the first steps with a graph are also taken without it, to check it
+from minis2s.training.step import Stepper
 
 Work = Callable[[], object]
 
@@ -47,6 +43,9 @@ class Case(NamedTuple):
     def tokens(self) -> int:
         """The number of tokens on each side."""
         return self.recipe.batch_size * self.length
+
+    def with_options(self, **options: Any) -> "Case":
+        return self._replace(recipe=self.recipe.with_options(options))
 
     def model(self, device: str) -> Seq2Seq:
         return Seq2Seq(self.config, device=device)
@@ -76,43 +75,18 @@ def softmax(case: Case, model: Seq2Seq) -> Work:
     return lambda: cross_entropy_backward(dlosses, cross_entropy_forward(logits, targets)[1])
 
 
-def training_step(case: Case, model: Seq2Seq) -> Work:
-    recipe, batch, rng = case.recipe, model.batch(*case.pairs()), np.random.default_rng(0)
-    optimizer = OPTIMIZERS[recipe.optimizer](model.params, recipe.lr)
-    grads = model.params.zeros_like()
-
-    def run() -> None:
-        noise = model.noise(batch, rng, teacher_forcing=1)
-        train_step(model, optimizer, grads, batch, noise, recipe.clip, recipe.label_smoothing)
-
-    return run
-
-
-class NotReplayedError(Exception):
-    """The step ran launch by launch, so its time must not be shown as that of a replay."""
-
-
-class ReplayedStep:
-    """The training step as `train` takes it on a GPU: it replays a graph, and packs a batch."""
+class TrainingStep:
+    """The step that `train` takes, which also packs the batch. Each call takes the same pairs."""
 
     def __init__(self, case: Case, model: Seq2Seq) -> None:
         examples = Examples()
         for source, target in zip(*case.pairs(), strict=True):
             examples.append(Example(source.tolist(), target.tolist()))
-        self.stepper, self.batch = Stepper(model, case.recipe, examples), range(len(examples))
-        times = [timed(self, array_module(model.params.flat)) for _ in range(CHECKED_STEPS)]
-        self.first_call = times[0]
+        self.stepper = Stepper(model, case.recipe, examples)
+        self.batch = range(len(examples))
 
     def __call__(self) -> None:
         self.stepper.step(self.batch, upcoming=self.batch)
-
-    def graph_bytes(self) -> int:
-        """The memory of the graph, which must have served every step but those that check it."""
-        gradients, steps = self.stepper.gradients, self.stepper.optimizer.steps
-        recorder = getattr(gradients, "recorder", None)
-        if recorder is None or gradients.replays < steps - CHECKED_STEPS:
-            raise NotReplayedError(gradients.fallback or "a graph would need too much memory")
-        return int(recorder.pool_bytes)
 
 
 def decode(case: Case, model: Seq2Seq) -> Work:
@@ -126,7 +100,7 @@ def workloads(cell: str) -> dict[str, Callable[[Case, Seq2Seq], Work]]:
         f"{cell}_forward": encoder_forward,
         f"{cell}_bptt": encoder_bptt,
         "softmax": softmax,
-        "train_step": training_step,
+        "train_step": TrainingStep,
         "decode": decode,
     }
 
@@ -169,7 +143,7 @@ def product_cost(a: Array, b: Array) -> tuple[int, int]:
 
 def gflop(work: str, case: Case) -> float:
     """The billions of operations in a workload's products. Each pair needs the same number."""
-    one_pair = case._replace(recipe=case.recipe.with_options({"batch_size": 1}))
+    one_pair = case.with_options(batch_size=1)
     return case.recipe.batch_size * _count_operations(work, one_pair) / 1e9
 
 

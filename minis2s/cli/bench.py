@@ -9,7 +9,7 @@ from minis2s.backend import DEVICES
 from minis2s.bench import display
 from minis2s.bench.suite import GPU_BATCH_SIZE, GPU_HIDDEN, Plan, run_suite
 from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_json, given_options
-from minis2s.cli.figures import add_plot, new_figure
+from minis2s.cli.figures import add_plot, new_figure, save_figure
 from minis2s.cli.output import say
 from minis2s.data.examples import MAX_TOKENS
 from minis2s.errors import InputError, flag, require_at_least, require_between
@@ -30,7 +30,7 @@ PLAIN_TRAINING = {
     "teacher_forcing": 1,
     "truncate": 0,
     "plant": None,
-    "graphs": True,
+    "lr": 1e-9,  # so the weights hardly change, and every repeat computes the same numbers
     "schedule": "constant",
 }
 
@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
                 say(f"{each.label}: {note}")
     if figure is not None:
         display.draw_sweep(figure, series)
-        figure.savefig(args.plot)
+        save_figure(figure, args.plot)
     return 0
 
 

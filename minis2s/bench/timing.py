@@ -1,2 +1,0 @@
-# MOVED
-from minis2s.bench.machine import timed as timed
