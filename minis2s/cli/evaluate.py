@@ -46,7 +46,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options, reading, split = search_options(args), reading_options(args), args.split or "test"
-    with progress_bar("translating") as show:
+    with progress_bar("scoring") as show:
         scores = score(args.run, args.data, split, reading, options, args.device, say, show)
     if args.split and not dataset_name(args.data):
         say(f"files have no splits, so --split {args.split} is ignored and all pairs are scored")

@@ -102,7 +102,7 @@ def progress_bar(label: str = "", at_once: bool = False) -> Iterator[Callable[..
             say(f"{label}, {place or format(done, '.0%')}, {left} left")
             next_line = now + SECONDS_BETWEEN_LINES
 
-    with tqdm(
+    bar = tqdm(
         desc=label,
         total=1,
         disable=not sys.stderr.isatty(),
@@ -112,5 +112,9 @@ def progress_bar(label: str = "", at_once: bool = False) -> Iterator[Callable[..
         leave=False,
         dynamic_ncols=True,
         bar_format="{desc} |{bar}| {percentage:.0f}%, {remaining} left",
-    ) as bar:
+    )
+    try:
         yield show
+    finally:
+        bar.clear()  # `say` draws it even before its delay is over, and `close` would leave that
+        bar.close()

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -21,16 +22,19 @@ from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import UNK
 from minis2s.translation.translator import (
     LENGTH_PENALTY,
+    Progress,
     Search,
     SearchOptions,
     Translator,
     ignore,
     memory_advice,
     moved,
+    part_of,
 )
 from minis2s.translation.weight_files import as_translator
 
 SPLITS = ("valid", "test")
+LOSS_PASSES = 2  # one for each perplexity; a search costs a pass for each place in its beam
 LONGEST_NGRAM = 4  # BLEU counts n-grams of up to this many tokens
 
 
@@ -72,7 +76,7 @@ def score(
     options: SearchOptions,
     device: str,
     say: Callable[[str], object] = ignore,
-    show_progress: Callable[[float], object] = ignore,
+    show_progress: Progress = ignore,
 ) -> dict[str, Any]:
     """The losses are over all pairs, and the translations' scores over the distinct sources."""
     translator = as_translator(run, choose_device(device).device)
@@ -82,15 +86,13 @@ def score(
     for note in corpus.notes:
         say(note)
     if translator is not run:
-        passes = options.beam + 2  # the search, and one for each of the two perplexities
+        passes = options.beam + LOSS_PASSES
         weights = translator.model.params.flat.size
         device, note = choose_device(device, weights, passes * tokens_of_one_side(examples))
         translator = moved(translator, device)
         say(note)
 
-    search = Search(translator, options)
-    search.show_progress = show_progress
-    return _scores(search, corpus, examples)
+    return _scores(Search(translator, options), corpus, examples, show_progress)
 
 
 def tokens_of_one_side(examples: Examples) -> float:
@@ -98,13 +100,18 @@ def tokens_of_one_side(examples: Examples) -> float:
     return sum(target + source for target, source in examples.lengths()) / 2
 
 
-def _scores(search: Search, corpus: Corpus, examples: Examples) -> dict[str, Any]:
-    translator = search.translator
-    sources = _distinct_sources(corpus, translator.source_vocab.lowercase)
-    hypotheses = search.translate([s.text for s in sources], [s.place for s in sources])
+def _scores(
+    search: Search, corpus: Corpus, examples: Examples, show_progress: Progress
+) -> dict[str, Any]:
+    translator, beam = search.translator, search.options.beam
+    passes = LOSS_PASSES + beam
     with if_out_of_memory(memory_advice(min(search.batch_size, len(examples)))):
-        loss = mean_loss(translator.model, examples, search.batch_size)
-        free_loss = mean_loss(translator.model, examples, search.batch_size, free_running=True)
+        loss_of = partial(mean_loss, translator.model, examples, search.batch_size)
+        loss = loss_of(free_running=False, show_progress=part_of(show_progress, 0, 1, passes))
+        free_loss = loss_of(free_running=True, show_progress=part_of(show_progress, 1, 1, passes))
+    sources = _distinct_sources(corpus, translator.source_vocab.lowercase)
+    search.show_progress = part_of(show_progress, LOSS_PASSES, beam, passes)
+    hypotheses = search.translate([s.text for s in sources], [s.place for s in sources])
 
     target_tokens = sum(len(example.target) for example in examples)
     unknown = sum(example.target.count(UNK) for example in examples)
@@ -139,13 +146,18 @@ def _distinct_sources(corpus: Corpus, lowercase: bool) -> list[Source]:
 
 
 def mean_loss(
-    model: Seq2Seq, examples: Examples, batch_size: int, free_running: bool = False
+    model: Seq2Seq,
+    examples: Examples,
+    batch_size: int,
+    free_running: bool = False,
+    show_progress: Progress = ignore,
 ) -> float:
     """Cross-entropy per target token, without dropout.
 
     The decoder is fed the true tokens, or with `free_running` its own argmax.
     """
     total, tokens, budget = 0.0, 0, memory_budget(array_module(model.params.flat))
+    all_tokens = sum(target + 1 for target, _ in examples.lengths())  # with each <eos>
     for indices in sorted_batches(examples.lengths(), batch_size):
         sources, targets = zip(*(examples[k] for k in indices), strict=True)
         for part in parts_within(budget, model.config, framed(sources), framed(targets)):
@@ -154,6 +166,7 @@ def mean_loss(
             loss = model.forward(batch, noise)[0]
             total += float(loss.total)
             tokens += loss.tokens
+            show_progress(tokens / all_tokens)
     return total / tokens
 
 

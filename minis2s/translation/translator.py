@@ -34,6 +34,8 @@ SPARE_TOKENS = 10  # added to each length limit, so that a very short source has
 LARGEST_WEIGHT = 1e15  # past this, sums of products of two weights can overflow float32
 CHARACTERS_SHOWN = 30  # of an unknown token
 
+Progress = Callable[[float], object]  # is told how much of a job is done, from 0 to 1
+
 
 class Translation(NamedTuple):
     text: str
@@ -125,6 +127,11 @@ def ignore(_: object) -> None:
     """In Python, nothing is printed."""
 
 
+def part_of(show_progress: Progress, before: int, size: int, total: int) -> Progress:
+    """The progress of one part of a job. All three numbers are amounts of work."""
+    return lambda done: show_progress((before + done * size) / total)
+
+
 class Search:
     """The translation of one text, which may come in parts. It counts what deserves a warning."""
 
@@ -132,7 +139,7 @@ class Search:
         translator.require_usable_weights()
         self.translator, self.options = translator, options
         self.batch_size = options.batch_size or BATCH_SIZES[device_of(translator.model.params.flat)]
-        self.show_progress: Callable[[float], object] = ignore  # of each part, from 0 to 1
+        self.show_progress: Progress = ignore  # of each part
         self.lines = self.tokens = self.unknown_tokens = self.unknown_lines = self.cut = 0
         self.first_unknown = ""
 

@@ -32,6 +32,22 @@ def test_a_terminal_gets_a_bar(cli, numbers, monkeypatch):
     assert re.search(r"\r.*tokens/s \|.*\| \d+%, [\d:]+ left", cli("train", numbers, *QUICK).err)
 
 
+def test_a_quick_job_leaves_no_bar_in_front_of_its_results(cli, trained_run, numbers, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    after_the_last_bar = cli("evaluate", trained_run, numbers).err.rpartition("left")[2]
+    assert re.fullmatch(r"\r +\r+", after_the_last_bar)
+
+
+def percentages(text):
+    return [int(number) for number in re.findall(r", (\d+)%, [\d:]+ left\n", text)]
+
+
+def test_the_progress_of_evaluate_covers_losses_and_search(cli, trained_run, numbers, monkeypatch):
+    monkeypatch.setattr("minis2s.cli.output.SECONDS_BETWEEN_LINES", 0)
+    shown = percentages(cli("evaluate", trained_run, numbers, "--beam", 2).err)
+    assert (shown[:2], shown[-1], shown) == ([25, 50], 100, sorted(shown))
+
+
 @pytest.mark.parametrize("task", ["dates", "addition", "reverse"])
 def test_each_generated_task_trains_and_evaluates(cli, task):
     assert "preset tiny" in cli("train", task, *QUICK).err
