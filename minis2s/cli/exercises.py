@@ -1,109 +1,179 @@
-"""Write exercises in backpropagation to a folder, check your answers, or train with them."""
+"""Write exercises in backpropagation to a folder, check the answers, or train with them."""
 
 import argparse
+import csv
 import json
+import os
+import re
 import shlex
 from contextlib import redirect_stdout
 from io import StringIO
-from itertools import islice
+from itertools import groupby, islice
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from statistics import mean
+from textwrap import fill
 
 import numpy as np
 
+from minis2s.atomic import replacing
 from minis2s.cli.common import Parser, add_device, add_json
-from minis2s.errors import InputError
-from minis2s.study.exercises import catalogue, small_model
-from minis2s.study.exercises.exercise import Exercise
-from minis2s.study.exercises.folder import edition_of, hand_out
-from minis2s.study.exercises.marking import Mark, mark_folder
+from minis2s.cli.output import progress_bar
+from minis2s.errors import InputError, printable, warn
+from minis2s.exercises import small_model
+from minis2s.exercises.catalogue import EXERCISES
+from minis2s.exercises.handouts import hand_out
+from minis2s.exercises.marking import Marks, files_in, mark_folder
 
-PURPOSES = {
-    catalogue.BACKWARD: "start here, and go from a linear layer to BPTT",
-    catalogue.SEQ2SEQ: "a padding mask, and the hand-over from decoder to encoder",
-    catalogue.ATTENTION: "attention",
-    catalogue.TRAINING: "the loss of a padded batch, and clipping",
-    catalogue.FIND_THE_BUG: "find what is wrong in a backward pass",
-}
+MOST_AT_ONCE = 4  # folders. The answers in each may use 1 GB
 STEPS_PER_LINE, TEST_WORDS = 100, 500
-
-Marks = list[tuple[Exercise, Mark]]
+# How a name begins if a spreadsheet may take it for a formula, a number, a date or a truth value.
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+NOT_TEXT = re.compile(rf"(?!\.*[/\\])[\W\d]|({MONTHS})[a-z]*\W*\d|true$|false$", re.IGNORECASE)
 
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    add("folder", metavar="DIR", type=Path, help="the folder for the exercises")
+    add("folders", metavar="DIR", type=Path, nargs="+", help="a folder; --check takes several")
     add("--check", action="store_true", help="check the answers in DIR, and give hints")
     add_json(parser)
+    add("--csv", type=Path, metavar="FILE", help="also write a row of verdicts for each folder")
+    only = f"set or check only some of {', '.join(EXERCISES)}"
+    add("--only", nargs="+", choices=list(EXERCISES), metavar="NAME", help=only)
     add("--train", action="store_true", help="train a small model with the answers in DIR")
     add("--seed", type=int, metavar="N", help="choose the bugs in find_the_bug.py; default: random")
     add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    folder, *others = args.folders
+    names = [name for name in EXERCISES if name in (args.only or EXERCISES)]
     if args.device == "cuda":
         raise InputError("the exercises are written in NumPy, and run on the CPU")
-    if args.train and args.check:
-        raise InputError("give --check or --train, not both")
-    if args.json and not args.check:
-        raise InputError("--json prints the marks, so it needs --check")
+    if args.train and (args.check or args.only):
+        raise InputError("--train goes with neither --check nor --only")
+    if (args.json or args.csv or others) and not args.check:
+        raise InputError("--json, --csv and several folders are for marking: add --check")
+    if (args.check or args.train) and not others and not files_in(folder):
+        raise InputError(f"{folder} holds no exercises: write them first, without --check")
+    if args.csv and (args.csv.is_dir() or not args.csv.parent.is_dir()):
+        raise InputError(f"--csv needs the name of a file in a folder that exists, not {args.csv}")
     if args.train:
-        return _train(args.folder)
+        return _train(folder)
     if args.check:
-        return _check(args.folder, args.json)
-    for path in hand_out(args.folder, args.seed):
-        print(f"{path}: {PURPOSES[path.name]}")
-    print(f"Check your answers with: minis2s exercises {shlex.quote(str(args.folder))} --check")
+        return _check(args, names)
+
+    for path in hand_out(folder, [EXERCISES[name].file for name in names], args.seed):
+        held = [name for name in names if EXERCISES[name].file == path.name]
+        _print_line(f"{path}: {', '.join(held) or 'the rules, and what seq2seq.py imports'}")
+    only = " ".join(["--only", *names]) if args.only else ""
+    _suggest("Start at the top. Check with", f"exercises {shlex.quote(str(folder))} --check {only}")
     return 0
 
 
-def _check(folder: Path, as_json: bool) -> int:
-    marks = mark_folder(folder)
-    passed = _passed(marks)
-    if as_json:
-        results = [{"name": e.name, "file": e.file, **mark._asdict()} for e, mark in marks]
-        summary = {"edition": edition_of(folder), "passed": len(passed), "total": len(marks)}
-        print(json.dumps({**summary, "exercises": results}, indent=2, ensure_ascii=False))
+def _check(args: argparse.Namespace, names: list[str]) -> int:
+    for folder in args.folders:
+        if not files_in(folder):
+            warn(f"{_one_line(folder)} holds no exercises")
+    marked: list[tuple[Path, Marks]] = []
+    at_once = min(os.cpu_count() or 1, MOST_AT_ONCE)
+    with ThreadPool(at_once) as pool, progress_bar("marking") as show:
+        for result in pool.imap(lambda folder: (folder, mark_folder(folder, names)), args.folders):
+            marked.append(result)
+            show(len(marked) / len(args.folders))
+
+    if args.json:
+        reports = [_report(*result) for result in marked]
+        print(json.dumps(reports if len(reports) > 1 else reports[0], indent=2))
+    elif len(marked) > 1:
+        _print_table(marked)
     else:
-        _print_marks(folder, marks)
-        print(f"\n{len(passed)} of {len(marks)} pass.")
-        if "cell" in passed:
-            cell = f"--cell-file {shlex.quote(str(folder / catalogue.BACKWARD))}"
-            print(f"Train with your cell: minis2s train dates {cell} --cell mine --out runs/mine")
-        if set(small_model.USES) <= passed:
-            print(f"Train with your BPTT: minis2s exercises {shlex.quote(str(folder))} --train")
-    if any(mark.verdict == "broken" for _, mark in marks):
+        _print_marks(*marked[0])
+    if args.csv:
+        _write_csv(args.csv, marked, names)
+    verdicts = {mark.verdict for _, marks in marked for mark in marks.values()}
+    if "broken" in verdicts:
         return 2
-    return 0 if len(passed) == len(marks) else 1
+    return 0 if verdicts == {"ok"} else 1
 
 
-def _passed(marks: Marks) -> set[str]:
-    return {exercise.name for exercise, mark in marks if mark.verdict == "ok"}
+def _passed(marks: Marks) -> int:
+    return sum(mark.verdict == "ok" for mark in marks.values())
+
+
+def _unaided(marks: Marks) -> set[str]:
+    """The exercises that pass with the student's code alone."""
+    return {name for name, mark in marks.items() if mark.verdict == "ok" and not mark.borrowed}
+
+
+def _report(folder: Path, marks: Marks) -> dict[str, object]:
+    each = [{"name": name, "file": EXERCISES[name].file, **marks[name]._asdict()} for name in marks]
+    counts = {"passed": _passed(marks), "total": len(marks)}
+    return {"folder": str(folder), "edition": 2, **counts, "exercises": each}
+
+
+def _write_csv(path: Path, marked: list[tuple[Path, Marks]], names: list[str]) -> None:
+    with replacing(path) as staged, staged.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(["folder", "passed", "total", *names])
+        for folder, marks in marked:
+            label = _one_line(folder)
+            if NOT_TEXT.match(label):
+                label = f"./{label}"  # the same folder
+            writer.writerow([label, _passed(marks), len(marks), *(marks[n].verdict for n in names)])
+
+
+def _print_table(marked: list[tuple[Path, Marks]]) -> None:
+    from tabulate import tabulate
+
+    rows = []
+    for folder, marks in marked:
+        failed: dict[str, list[str]] = {}
+        for name, mark in marks.items():
+            if mark.verdict != "ok":
+                failed.setdefault(mark.verdict, []).append(name)
+        lines = [fill(f"{verdict}: {', '.join(names)}", 50) for verdict, names in failed.items()]
+        rows.append([_one_line(folder), f"{_passed(marks)} of {len(marks)}", "\n".join(lines)])
+    print(tabulate(rows, ["folder", "passed", "not passed"], disable_numparse=True))
 
 
 def _print_marks(folder: Path, marks: Marks) -> None:
-    file = None
-    for exercise, mark in marks:
-        if exercise.file != file:
-            file = exercise.file
-            print(folder / file)
-        print(f"  {exercise.function:22}{mark.verdict}")
-        lines = [f"For {mark.case}:"] if mark.case else []
-        lines += [f"printed: {line}" for line in mark.printed]
-        lines += [f"{name}: {finding}" for name, finding in mark.gradients.items()]
-        if mark.hint:
-            lines.append(f"Hint: {mark.hint}" if mark.gradients else mark.hint)
-        for line in lines:
-            print(f"      {line}")
+    for file, names in groupby(marks, key=lambda name: EXERCISES[name].file):
+        _print_line(folder / file)
+        for name in names:
+            mark = marks[name]
+            aided = f", with our version of {', '.join(mark.borrowed)}" if mark.borrowed else ""
+            print(f"  {EXERCISES[name].functions[-1]:22}{mark.verdict}{aided}")
+            lines = [f"For {mark.case}:"] if mark.case else []
+            lines += [f"printed: {line}" for line in mark.printed]
+            lines += [f"{gradient}: {finding}" for gradient, finding in mark.gradients.items()]
+            lines += (f"Hint: {mark.hint}" if mark.gradients else mark.hint).splitlines()
+            for line in lines:
+                _print_line(f"      {line}")
+    print(f"\n{_passed(marks)} of {len(marks)} pass.")
+    if "cell" in _unaided(marks):
+        cell = f"--cell-file {shlex.quote(str(folder / 'backward.py'))} --cell mine"
+        _suggest("Train with your cell", f"train dates {cell} --out runs/mine")
+    if _unaided(marks).issuperset(small_model.USES):
+        _suggest("Train with your BPTT", f"exercises {shlex.quote(str(folder))} --train")
+
+
+def _suggest(purpose: str, command: str) -> None:
+    _print_line(f"{purpose}: minis2s {command.strip()}")
+
+
+def _print_line(text: object) -> None:
+    print(_one_line(text))
+
+
+def _one_line(text: object) -> str:
+    """A folder's name or a student's output cannot command a terminal, or start a row."""
+    escaped = printable(str(text)).replace("\n", "\\n").replace("\t", "\\t")
+    return escaped.encode(errors="backslashreplace").decode()  # a name need not be UTF-8
 
 
 def _train(folder: Path) -> int:
-    if edition_of(folder) == 1:
-        raise InputError(
-            f"{folder} lacks the exercises on padding, attention and clipping that --train needs: "
-            "write the exercises to a new folder, and copy your answers into it"
-        )
-    passed = _passed(mark_folder(folder))
+    passed = _unaided(mark_folder(folder, EXERCISES))
     if needed := [name for name in small_model.USES if name not in passed]:
         raise InputError(f"these exercises must pass first: {', '.join(needed)}. Run --check")
 

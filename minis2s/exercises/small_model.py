@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.study.exercises.catalogue import MODEL_PARTS
-from minis2s.study.exercises.exercise import parts
-from minis2s.study.exercises.folder import run_files
+from minis2s.exercises.attempt import run_files
+from minis2s.exercises.catalogue import EXERCISES
+from minis2s.exercises.exercise import parts
 
-# The exercises that it calls. The hand-over in turn calls the mask, BPTT and the cell.
-USES = ("linear", "embedding", "loss", "handover", "attention", "masked_mean", "clip")
+USES = [name for name in EXERCISES if name not in ("gate", "rnn", "norm", "cosine")]
 
 SYMBOLS = "_<>" + ascii_lowercase
 PAD, START, END = range(3)
@@ -38,9 +37,9 @@ class Batch(NamedTuple):
 
 
 def load_answers(folder: Path) -> SimpleNamespace:
-    modules, _ = run_files(folder)
-    used = [exercise for exercise in MODEL_PARTS if exercise.name in USES]
-    functions = {name: getattr(modules[e.file], name) for e in used for name in e.functions}
+    used = [EXERCISES[name] for name in USES]
+    defined = run_files(folder, [exercise.file for exercise in used], replaced=[])
+    functions = {name: defined[e.file][name] for e in used for name in e.functions}
     return SimpleNamespace(**functions)
 
 

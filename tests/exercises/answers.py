@@ -1,7 +1,10 @@
 """A student's answers, in another style than our solutions, and a way to put them in a folder."""
 
 import re
+import shutil
 from textwrap import dedent, indent
+
+from minis2s.exercises.handouts import FILES, hand_out, our_names
 
 ANSWERS = {
     "linear_backward": """
@@ -82,6 +85,13 @@ def write_answers(folder):
             empty = rf"(def {function}\(.*?)\n    raise NotImplementedError"
             text = re.sub(empty, r"\1" + indent(dedent(body), "    "), text, flags=re.DOTALL)
         path.write_text(text, "utf-8")
+
+
+def write_solved(folder):
+    hand_out(folder, FILES, seed=0)
+    write_answers(folder)
+    shutil.copy(our_names("find_the_bug.py")["__file__"], folder)
+    return folder
 
 
 def edit(path, changes):

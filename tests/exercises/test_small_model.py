@@ -1,8 +1,8 @@
 import re
 
 from minis2s import check_gradients
-from minis2s.study.exercises import small_model
-from tests.study.exercises.answers import edit
+from minis2s.exercises import small_model
+from tests.exercises.answers import edit
 
 
 def test_the_small_models_gradients_agree_with_finite_differences(solved, rng):

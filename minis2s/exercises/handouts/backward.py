@@ -1,10 +1,22 @@
-"""Write each backward pass by hand. The forward passes are given.
+"""Exercises 1 to 7: from a linear layer to backpropagation through time (BPTT). Start here.
 
-Replace each `raise NotImplementedError`, and run `minis2s exercises FOLDER --check` on this file's
-folder as often as you like.
+The forward passes are given. Replace each `raise NotImplementedError` with the backward pass, and
+run `minis2s exercises FOLDER --check` on this file's folder as often as you like.
 
-A backward function gets the gradient of the forward's result, and the cache. dx always means
-∂loss/∂x, and has the shape of x.
+The rules, for every file:
+
+- dx means ∂loss/∂x. It is a NumPy array of floats, with the shape of x.
+- A backward function gets the gradient of the forward's result, and the cache that the forward
+  function made. It returns the gradients of the forward's arguments, in their order.
+- Do not change what a forward function computes. You may add to its cache.
+- Do not change an array that you are given, or one in the cache. `a += b` and `a[k] = b` change
+  the array a, under every name that it has. `a = a + b` and `a.copy()` make a new one.
+- Do not call the backward passes of the minis2s package. You may call your own earlier answers.
+- Read sizes from the arrays: your answer is tested on several.
+- You may print. The check shows what an exercise printed, until that exercise passes.
+
+Two facts do all the work. The chain rule: ∂loss/∂x = ∂loss/∂y · ∂y/∂x. The sum rule: if x is used
+in several places, its gradient is the sum of what comes back from each.
 
 Shapes: N tokens, T steps, B sequences, E features in, H features out, V vocabulary.
 """
@@ -79,12 +91,37 @@ def loss_forward(logits: Array, targets: Array) -> tuple[Array, Arrays]:
 
 
 def loss_backward(dlosses: Array, cache: Arrays) -> Array:
-    """Return dlogits."""
+    """dlosses is (N,). Return dlogits. The targets have no gradient."""
     p, targets = cache
     raise NotImplementedError
 
 
-# 5. One step of the LSTM cell
+# 5. The plain RNN through time
+
+
+def rnn_forward(x: Array, h0: Array, w_ih: Array, w_hh: Array, bias: Array) -> tuple[Array, Any]:
+    """x is (T, B, E), h0 (B, H), w_ih (H, E), w_hh (H, H) and bias (H,). y is every step's h."""
+    h = h0
+    outputs, steps = [], []
+    for x_t in x:
+        h_prev = h
+        z = x_t @ w_ih.T + h_prev @ w_hh.T + bias
+        h = np.tanh(z)
+        outputs.append(h)
+        steps.append((x_t, h_prev, h))
+    return np.stack(outputs), (steps, w_ih, w_hh)
+
+
+def rnn_backward(dy: Array, cache: Any) -> Arrays:
+    """dy is (T, B, H). Return (dx, dh0, dw_ih, dw_hh, dbias).
+
+    dy[t] is only the gradient that reaches step t's h as an output. What else was that h used for?
+    """
+    steps, w_ih, w_hh = cache
+    raise NotImplementedError
+
+
+# 6. One step of the LSTM cell
 
 
 def cell_forward(
@@ -108,7 +145,7 @@ def cell_backward(dstate: Arrays, cache: Arrays) -> Arrays:
     raise NotImplementedError
 
 
-# 6. Backpropagation through time
+# 7. The LSTM through time
 
 
 def bptt_forward(
@@ -147,5 +184,7 @@ def step_backward(dstate: Arrays, cache: Arrays) -> CellGradients:
     return CellGradients(dzx=dz, dzh=dz, dprevious=(None, dc_prev))
 
 
-mine = Cell(("i", "f", "g", "o"), ("h", "c"), step_forward, step_backward, adds_projections=True)
-minis2s.register_cell("mine", mine)
+def register() -> None:
+    gates, states = ("i", "f", "g", "o"), ("h", "c")
+    mine = Cell(gates, states, step_forward, step_backward, adds_projections=True)
+    minis2s.register_cell("mine", mine)

@@ -5,10 +5,9 @@ import re
 
 import pytest
 
-from minis2s.study.exercises.catalogue import MODEL_PARTS
-from minis2s.study.exercises.comparison import agrees
-from minis2s.study.exercises.exercise import Problem
-from minis2s.study.exercises.hints import gradients_with
+from minis2s.exercises.catalogue import EXERCISES
+from minis2s.exercises.exercise import Problem, agrees
+from minis2s.exercises.hints import gradients_with
 
 LOOP = "range(T - 1, -1, -1)"
 CARRIES = "dh, dc = np.zeros((B, H)), np.zeros((B, H))"
@@ -143,21 +142,23 @@ def test_an_unknown_mistake_is_given_the_simpler_case_that_is_right(mark):
     assert "It is right for a single step" in found.hint
 
 
-@pytest.mark.parametrize("exercise", MODEL_PARTS, ids=lambda exercise: exercise.name)
+@pytest.mark.parametrize("exercise", EXERCISES.values(), ids=lambda exercise: exercise.name)
 def test_no_hint_holds_a_line_of_the_solution_or_serves_two_causes(exercise):
-    hints = [mistake.hint for mistake in [*exercise.mistakes, *exercise.simpler]]
+    hints = [mistake.hint for mistake in [*exercise.mistakes.values(), *exercise.simpler]]
     assert len(set(hints)) == len(hints)
-    formulas = re.findall(r"(?:= |return )(.* [*@+/-] .*)", inspect.getsource(exercise.solution))
+    source = inspect.getsource(exercise.ours[exercise.functions[-1]])
+    formulas = re.findall(r"(?:= |return )(.* [*@+/-] .*)", source)
     for hint in [*hints, *exercise.hints.values()]:
         assert not [formula for formula in formulas if formula in hint]
 
 
 def test_every_form_of_every_known_mistake_can_be_made_and_is_wrong():
     """An edit would silently stop matching if its solution were reworded."""
-    unused = {str(form) for e in MODEL_PARTS for mistake in e.mistakes for form in mistake.forms}
-    for exercise in MODEL_PARTS:
+    mistakes = [mistake for e in EXERCISES.values() for mistake in e.mistakes.values()]
+    unused = {str(form) for mistake in mistakes for form in mistake.forms}
+    for exercise in EXERCISES.values():
         problems = [Problem(exercise, case) for case in exercise.cases[:2]]
-        for form in (form for mistake in exercise.mistakes for form in mistake.forms):
+        for form in (form for mistake in exercise.mistakes.values() for form in mistake.forms):
             for problem in problems:
                 made = gradients_with(form, problem)
                 if not all(agrees(made[name], problem.right[name]) for name in made):

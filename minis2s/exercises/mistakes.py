@@ -1,0 +1,483 @@
+"""The usual mistakes in each exercise, as edits of our solutions.
+
+To find a student's mistake, marking makes each known one itself, and compares the numbers. It never
+reads the student's code, so the student's style and names do not matter.
+"""
+
+from collections.abc import Mapping
+from itertools import permutations, product
+
+
+class Mistake:
+    """A hint, and the ways to make the mistake that give different numbers.
+
+    The hint names the cause and asks a question. It never holds the right line.
+    An edit says what takes the place of some pieces of a solution. A tuple lists alternatives.
+    """
+
+    def __init__(self, hint: str, *edits: Mapping[str, str | tuple[str, ...]]) -> None:
+        self.hint = hint
+        self.forms: list[dict[str, str]] = []
+        for edit in edits:
+            choices = [[wrong] if isinstance(wrong, str) else wrong for wrong in edit.values()]
+            self.forms += [dict(zip(edit, chosen, strict=True)) for chosen in product(*choices)]
+
+
+LINEAR = {
+    "one-token": Mistake(
+        "Only one token's share reaches the parameters. How many tokens used them?",
+        {"dy.T @ x": "np.outer(dy[0], x[0])", "dy.sum(axis=0)": "dy[0]"},
+        {"dy.T @ x": "np.outer(dy[-1], x[-1])", "dy.sum(axis=0)": "dy[-1]"},
+    ),
+    "transposed": Mistake(
+        "The numbers are right, but the matrix is transposed. Which axis of weight is H?",
+        {"dy.T @ x": "x.T @ dy"},
+    ),
+    "wrong-axis": Mistake(
+        "dbias does not combine dy along the right axis. Which entries of y does bias[j] reach?",
+        {"dy.sum(axis=0)": ("dy.sum(axis=1)", "dy")},
+    ),
+}
+
+GATE = {
+    "sigmoid-derivative": Mistake(
+        "The way back through the product is right, but the sigmoid's derivative is missing or "
+        "wrong. Differentiate 1 / (1 + exp(−z)), and write the result in terms of s.",
+        {" * s * (1 - s)": ("", " * s", " * (1 - s)", " * (1 - s**2)", " * s * (1 + s)")},
+    ),
+    "sigmoid-twice": Mistake(
+        "The sigmoid is applied twice. Does the cache hold z, or its sigmoid?",
+        {"s * (1 - s)": "0.25 / np.cosh(s / 2) ** 2"},
+    ),
+    "product-rule": Mistake(
+        "The way back through the product y = s * x is wrong. If one factor grows a little, by "
+        "how much does y grow?",
+        {"ds = dy * x": "ds = dy", "dx = dy * s": "dx = dy"},
+        {"ds = dy * x": "ds = dy * s", "dx = dy * s": "dx = dy * x"},
+    ),
+}
+
+EMBEDDING = {
+    "repeated-id": Mistake(
+        "It is right until an id occurs twice: then only one of its uses counts. Try "
+        "`a[[0, 0]] += 1` on an array of zeros, and see what NumPy does.",
+        {"np.add.at(dtable, ids, dy)": ("dtable[ids] = dy", "dtable[ids[::-1]] = dy[::-1]")},
+    ),
+    "starts-from-table": Mistake(
+        "The table's own values are in its gradient. What should a row get if no token used it?",
+        {"np.zeros_like(table)": "table.copy()"},
+    ),
+}
+
+LOSS = {
+    "target-term": Mistake(
+        "The term for the target is missing or wrong. A loss is log Σ exp(logits) − "
+        "logits[target]: which logits does the second term depend on, and with which sign?",
+        {"(p - onehot)": ("p", "(p + onehot)", "(p - 1)", "(p - onehot.max(axis=0))")},
+    ),
+    "other-logits": Mistake(
+        "Only the target's logit gets a gradient. Does the loss change when another logit grows?",
+        {"(p - onehot)": ("-onehot", "(p - 1) * onehot", "-onehot / p")},
+    ),
+    "dlosses-misplaced": Mistake(
+        "dlosses does not reach the right entries. Each token has its own entry of dlosses: which "
+        "entries of logits made that token's loss?",
+        {"dlosses[:, None]": ("dlosses.sum()", "dlosses.mean()", "dlosses[0]")},
+        {"(p - onehot) * dlosses[:, None]": "p - onehot * dlosses[:, None]"},
+        {"(p - onehot) * dlosses[:, None]": "p * dlosses[:, None] - onehot"},
+    ),
+}
+
+CELL = {
+    "cell-drops-dc-next": Mistake(
+        "dc_next is left out, so it is right when dc_next is zero. c was used twice: where?",
+        {" + dc_next": ""},
+    ),
+    "cell-drops-dh": Mistake(
+        "dh never reaches c, so it is right when dh is zero. What was h made from?",
+        {"dh * o * (1 - tanh_c**2) + dc_next": "dc_next"},
+    ),
+    "dc-next-misplaced": Mistake(
+        "dc_next is sent through the line that makes h. Did the next step get c, or tanh_c?",
+        {"dh * o * (1 - tanh_c**2) + dc_next": "(dh * o + dc_next) * (1 - tanh_c**2)"},
+        {"dh * o * (1 - tanh_c**2) + dc_next": "(dh + dc_next) * o * (1 - tanh_c**2)"},
+    ),
+    "h-to-c": Mistake(
+        "A factor is missing or wrong on the way from h back to c, so it is right when dh is zero. "
+        "Two operations lie between c and h: undo each.",
+        {"dh * o * (1 - tanh_c**2)": ("dh", "dh * o", "dh * (1 - tanh_c**2)")},
+        {"(1 - tanh_c**2)": ("(1 - tanh_c)", "(1 - tanh_c) ** 2", "tanh_c * (1 - tanh_c)")},
+    ),
+    "tanh-twice": Mistake(
+        "tanh is applied twice. Does the cache hold the values from before tanh, or from after?",
+        {"1 - tanh_c**2": "1 - np.tanh(tanh_c) ** 2"},
+        {"1 - g**2": "1 - np.tanh(g) ** 2"},
+    ),
+    "sigmoid-twice": Mistake(
+        "The sigmoid is applied twice. Does the cache hold a gate's input, or its value?",
+        {f"{gate} * (1 - {gate})": f"0.25 / np.cosh({gate} / 2) ** 2" for gate in "ifo"},
+    ),
+    "activation-derivative": Mistake(
+        "The derivative of a gate's activation is missing or wrong. For each wrong gradient, look "
+        "up which function made that gate from its z.",
+        {" * (1 - g**2)": "", **{f" * {gate} * (1 - {gate})": "" for gate in "ifo"}},
+        {
+            "(1 - g**2)": "g * (1 - g)",
+            **{f"{gate} * (1 - {gate})": f"(1 - {gate}**2)" for gate in "ifo"},
+        },
+        {
+            "(1 - g**2)": "(1 - g)",
+            **{f"{gate} * (1 - {gate})": f"(1 - {gate})" for gate in "ifo"},
+        },
+    ),
+    "dc-prev": Mistake(
+        "dc_prev is not scaled as it should be. If c_prev grows a little, by how much does c?",
+        {"dc * f": ("dc", "dc * i", "dc * c_prev")},
+    ),
+}
+
+# The loops over time share their mistakes: an edit applies to each solution that has its pieces.
+
+STEPS = "reversed(range(len(steps)))"
+SUMS = ("dw_ih += dz.T @ x_t", "dw_hh += dz.T @ h_prev", "dbias += dz.sum(axis=0)")
+OTHER_GATE_ORDERS = list(permutations(range(4)))[1:]
+
+ANY_LOOP = {
+    "skips-step-0": Mistake(
+        "Step 0 is skipped: the loop stops one step early. Print the steps that it visits.",
+        {STEPS: "reversed(range(1, len(steps)))"},
+    ),
+    "skips-last-step": Mistake(
+        "The last step is skipped: the loop starts one step late. Print the steps that it visits.",
+        {STEPS: "reversed(range(len(steps) - 1))"},
+    ),
+    "one-step-only": Mistake(
+        "Only the last step is visited: the loop ends after its first round. Is your `return` "
+        "inside the loop?",
+        {STEPS: "[len(steps) - 1]"},
+    ),
+    "loops-forwards": Mistake(
+        "The loop runs forwards in time, so the gradient of a step flows to the later steps. Can a "
+        "later input change an earlier output?",
+        {STEPS: "range(len(steps))"},
+    ),
+    "dy-out-of-step": Mistake(
+        "A step's cache meets the dy of another step. Print which entry of dy and which entry of "
+        "steps meet in one round of the loop.",
+        {"dy[t]": ("dy[-1 - t]", "dy[t - 1]", "dy[-1]", "dy[0]")},
+        {"steps[t]": ("steps[-1 - t]", "steps[t - 1]", "steps[-1]")},
+    ),
+    "dx-reversed": Mistake(
+        "Every step's dx is computed, but they are stored in reverse order. In which order does "
+        "your loop make them?",
+        {"dx[t]": "dx[-1 - t]"},
+    ),
+    "drops-dh-next": Mistake(
+        "The gradient that comes back through h, from the next step, is dropped. Each h is an "
+        "output: what else is it used for?",
+        {"dy[t] + dh_next": "dy[t]"},
+    ),
+    "drops-dy": Mistake(
+        "The dy of the earlier steps is dropped: at most the last step's is used. Which steps' h "
+        "are outputs?",
+        {"dy[t] + dh_next": ("dy[t] * (t == len(dy) - 1) + dh_next", "dh_next")},
+    ),
+    "last-dy-twice": Mistake(
+        "The last step's dy is counted twice, as if it also came back from a later step. What does "
+        "dh_next start as, and does any step come after the last?",
+        {"dh_next = np.zeros_like(dy[0])": "dh_next = dy[-1]"},
+        {"dh_next = dh_final": "dh_next = dh_final + dy[-1]"},
+    ),
+    "carry-start": Mistake(
+        "The gradient that is carried from step to step starts with a wrong value. What comes back "
+        "to the last step from later ones?",
+        {"np.zeros_like(dy[0])": "np.ones_like(dy[0])"},
+        {"dh_next = np.zeros_like(dy[0])": ("dh_next = np.ones_like(dy[0])", "dh_next = dy[0]")},
+    ),
+    "carry-accumulates": Mistake(
+        "A gradient that is carried from step to step piles up: it keeps its old value, and the "
+        "new one is added. How many steps read a given state directly?",
+        {"dh_next = dz @ w_hh": ("dh_next = dh_next + dz @ w_hh", "dh_next = dh + dz @ w_hh")},
+        {"dc_next = dc_prev": "dc_next = dc_next + dc_prev"},
+        {"dh_next = dz": "dh_next = dh_next + dz", "= dc_prev": "= dc_next + dc_prev"},
+        {"dh_next = dz": "dh_next = dh + dz", "= dc_prev": "= dc_next + dc_prev"},
+    ),
+    "overwrites-sum": Mistake(
+        "A parameter's gradient holds one step's share alone: each step overwrites the one before. "
+        "How many steps used that parameter?",
+        {line: line.replace("+=", "=") for line in SUMS},
+        {line: line.replace("+=", "+= (t == len(dy) - 1) *") for line in SUMS},
+    ),
+    "bias-over-batch": Mistake(
+        "dbias does not combine the sequences of the batch as it should. How many used the bias?",
+        {"dz.sum(axis=0)": ("dz[0]", "dz[-1]", "dz.sum()")},
+    ),
+    "wrong-h": Mistake(
+        "dw_hh pairs each step's dz with the h of another step. Which h did w_hh multiply?",
+        {"h_prev, h = steps[t]": "_, h = steps[t]", "h_prev": "h"},
+        {
+            "h_prev, cell_cache =": "_, cell_cache =",
+            "h_prev": "(cell_cache[3] * cell_cache[5])",
+        },
+        {"dz.T @ h_prev": ("dz.T @ steps[t - 1][1]", "dz.T @ steps[min(t + 1, len(dy) - 1)][1]")},
+    ),
+    "dh0-is-not-carry": Mistake(
+        "The loop is right, but dh0 is the gradient of another h, or has a dy in it. h0 is not an "
+        "output: where is it used?",
+        {"dx, dh_next": ("dx, dh", "dx, dh - dy[0]", "dx, dh_next + dy[0]")},
+        {"dx, dh_next": "dx, dh_next + dy[-1]"},
+    ),
+}
+
+RNN = {
+    "tanh-derivative": Mistake(
+        "The derivative of tanh is missing or wrong. Write it in terms of tanh's result: which "
+        "array of the step is that?",
+        {"(1 - h**2)": ("1", "(1 - h)", "(1 - h) ** 2", "h * (1 - h)", "(1 - h_prev**2)")},
+    ),
+    "tanh-twice": Mistake(
+        "tanh is applied twice. Does the cache hold the value from before tanh, or from after?",
+        {"1 - h**2": "1 - np.tanh(h) ** 2"},
+    ),
+    "tanh-bypassed": Mistake(
+        "Some of the gradient reaches the previous step without passing back through tanh. Follow "
+        "h_prev forwards to h: what does it pass, and in which order?",
+        {"dh_next = dz @ w_hh": "dh_next = dh @ w_hh"},
+        {"dh * (1 - h**2)": "dy[t] * (1 - h**2) + dh_next"},
+    ),
+    "w-hh-transposed": Mistake(
+        "w_hh or its gradient is transposed. It is square, so NumPy cannot complain. Compare with "
+        "your answer to exercise 1, where the sizes differ.",
+        {"dz @ w_hh": "dz @ w_hh.T"},
+        {"dz.T @ h_prev": "h_prev.T @ dz"},
+    ),
+    "w-hh-bypassed": Mistake(
+        "The gradient reaches the previous step without passing w_hh. How did h_prev enter z?",
+        {"dh_next = dz @ w_hh": "dh_next = dz"},
+    ),
+}
+
+LSTM = {
+    "one-carry": Mistake(
+        "h and c get the same gradient, where each has its own. Are the two gradients that you "
+        "carry from step to step one array? After `a = b = ...`, changing a in place also "
+        "changes b.",
+        {"dc_next = np.zeros_like(dy[0])": "dc_next = dy[-1]"},
+        {"dy[t] + dh_next": "dy[t] + dc_next", "(dh, dc_next)": "(dh, dh)"},
+        {"(dh, dc_next)": ("(dh, dh)", "(dh, dh_next)")},
+        {"dy[t] + dh_next": "dy[t] + dc_next"},
+        {"dh_next = dz @ w_hh": "dh_next = dc_prev = dz @ w_hh + dc_prev"},
+    ),
+    "drops-dc-next": Mistake(
+        "The gradient that comes back through c, from the next step, is dropped. cell_backward "
+        "returns five arrays: where does the last one go?",
+        {"dc_next), cell_cache": "0 * dc_next), cell_cache"},
+        {"dc_next = dc_prev": "dc_next = 0 * dc_prev"},
+    ),
+    "drops-both-carries": Mistake(
+        "Each step is treated alone: nothing comes back from the next step, through h or through "
+        "c. Which of a step's results does the next step read?",
+        {"dy[t] + dh_next": "dy[t]", "dc_next), cell_cache": "0 * dc_next), cell_cache"},
+    ),
+    "carries-swapped": Mistake(
+        "The gradients of h and of c change places. Which one does cell_backward take first, and "
+        "which one does it give back?",
+        {"(dh, dc_next)": "(dc_next, dh)"},
+        {"(real * dh, real * dc_next)": "(real * dc_next, real * dh)"},
+        {"dy[t] + dh_next": "dy[t] + dc_next", "(dh, dc_next)": "(dh, dh_next)"},
+    ),
+    "dy-to-c": Mistake(
+        "dy joins the gradient of c. Which of the two states is the layer's output?",
+        {"(dh, dc_next)": ("(dh_next, dc_next + dy[t])", "(dh, dc_next + dy[t])")},
+    ),
+    "gate-order": Mistake(
+        "The four gates' gradients are joined in the wrong order or layout. How does the forward "
+        "pass cut z into its four blocks?",
+        *({"hstack(dgates)": f"hstack([dgates[k] for k in {o}])"} for o in OTHER_GATE_ORDERS),
+        {"hstack(dgates)": "vstack(dgates).reshape(len(dh), -1)"},
+        {"hstack(dgates)": "dstack(dgates).reshape(len(dh), -1)"},
+    ),
+}
+
+MASKED_CARRIES = {"= dz @ w_hh": "= real * (dz @ w_hh)", "= dc_prev": "= real * dc_prev"}
+
+MASKED_LSTM = {
+    "mask-ignored": Mistake(
+        "The mask is ignored: padding is treated as real tokens. Which three lines of the forward "
+        "pass use `real`?",
+        {"(1 - real) *": "0 *", "real *": ""},
+    ),
+    "mask-inverted": Mistake(
+        "The mask is used the wrong way round. Does 1.0 mark a real token, or padding?",
+        {"x_t, real,": "x_t, padding,", "(1 - real) *": "padding *", "real *": "(1 - padding) *"},
+    ),
+    "padding-blocks-state": Mistake(
+        "Padding stops a state's gradient, so the final state's never reaches a short sentence. "
+        "At a step of padding, what are h and c made from?",
+        {" + dh_kept": "", " + dc_kept": ""},
+        {" + dh_kept": ""},
+        {" + dc_kept": ""},
+    ),
+    "padding-passes-dy": Mistake(
+        "The dy of a step of padding flows into the network. What is the output at such a step, "
+        "and does it depend on anything?",
+        {"(1 - real) * dh_next": "(1 - real) * (dy[t] + dh_next)"},
+        {"real * dh,": "dy[t] + real * dh_next,"},
+    ),
+    "padding-enters-cell": Mistake(
+        "At a step of padding, a state's gradient goes back through the cell. Did the forward pass "
+        "use the cell's results at such a step?",
+        {"real * dh,": ("dh,", "real * dy[t] + dh_next,")},
+        {"real * dc_next)": "dc_next)"},
+        {"real * dc_next)": "dc_next)", " + dc_kept": ""},
+        {"real * dh, real * dc_next": ("dh, dc_next", "real * dy[t] + dh_next, dc_next")},
+        {"real * dh, real * dc_next": "real * dy[t] + dh_next, dc_next", "(1 - real) *": "0 *"},
+        {"real * dc_next)": "dc_next)", "(1 - real) *": "0 *"},
+        {"real * dh,": "dh,", **MASKED_CARRIES},
+        {"real * dc_next)": "dc_next)", **MASKED_CARRIES},
+        {"real * dh, real * dc_next": "dh, dc_next", **MASKED_CARRIES},
+    ),
+    "final-state-dropped": Mistake(
+        "dh_final or dc_final is never used. The final state is a result too: at which end of the "
+        "loop does its gradient enter?",
+        {"= dh_final": "= 0 * dh_final", "= dc_final": "= 0 * dc_final"},
+        {"= dh_final": "= 0 * dh_final"},
+        {"= dc_final": "= 0 * dc_final"},
+    ),
+    "final-state-misplaced": Mistake(
+        "dh_final or dc_final enters at the wrong place. Which state is the final one, for a "
+        "sentence that ends before the last step?",
+        {"dy, dh_final, dc_final": "dy, dc_final, dh_final"},
+        {"= dh_final": "= dh_final * steps[-1][1]"},
+        {"= dh_final": "= 0 * dh_final", "dy[t] + dh_next": "dy[t] + dh_next + dh_final"},
+    ),
+}
+
+HANDED = "(dmemory, dh0, dc0)"
+ONLY_LAST = "(np.arange(len(dmemory)) == len(dmemory) - 1)[:, None, None]"
+
+HANDOVER = {
+    "nothing-handed-over": Mistake(
+        "The encoder gets no gradient from the decoder, so it learns through the memory alone. "
+        "Where did the decoder's initial state come from?",
+        {HANDED: "(dmemory, 0 * dh0, 0 * dc0)"},
+    ),
+    "c-not-handed-over": Mistake(
+        "The gradient crosses from the decoder to the encoder through h, but not through c. What "
+        "does the encoder hand to the decoder?",
+        {HANDED: "(dmemory, dh0, 0 * dc0)"},
+    ),
+    "h-not-handed-over": Mistake(
+        "The gradient crosses from the decoder to the encoder through c, but not through h. What "
+        "does the encoder hand to the decoder?",
+        {HANDED: "(dmemory, 0 * dh0, dc0)"},
+    ),
+    "states-mixed-up": Mistake(
+        "The gradients of h and of c are mixed up on their way to the encoder. In which order "
+        "does one function return them, and the other take them?",
+        {HANDED: ("(dmemory, dc0, dh0)", "(dmemory, dh0, dh0)", "(dmemory, dc0, dc0)")},
+    ),
+    "memory-dropped": Mistake(
+        "dmemory is never used. By how many ways does the encoder reach the results?",
+        {HANDED: "(0 * dmemory, dh0, dc0)"},
+    ),
+    "handed-to-outputs": Mistake(
+        "The gradient of the decoder's initial h is given to the encoder's outputs. Did the "
+        "decoder start from an output, or from a state? For a padded sentence they differ.",
+        {HANDED: f"(dmemory + {ONLY_LAST} * dh0, 0 * dh0, dc0)"},
+        {HANDED: f"(dmemory + {ONLY_LAST} * dh0, 0 * dh0, 0 * dc0)"},
+        {HANDED: f"(dmemory + {ONLY_LAST} * dh0, dh0, dc0)"},
+        {HANDED: f"(dmemory + {ONLY_LAST}[::-1] * dh0, 0 * dh0, dc0)"},
+        {HANDED: "(dmemory + dh0, 0 * dh0, dc0)"},
+    ),
+    "output-handed-over": Mistake(
+        "The encoder is given the gradient of one of the decoder's outputs. Which of the decoder's "
+        "arguments came from the encoder?",
+        {HANDED: ("(dmemory, ddecoded[0], dc0)", "(dmemory, ddecoded[-1], dc0)")},
+    ),
+}
+
+ATTENTION = {
+    "score-scale": Mistake(
+        "The scaling of the scores is missing or wrong. What else does their line do, besides the "
+        "matrix product?",
+        {" / np.sqrt(keys.shape[2])": ("", " * np.sqrt(keys.shape[2])", " / keys.shape[2]")},
+        {"keys.shape[2]": ("keys.shape[1]", "values.shape[2]")},
+    ),
+    "softmax-skipped": Mistake(
+        "The softmax is skipped: the gradient of the weights is used as that of the scores. Which "
+        "lines lie between the two?",
+        {"weights * (dweights - shared)": ("dweights", "dweights * (weights > 0)")},
+    ),
+    "softmax-elementwise": Mistake(
+        "The softmax is treated as if each weight depended on its own score alone. When one score "
+        "grows, what happens to the other weights?",
+        {"(dweights - shared)": ("dweights", "(1 - weights) * dweights")},
+    ),
+    "softmax-axis": Mistake(
+        "The softmax's backward pass sums over the wrong axis. Along which axis do the weights "
+        "add up to 1?",
+        {"axis=2": ("axis=0", "axis=1", "axis=(1, 2)", "axis=None")},
+    ),
+    "softmax-denominator": Mistake(
+        "The term that comes from the softmax's denominator is wrong. Write ∂weights[j]/∂scores[k] "
+        "for j ≠ k: which weights are in it, and with which sign?",
+        {"(weights * dweights).sum": ("dweights.sum", "dweights.mean")},
+        {"(weights * dweights).sum": "(weights * dweights).mean"},
+        {"dweights - shared": "dweights + shared"},
+        {"weights * (dweights - shared)": ("weights * dweights - shared", "dweights - shared")},
+    ),
+}
+
+MASKED_MEAN = {
+    "mask-ignored": Mistake(
+        "Padding gets a gradient. Does the mean change when the loss at a step of padding does?",
+        {"dmean * mask /": "dmean * np.ones_like(mask) /"},
+        {"mask / mask.sum()": "np.ones_like(mask) / mask.size"},
+    ),
+    "wrong-count": Mistake(
+        "Padding gets no gradient, as it should, but the divisor is missing or wrong. How many "
+        "losses is this the mean of?",
+        {"mask.sum()": ("1", "mask.size", "mask.shape[0]", "mask.shape[1]")},
+        {"sum()": ("sum(axis=0)", "sum(axis=1, keepdims=True)")},
+    ),
+}
+
+NORM = "np.linalg.norm(entries)"
+SCALE = "limit / norm if norm > limit else 1.0"
+EACH_NORM = "[np.linalg.norm(grad) for grad in grads]"
+
+CLIP = {
+    "clips-each-array": Mistake(
+        "Each array is clipped by its own norm. What does that do to the direction of the whole "
+        "gradient?",
+        {"grad * scale": "grad * min(1, limit / np.linalg.norm(grad))"},
+    ),
+    "clips-each-entry": Mistake(
+        "Each entry is cut off at the limit. What does that do to the gradient's direction, and "
+        "is its norm then within the limit?",
+        {"grad * scale": "np.clip(grad, -limit, limit)"},
+    ),
+    "wrong-norm": Mistake(
+        "All arrays are scaled alike, but by a size that is not the Euclidean norm of all their "
+        "entries. Try your norm on [3] and [4]: it should be 5.",
+        {NORM: ("np.sum(entries**2)", "np.sqrt(np.mean(entries**2))")},
+        {NORM: ("np.abs(entries).sum()", "np.abs(entries).max()")},
+        {NORM: (f"sum({EACH_NORM})", f"np.sqrt(sum({EACH_NORM}))", f"np.mean({EACH_NORM})")},
+        {NORM: (f"max({EACH_NORM})", f"{EACH_NORM}[0]", f"{EACH_NORM}[-1]")},
+        {NORM: "np.linalg.norm([np.linalg.norm(grad, 2) for grad in grads])"},
+    ),
+    "never-clips": Mistake(
+        "The gradient comes back unchanged, although its norm is above the limit. Is your "
+        "condition the right way round, and do you return the scaled arrays?",
+        {SCALE: "1.0"},
+    ),
+    "scales-up": Mistake(
+        "A gradient whose norm is below the limit is made larger. When should clipping act?",
+        {SCALE: "limit / norm if norm < limit else 1.0"},
+    ),
+    "wrong-factor": Mistake(
+        "The norm is right, but the factor is not. What is the norm of what you return?",
+        {"limit / norm": ("norm / limit", "1 / norm", "limit")},
+    ),
+}

@@ -1,1 +1,0 @@
-"""The files that a student is given. Marking takes their forward passes as the truth."""
