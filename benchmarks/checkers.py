@@ -20,7 +20,7 @@ from jax.test_util import check_grads
 from benchmarks.gradient_cases import CASES
 from benchmarks.layer_cases import LAYER_CASES, LayerCase
 from minis2s import check_gradients, check_layer
-from minis2s.gradcheck.trees import float_arrays, leaves, replaced
+from minis2s.gradcheck.arrays import float_arrays, leaves, replaced
 
 
 class Flat(NamedTuple):

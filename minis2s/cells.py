@@ -175,7 +175,7 @@ def _changed_arguments(cell: Cell, inputs: StepInputs) -> dict[str, str]:
     _require_gradients(cell, cell.backward(dstate, cache), inputs)
     by_backward = [name for name, _ in before.changed()]
 
-    messages = {}
+    messages: dict[str, str] = {}
     for name in by_forward + by_backward:
         if name == "cache" and messages:
             continue  # it holds another changed array, whose name is more helpful

@@ -16,9 +16,12 @@ class Snapshot(Generic[Key]):
         self.originals = {key: to_host(array).copy() for key, array in arrays.items()}
 
     def changed(self) -> list[Key]:
+        return self.differing(self.arrays)
+
+    def differing(self, arrays: Mapping[Key, Array]) -> list[Key]:
         """Bytes are compared and not numbers, since NaN does not equal itself."""
-        now = {key: to_host(array).tobytes() for key, array in self.arrays.items()}
-        return [key for key in now if now[key] != self.originals[key].tobytes()]
+        pairs = self.originals.items()
+        return [key for key, old in pairs if to_host(arrays[key]).tobytes() != old.tobytes()]
 
     def restore(self) -> None:
         for key in self.changed():

@@ -2,8 +2,8 @@
 
 The numerical method, in reading order:
 
-    objective → noise → differences → steps → probes → coverage → verdicts → report
+    objective → differences → probes → verdicts → report
 
-tensors.py runs it on a flat dict of arrays. check.py, layer.py and cell.py are the public
-functions, which bring the caller's code into that form with arrays, trees, matching and binding.
+check.py runs it on a flat dict of arrays. layer.py and bptt.py bring the caller's code into that
+form, with the help of arrays.py and matching.py.
 """

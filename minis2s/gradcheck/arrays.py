@@ -1,12 +1,22 @@
-"""The caller's arrays as they are: NumPy's, CuPy's or PyTorch's, real or complex, in any layout."""
+"""The caller's arrays as they are: NumPy's, CuPy's or PyTorch's, in any layout and any nesting.
 
+A tree is arrays in dicts, lists, tuples and objects. A leaf's path is the keys that lead to it.
+"""
+
+import copy
 import sys
-from typing import Any
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import fields, is_dataclass
+from types import ModuleType, SimpleNamespace
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from minis2s.backend import Array, array_module, to_host
+from minis2s.backend.snapshot import Snapshot
 from minis2s.errors import InputError
+
+Path: TypeAlias = tuple[Hashable, ...]
 
 
 def is_torch(value: Any) -> bool:
@@ -34,7 +44,7 @@ def can_view(value: Any) -> bool:
     if is_torch(value):
         dense = value.layout == sys.modules["torch"].strided
         return value.device.type == "cpu" and dense and "bfloat" not in str(value.dtype)
-    return isinstance(value, array_module(value).ndarray)
+    return isinstance(value, array_module(value).ndarray) and not np.ma.isMaskedArray(value)
 
 
 def view(name: str, value: Any) -> Array:
@@ -44,8 +54,8 @@ def view(name: str, value: Any) -> Array:
         if is_torch(value):
             found = f"tensor of {value.dtype} with layout {value.layout} on {value.device}"
         raise InputError(
-            f"{name} is a {found}, which cannot be checked. Make it a NumPy or CuPy array, or a "
-            "dense PyTorch tensor on the CPU; or, if it has no gradient, name it in constant=[...]"
+            f"{name} is a {found}, which cannot be checked. Make it a plain NumPy or CuPy array, "
+            "or a dense PyTorch tensor on the CPU. If it has no gradient, name it in constant=[...]"
         )
     array: Array = value.detach().numpy() if is_torch(value) else value
     return array
@@ -55,6 +65,8 @@ def read(name: str, value: Any) -> Array:
     """The numbers in an array, a list or a scalar, as a new NumPy array."""
     if is_torch(value):
         value = view(name, value.detach().to_dense().resolve_conj().resolve_neg())
+    if np.ma.isMaskedArray(value):
+        value = value.filled(0)
     try:
         array = to_host(value).copy()
     except ValueError:  # parts of different shapes
@@ -64,9 +76,10 @@ def read(name: str, value: Any) -> Array:
     return array
 
 
-def as_bytes(value: Any) -> bytes:
-    """The contents of an array that we can view, to see later whether they have changed."""
-    return (value.numpy(force=True) if is_torch(value) else to_host(value)).tobytes()
+def snapshot(arrays: Mapping[Path, Any]) -> Snapshot[Path]:
+    """Of those that we can view. PyTorch keeps a conjugate as a flag, which `force` resolves."""
+    found = {path: leaf for path, leaf in arrays.items() if can_view(leaf)}
+    return Snapshot({path: x.numpy(force=True) if is_torch(x) else x for path, x in found.items()})
 
 
 def like(original: Any, values: Array) -> Any:
@@ -81,7 +94,7 @@ def duplicate(value: Any) -> Any:
     if not can_view(value):
         return value
     if is_torch(value):
-        array = duplicate(value.detach().resolve_conj().resolve_neg().numpy())
+        array = duplicate(value.numpy(force=True))
         return like(value, array).requires_grad_(value.requires_grad)
     if type(value) is not np.ndarray or value.flags.forc or entries_overlap(value):
         return value.copy(order="K")
@@ -105,8 +118,99 @@ def entries_overlap(array: Array) -> bool:
     return False
 
 
-def real_parts(name: str, array: Array, is_complex: bool) -> dict[str, Array]:
-    """A complex array is checked as two real ones. Its gradient is ∂L/∂real + i · ∂L/∂imag."""
-    if is_complex:
-        return {f"{name}.real": array.real, f"{name}.imag": array.imag}
-    return {name: array}
+def is_uniform(array: Array) -> bool:
+    """Whether it is all one value, or a vector such as a bias that is 1 for one gate and else 0."""
+    values, counts = np.unique(to_host(array), return_counts=True)
+    if array.size == 1:
+        return values[0] in (0, 1)
+    is_vector = array.size in array.shape
+    return len(values) == 1 or (is_vector and array.size > 0 and bool(counts.min() > 1))
+
+
+def children(tree: Any) -> dict[Any, Any] | None:
+    """The parts of a container by their key, field or index. None for a leaf."""
+    if is_array(tree) or isinstance(tree, type | ModuleType):
+        return None
+    if isinstance(tree, Mapping):
+        return dict(tree)
+    if isinstance(tree, tuple | list):
+        return dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
+    if is_dataclass(tree):
+        return {field.name: getattr(tree, field.name, None) for field in fields(tree)}
+    attributes = getattr(tree, "__dict__", {})
+    if isinstance(tree, SimpleNamespace) or any(map(is_array, attributes.values())):
+        return dict(attributes)
+    return None
+
+
+def has_names(tree: Any) -> bool:
+    """Whether it is a container whose parts have names, and not just positions."""
+    plain_sequence = isinstance(tree, tuple | list) and not hasattr(tree, "_fields")
+    return children(tree) is not None and not plain_sequence
+
+
+def leaves(tree: Any, path: Path = (), around: Collection[int] = ()) -> dict[Path, Any]:
+    """`around` identifies the containers that this one is in, since a part may point back."""
+    parts = children(tree)
+    if parts is None or id(tree) in around:
+        return {path: tree}
+    found: dict[Path, Any] = {}
+    for key, part in parts.items():
+        found |= leaves(part, (*path, key), [*around, id(tree)])
+    return found
+
+
+def replaced(tree: Any, new: Mapping[Path, Any]) -> Any:
+    """A copy of the tree with these leaves in place of its own. Other parts are shared."""
+    if not new or () in new:
+        return new.get((), tree)
+    parts = children(tree) or {}
+    changes: dict[Any, dict[Path, Any]] = {}
+    for path, leaf in new.items():
+        changes.setdefault(path[0], {})[path[1:]] = leaf
+    for key, below in changes.items():
+        parts[key] = replaced(parts[key], below)
+
+    if isinstance(tree, tuple | list):
+        return getattr(tree, "_make", type(tree))(parts.values())
+    if isinstance(tree, Mapping) and not isinstance(tree, dict):
+        return parts
+    result = copy.copy(tree)
+    for key in changes:
+        if isinstance(result, dict):
+            result[key] = parts[key]
+        else:
+            object.__setattr__(result, key, parts[key])  # a frozen dataclass refuses `setattr`
+    return result
+
+
+def name_of(path: Path) -> Any:
+    """As in `layers[0].weight`. A key at the top stays as it is, even if it is no string."""
+    first, *rest = path
+    steps = [f".{key}" if isinstance(key, str) else f"[{key!r}]" for key in rest]
+    return f"{first}{''.join(steps)}" if rest else first
+
+
+def float_arrays(tree: Any) -> dict[Path, Any]:
+    found = {path: leaf for path, leaf in leaves(tree).items() if is_float_array(leaf)}
+    names = set()
+    for name in map(name_of, found):
+        if name in names:
+            raise InputError(f"two arrays would both be reported as {name}: rename one of them")
+        names.add(name)
+    return found
+
+
+def marked_constant(tree: Any, constant: str | Collection[str]) -> list[Path]:
+    """The paths of the floats that `constant` names, one by one or by a container's name."""
+    names = {constant} if isinstance(constant, str) else set(constant)
+    marked, known = [], set()
+    for path, leaf in leaves(tree).items():
+        own_names = {name_of(path[:depth]) for depth in range(1, len(path) + 1)}
+        known |= own_names
+        if own_names & names and (is_float_array(leaf) or is_float(leaf)):
+            marked.append(path)
+    if unknown := sorted(map(str, names - known)):
+        choices = ", ".join(str(name_of(path)) for path in float_arrays(tree))
+        raise InputError(f"constant names {', '.join(unknown)}, but the arrays are {choices}")
+    return marked

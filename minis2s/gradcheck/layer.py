@@ -1,18 +1,33 @@
-"""`check_layer`: a forward function and its backward function, under a random upstream gradient."""
+"""`check_layer` and `check_cell`: a forward and a backward function, under a random dy."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.errors import InputError
+from minis2s.cells import breaches, random_inputs
+from minis2s.errors import InputError, require_at_least
 from minis2s.gradcheck import arrays
-from minis2s.gradcheck.binding import bind
-from minis2s.gradcheck.passes import Passes, run_forward, run_passes
+from minis2s.gradcheck.arrays import Path, leaves, name_of, replaced
+from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, check_tensors
+from minis2s.gradcheck.matching import VARIADIC, bind, match_gradients, signature_of
 from minis2s.gradcheck.report import Report, TensorCheck
-from minis2s.gradcheck.tensors import MAX_ENTRIES, RTOL, check_tensors
-from minis2s.gradcheck.trees import Path, float_arrays, leaves, marked_constant, name_of, replaced
+from minis2s.layers.cell import Cell, CellGradients, State, split_gates
+
+HIDDEN = 5  # differs from the number of sequences and of most cells' gates, so that a mix-up shows
+LARGE = 1e4  # the fill of a mask, such as −1e9 or −inf, is at least this large
+LOWEST_FLOATS = -1e38  # float32 ends here, so an input below it is such a fill too
+FOR_A_CLASS = (
+    "For a class, write a function forward(x, W, b) that makes a new object with these weights and "
+    "returns (layer.forward(x), layer). Then backward(dy, layer) returns "
+    "(layer.backward(dy), layer.dW, layer.db)"
+)
+NOT_REPEATABLE = (
+    "a second call of backward gives other gradients than the first. If it adds into an array "
+    "such as self.dW, set that to zero each time"
+)
 
 
 def check_layer(
@@ -34,85 +49,308 @@ def check_layer(
     The loss is Σ dy ⊙ y with a random dy, nested as y is. A plain sum could hide errors: a
     softmax's is always 1. Both functions get copies, so the caller's arrays stay as they are.
     """
-    binding = bind(forward, arguments)
-    given = leaves(binding.arguments)
-    constants = marked_constant(binding.arguments, constant)
-    floats = [path for path in float_arrays(binding.arguments) if path not in constants]
-    # The tensors are what is nudged. Each call of forward gets its own copy of them.
-    nudged = {path: arrays.duplicate(given[path]) for path in floats}
-    tensors = {path: arrays.view(name_of(path), leaf) for path, leaf in nudged.items()}
-
-    passes = run_passes(forward, backward, binding, constants, seed)
-    if extra := [str(name_of(path)) for path in passes.grads if path not in given]:
-        known = ", ".join(str(name_of(path)) for path in floats)
-        raise InputError(
-            f"backward returned a gradient for {', '.join(extra)}, but the arrays of floats among "
-            f"the arguments are {known}"
-        )
-    grads = {path: grad for path, grad in passes.grads.items() if path not in constants}
-    # A plain number is a setting, such as an epsilon, unless backward gives it a gradient.
-    numbers = [path for path in grads if arrays.is_float(given[path])]
-    tensors |= {path: np.array(given[path]) for path in numbers}
-    if not tensors:
-        raise InputError("none of the arguments is an array of floats, so nothing can be checked")
-
-    def loss() -> Array:
-        values = nudged | {path: type(given[path])(tensors[path]) for path in numbers}
-        y, _, _ = run_forward(forward, binding, replaced(binding.arguments, values))
-        return np.array(_weighted_sum(passes.upstream, leaves(y)))
-
-    checks = {}
-    if claimed := {name_of(path): grads[path] for path in tensors if path in grads}:
-        checked = {name_of(path): tensors[path] for path in tensors if path in grads}
-        checks = check_tensors(loss, checked, claimed, rtol, max_entries, seed).tensors
-
-    # The rows of the report, in the order of the arguments.
-    rows = {}
-    for path in given:
-        name = name_of(path)
-        if path in passes.changed_by_backward:
-            rows[name] = TensorCheck("wrong", _changed(name))
-        elif path in grads:
-            parts = arrays.real_parts(name, tensors[path], tensors[path].dtype.kind == "c")
-            rows |= {part: checks[part] for part in parts}
-        elif path in tensors:
-            rows[name] = TensorCheck("unresolved", _no_gradient(name))
-    listed = {*tensors, *constants}
-    left_out = {path: leaf for path, leaf in given.items() if path not in listed}
-    return Report(rows, tuple(map(name_of, constants)), _notes(passes, left_out))
+    return Layer(forward, backward, arguments, constant, (rtol, max_entries, seed)).check()
 
 
-def _notes(passes: Passes, left_out: Mapping[Path, Any]) -> tuple[str, ...]:
-    notes = [
-        f"forward changes {name_of(path)} in place, so its caller cannot use that array again"
-        for path in passes.changed_by_forward
-    ]
-    if passes.cache_changed:
-        notes.append("backward changes its cache in place, so it can run only once on it")
-    for path, leaf in left_out.items():
-        if len(path) > 1 and path[-1] == 0 and arrays.is_float(leaf):
-            notes.append(f"{name_of(path[:-1])} is a list of plain numbers, and is not checked")
-    return tuple(notes)
+class Layer:
+    """The caller's two functions. A `point` maps some of the arguments' paths to other values.
+
+    Here y and dy are flat vectors of all the floats in the output.
+    """
+
+    def __init__(
+        self,
+        forward: Callable[..., Any],
+        backward: Callable[..., Any],
+        arguments: Any,
+        constant: str | Collection[str],
+        options: tuple[float, int, int],  # rtol, max_entries and seed
+    ) -> None:
+        self.forward, self.backward, self.options = forward, backward, options
+        self.binding = bind(forward, arguments)
+        self.given = leaves(self.binding.arguments)
+        self.constants = arrays.marked_constant(self.binding.arguments, constant)
+        floats = arrays.float_arrays(self.binding.arguments)
+        self.floats = [path for path in floats if path not in self.constants]
+
+        # These are what `check` finds.
+        self.notes: list[str] = []
+        self.overwritten: set[Path] = set()  # the arguments that backward changes in place
+        self.grads: dict[Path, Array] = {}  # at the caller's point
+        self.point: dict[Path, Any] = {}  # a point nearby, if the caller's has uniform arrays
+
+    def check(self) -> Report:
+        dy = self.random_dy({})
+        self.grads = self.gradients({}, dy)
+        rows = self._rows({}, dy, self.grads)
+        checked = [path for path in self.floats if path in self.grads]
+        uniform = [path for path in checked if arrays.is_uniform(self.read(path))]
+        if uniform:
+            rows = self._with_second_point(rows, uniform)
+
+        for path, leaf in self.given.items():
+            unchecked = path not in self.grads and path not in self.constants
+            if unchecked and len(path) > 1 and path[-1] == 0 and arrays.is_float(leaf):
+                name = name_of(path[:-1])
+                self.notes.append(f"{name} is a list of plain numbers, and is not checked")
+        if held := arrays.float_arrays({"self": getattr(self.forward, "__self__", None)}):
+            names = ", ".join(map(name_of, held))
+            self.notes.append(f"only arguments are checked, and not {names}. {FOR_A_CLASS}")
+        return Report(rows, tuple(map(name_of, self.constants)), tuple(dict.fromkeys(self.notes)))
+
+    def _rows(
+        self, point: Mapping[Path, Any], dy: Array, grads: Mapping[Path, Array]
+    ) -> dict[str, TensorCheck]:
+        """The rows of the report, in the order of the arguments."""
+        nudged = {path: arrays.duplicate(point.get(path, self.given[path])) for path in self.floats}
+        tensors = {path: arrays.view(name_of(path), leaf) for path, leaf in nudged.items()}
+        # A plain number is a setting, such as an epsilon, unless backward gives it a gradient.
+        numbers = {p: np.array(self.given[p]) for p in grads if arrays.is_float(self.given[p])}
+        tensors |= numbers
+        if not tensors:
+            raise InputError(
+                "none of the arguments is an array of floats, so nothing can be checked"
+            )
+
+        def loss() -> Array:
+            values = {path: type(self.given[path])(value) for path, value in numbers.items()}
+            return self.loss(nudged | values, dy)
+
+        checks = {}
+        if claimed := {name_of(path): grads[path] for path in tensors if path in grads}:
+            checked = {name_of(path): tensors[path] for path in tensors if path in grads}
+            checks = check_tensors(loss, checked, claimed, *self.options).tensors
+
+        rows = {}
+        for path in self.given:
+            name = name_of(path)
+            if path in self.overwritten:
+                rows[name] = TensorCheck(
+                    "wrong",
+                    f"backward changes {name} in place, but that array is its caller's. "
+                    "Write `a = a * b` for `a *= b`, or work on a copy",
+                )
+            elif path in grads:
+                parts = [name] if name in checks else [f"{name}.real", f"{name}.imag"]
+                rows |= {part: checks[part] for part in parts}
+            elif path in tensors:
+                rows[name] = TensorCheck(
+                    "unresolved",
+                    f"backward returned no gradient for {name}. Return one; or, if it is a "
+                    f"constant such as a mask, pass constant=[{name!r}]",
+                )
+        return rows
+
+    def _with_second_point(
+        self, rows: dict[str, TensorCheck], uniform: list[Path]
+    ) -> dict[str, TensorCheck]:
+        """Zeros and ones hide bugs. So a gradient must also be right with random values there."""
+        names = ", ".join(str(name_of(path)) for path in uniform)
+        point, second = self._nearby(uniform), {}
+        try:
+            with np.errstate(all="ignore"):
+                dy = self.random_dy(point)
+                if self.is_repeatable() and np.isfinite(self.loss(point, dy)):
+                    second = self._rows(point, dy, self.gradients(point, dy))
+        except Exception:  # the layer is not defined there
+            second = {}
+        if not second:
+            self.notes.append(f"equal entries, as in {names}, can hide a bug. No other values work")
+            return rows
+
+        self.point = point
+        for name, check in second.items():
+            if check.verdict == "wrong" and rows[name].verdict != "wrong":
+                reasons = [f"it is wrong with random values in {names}", check.reason]
+                rows[name] = check._replace(reason="; ".join(filter(None, reasons)))
+        return rows
+
+    def _nearby(self, paths: Collection[Path]) -> dict[Path, Any]:
+        """Zeros grow and other numbers shrink, so that a variance or a probability stays one."""
+        rng, point = np.random.default_rng([self.options[-1], 2]), {}
+        for path in paths:
+            values = self.read(path)
+            share = rng.uniform(0.1, 0.5, values.shape) * (values.real > LOWEST_FLOATS)
+            point[path] = self.like(path, np.where(values == 0, share, values * (1 - share)))
+        return point
+
+    def read(self, path: Path) -> Array:
+        return arrays.read(name_of(path), self.point.get(path, self.given[path]))
+
+    def like(self, path: Path, values: Array) -> Any:
+        """These values in an array of the same library, dtype and layout as the argument."""
+        result = arrays.duplicate(self.given[path])
+        view = arrays.view(name_of(path), result)
+        view[...] = arrays.like(view, values)
+        return result
+
+    def random_dy(self, point: Mapping[Path, Any]) -> Array:
+        """It is zero for the large constants that a mask puts into y, which would hide the rest."""
+        y = self.output(point)
+        # The seed differs from the one that the caller's inputs may come from.
+        dy = np.random.default_rng([self.options[-1], 1]).standard_normal(len(y))
+        if (large := np.abs(y) >= LARGE).any():
+            with np.errstate(all="ignore"), suppress(Exception):  # it may not be defined there
+                fills = large & (y == self.output({**point, **self._nearby(self.floats)}))
+                if fills.any() and not fills.all():
+                    dy[fills] = 0
+                    self.notes.append(f"dy is 0 for the outputs that stay at {y[fills][0]:g}")
+        return dy
+
+    def loss(self, point: Mapping[Path, Any], dy: Array) -> Array:
+        return np.array(dy @ np.where(dy == 0, 0, self.output(point)))
+
+    def output(self, point: Mapping[Path, Any]) -> Array:
+        """A complex number takes two places, for its real and its imaginary part."""
+        parts = _floats_in(self._run(point)[0]).values()
+        wide = [part.astype(np.result_type(part, float)).ravel() for part in parts]
+        return np.concatenate([part.view(part.real.dtype) for part in wide])
+
+    def _run(self, point: Mapping[Path, Any]) -> tuple[Any, Any, dict[Path, Any]]:
+        """Return y, the cache, and the copies that forward got."""
+        arguments = replaced(self.binding.arguments, point)
+        found = leaves(arguments)
+        copies = {path: arrays.duplicate(x) for path, x in found.items() if arrays.can_view(x)}
+        result = self.binding.call(self.forward, replaced(arguments, copies))
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise InputError(f"forward must return a pair: (output, cache). {FOR_A_CLASS}")
+        return result[0], result[1], copies
+
+    def gradients(self, point: Mapping[Path, Any], dy: Array) -> dict[Path, Array]:
+        """Run both passes, and see what they return and what they overwrite."""
+        arguments = replaced(self.binding.arguments, point)
+        y, cache, copies = self._run(point)
+        watched = {path: copy for path, copy in copies.items() if path not in self.constants}
+        between, cache_before = arrays.snapshot(watched), arrays.snapshot(leaves(cache))
+        by_forward = between.differing(arrays.snapshot(leaves(arguments)).originals)
+
+        buffers = _buffers(self.backward, arguments)
+        named = {name: buffer for name, (_, buffer) in buffers.items()}
+        returned = self.backward(_nested_like(y, dy), cache, **named)
+        if isinstance(returned, CellGradients):
+            raise InputError("backward is that of a recurrent cell: check the cell with check_cell")
+
+        self.overwritten |= set(between.changed()) - set(by_forward)
+        for name in map(name_of, by_forward):
+            note = f"forward changes {name} in place, so its caller cannot use that array again"
+            self.notes.append(note)
+        if cache_before.changed() and not between.changed():
+            self.notes.append("backward changes its cache in place, so it can run only once on it")
+
+        written = arrays.float_arrays(dict(buffers.values()))
+        grads = {path: arrays.read("a gradient", buffer) for path, buffer in written.items()}
+        optional = [*self.constants, *written]
+        grads |= match_gradients(arguments, returned, optional, "backward returned")
+        if extra := [str(name_of(path)) for path in grads if path not in self.given]:
+            known = ", ".join(str(name_of(path)) for path in self.floats)
+            raise InputError(
+                f"backward returned a gradient for {', '.join(extra)}, but the arrays of floats "
+                f"among the arguments are {known}"
+            )
+        return {path: grad for path, grad in grads.items() if path not in self.constants}
+
+    def is_repeatable(self) -> bool:
+        again = self.gradients({}, self.random_dy({}))
+        same = all(np.allclose(again[p], grad, 1e-3, 0, True) for p, grad in self.grads.items())
+        if not same:
+            self.notes.append(NOT_REPEATABLE)
+        return same
 
 
-def _weighted_sum(upstream: Mapping[Path, Array], output: Mapping[Path, Any]) -> float:
-    """Σ dy ⊙ y in double precision. For complex y, it is Σ dy.real ⊙ y.real + dy.imag ⊙ y.imag."""
-    total = 0.0
-    for path, dy in upstream.items():
-        y = arrays.read("the output", output[path])
-        total += float(np.vdot(dy.astype(np.result_type(dy, np.float64)), y).real)
-    return total
+def _floats_in(y: Any) -> dict[Path, Array]:
+    found = {}
+    for path, leaf in leaves(y).items():
+        if arrays.is_float_array(leaf) or isinstance(leaf, float | complex | np.inexact):
+            found[path] = arrays.read("the output", leaf)
+    if not found:
+        raise InputError("the output of forward holds no floats, so nothing can be checked")
+    return found
 
 
-def _changed(name: str) -> str:
-    return (
-        f"backward changes {name} in place, but that array is its caller's. "
-        "Write `a = a * b` for `a *= b`, or work on a copy"
-    )
+def _nested_like(y: Any, dy: Array) -> Any:
+    """The flat dy in the shapes and containers of y. Ids and the like get None."""
+    outputs = leaves(y)
+    nested = dict.fromkeys(outputs)
+    for path, values in _floats_in(y).items():
+        kind = complex if values.dtype.kind == "c" else float
+        part, dy = np.split(dy, [values.size * (2 if kind is complex else 1)])
+        part = part.view(kind).reshape(values.shape).astype(values.dtype)
+        nested[path] = arrays.like(outputs[path], part)
+    return replaced(y, nested)
 
 
-def _no_gradient(name: str) -> str:
-    return (
-        f"backward returned no gradient for {name}. Return one; or, if it is a constant such as "
-        f"a mask, pass constant=[{name!r}]"
-    )
+def _buffers(
+    backward: Callable[..., Any], arguments: Mapping[Any, Any]
+) -> dict[str, tuple[Any, Any]]:
+    """For each parameter of backward after dy and the cache: its argument's key, and zeros."""
+    floats = arrays.float_arrays(arguments)
+    keys = list(dict.fromkeys(path[0] for path in floats))
+    parameters = list(signature_of(backward).parameters.values())
+    if len(parameters) < 2 and not any(parameter.kind in VARIADIC for parameter in parameters):
+        raise InputError(f"backward must take two arguments: (dy, cache). {FOR_A_CLASS}")
+    buffers = {}
+    for parameter in parameters[2:]:
+        name = parameter.name
+        if parameter.default is not parameter.empty or parameter.kind in VARIADIC:
+            continue
+        key: Any
+        if name[0] == "d" and name[1:] in keys:
+            key = name[1:]
+        elif name == "grads" and keys:
+            key = ([key for key in keys if key in ("weights", "params")] or keys)[-1]
+        else:
+            raise InputError(
+                f"backward is called as backward(dy, cache), but it also needs {name}. Wrap it in "
+                "a lambda; or, if it writes the gradient of an argument x there, call that dx"
+            )
+        own = {path[1:]: leaf for path, leaf in floats.items() if path[0] == key}
+        zeros = {p: arrays.like(x, np.zeros_like(arrays.read(key, x))) for p, x in own.items()}
+        buffers[name] = key, replaced(arguments[key], zeros)
+    return buffers
+
+
+def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: int = 0) -> Report:
+    """Check the gradients of zx, of zh, of the previous state, and of the cell's own weights.
+
+    An array that the cell misuses is `wrong`, such as one that it changes in place.
+    """
+    require_at_least("hidden", hidden, 1)
+    misused = breaches(cell, hidden)
+    zx, zh, previous, weights, _ = random_inputs(cell, hidden, seed)
+    states = [f"{state}_prev" for state in cell.states]
+    arguments = {"zx": zx, "zh": zh, **dict(zip(states, previous, strict=True)), **weights}
+
+    def forward(*values: Array) -> tuple[State, Any]:
+        zx, zh, *rest = values
+        own = dict(zip(weights, rest[len(states) :], strict=True))
+        state, cache = cell.forward(zx, zh, tuple(rest[: len(states)]), **own)
+        return tuple(state), cache
+
+    def backward(dstate: State, cache: Any) -> dict[str, Array]:
+        found = cell.backward(dstate, cache)
+        dzh = found.dzx if cell.adds_projections else found.dzh  # as the time loop takes it
+        grads = {"zx": found.dzx, "zh": dzh, **found.dweights}
+        grads |= dict(zip(states, found.dprevious, strict=True))
+        return {k: np.zeros_like(arguments[k]) if g is None else g for k, g in grads.items()}
+
+    def blocks(z: Array) -> dict[str, Array]:
+        return dict(zip(cell.gates, split_gates(z, len(cell.gates)), strict=True))
+
+    def wrong_gates(name: str) -> str:
+        """Check one projection again, with each gate's block as a tensor of its own."""
+
+        def of_gates(*gates: Array) -> tuple[State, Any]:
+            return forward(*(arguments | {name: np.concatenate(gates, axis=1)}).values())
+
+        def dgates(dstate: State, cache: Any) -> dict[str, Array]:
+            return blocks(backward(dstate, cache)[name])
+
+        report = check_layer(of_gates, dgates, blocks(arguments[name]), rtol=rtol, seed=seed)
+        wrong = {gate: c.reason for gate, c in report.tensors.items() if c.verdict == "wrong"}
+        return "; ".join(f"gate {g} is wrong: {wrong[g]}".removesuffix(": ") for g in wrong)
+
+    checks = check_layer(forward, backward, arguments, rtol=rtol, seed=seed).tensors
+    for name in ("zx", "zh"):
+        if checks[name].verdict == "wrong" and not misused:
+            checks[name] = checks[name]._replace(reason=wrong_gates(name) or checks[name].reason)
+    return Report(checks | {name: TensorCheck("wrong", why) for name, why in misused.items()})

@@ -1,138 +1,191 @@
-"""Find each array's gradient among those that the caller gave, by name or by position."""
+"""Match the caller's arguments to a function's parameters, and gradients to those arguments."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+import inspect
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from inspect import Parameter
+from typing import Any, NamedTuple
 
 from minis2s.backend import Array
 from minis2s.errors import InputError
-from minis2s.gradcheck.arrays import is_array, is_float, is_float_array, read
-from minis2s.gradcheck.trees import Path, children, has_names, leaves, name_of
+from minis2s.gradcheck import arrays
+from minis2s.gradcheck.arrays import Path, children, has_names, is_array, leaves, name_of
+
+VARIADIC = {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD}
 
 
-class Matcher:
-    """A gradient under a name that the tree lacks is kept, so that the caller can object to it."""
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # a compiled function may not tell
+        return inspect.signature(lambda *args: None)
 
-    def __init__(self, source: str, optional: Collection[Path]) -> None:
-        self.source = source  # of the gradients, as the start of a sentence
-        self.optional = optional  # the float arrays whose gradient may be left out
 
-    def gradients(self, tree: Any, grads: Any) -> dict[Path, Array]:
-        """By the path of their array. A nested one may also be given under its name, as "p.w"."""
-        found = self._match(tree, grads, ())
-        given = leaves(tree)
-        nested: dict[Path, Path] = {(name_of(path),): path for path in given if len(path) > 1}
-        for name in found.keys() & nested.keys() - given.keys():
-            path = nested[name]
-            found |= _of_leaf(given[path], found.pop(name), path)
-        return found
+class Binding(NamedTuple):
+    arguments: dict[Any, Any]  # in the order of the function's parameters
+    keywords: dict[Any, str]  # the parameter of each key that is passed by name
 
-    def _match(self, tree: Any, grads: Any, path: Path) -> dict[Path, Array]:
-        if grads is None:
-            return {}
-        parts = children(tree)
-        if parts is None:
-            return _of_leaf(tree, grads, path)
+    def call(self, function: Callable[..., Any], arguments: Mapping[Any, Any]) -> Any:
+        """Call it with these arguments, which have the same keys as ours."""
+        positional = [value for key, value in arguments.items() if key not in self.keywords]
+        named = {name: arguments[key] for key, name in self.keywords.items()}
+        return function(*positional, **named)
 
-        named = (children(grads) or {}) if has_names(grads) else None
-        if named is None:
-            several = isinstance(grads, tuple | list) or _is_stack_for(tree, grads)
-            in_order = list(grads) if several else [grads]
-            return self._by_position(parts, in_order, path)
-        by_key = {_key_for(name, parts): grad for name, grad in named.items()}
-        if isinstance(grads, tuple) and not by_key.keys() <= parts.keys():
-            return self._by_position(parts, list(grads), path)  # its fields are only labels
-        if not by_key.keys() & parts.keys() and (key := self._only_container(parts, path)):
-            return self._match(parts[key[0]], grads, (*path, *key))
-        return self._by_key(parts, by_key, path)
 
-    def _by_key(
-        self, parts: Mapping[Any, Any], grads: Mapping[Any, Any], path: Path
-    ) -> dict[Path, Array]:
-        found: dict[Path, Array] = {}
-        for key, grad in grads.items():
-            if key in parts:
-                found |= self._match(parts[key], grad, (*path, key))
-            elif grad is not None:
-                found[(*path, key)] = grad
-        return found
+def bind(forward: Callable[..., Any], given: Any) -> Binding:
+    """A key that names a parameter goes to it. Other keys are labels, and fill the free places."""
+    signature = signature_of(forward)
+    kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
+    places = [name for name in kinds if kinds[name] < Parameter.VAR_POSITIONAL]
+    names = places + [name for name in kinds if kinds[name] is Parameter.KEYWORD_ONLY]
+    optional = [name for name in names if signature.parameters[name].default is not Parameter.empty]
+    # If it has **options and no *args, then any further key names one of those options.
+    takes_options = set(kinds.values()) & VARIADIC == {Parameter.VAR_KEYWORD}
+    if has_names(given):
+        given = children(given)
+    else:
+        values = given if isinstance(given, tuple | list) else [given]
+        keys = places + [f"argument {k}" for k in range(len(places), len(values))]
+        given = dict(zip(keys, values, strict=False))
 
-    def _by_position(
-        self, parts: Mapping[Any, Any], grads: list[Any], path: Path
-    ) -> dict[Path, Array]:
-        """Take the first reading of the list that fits."""
-        errors = []
-        for keys in self._readings(parts, grads, path):
-            try:
-                return self._by_key(parts, dict(zip(keys, grads, strict=False)), path)
-            except InputError as error:
-                errors.append(error)
+    labels = [key for key in given if key not in names]
+    free = [p for p in places if p not in given and not (takes_options and p in optional)]
+    key_of = {name: name for name in names if name in given} | dict(zip(free, labels, strict=False))
+    further = labels[len(free) :]
+    for name in optional:
+        if (key := key_of.get(name, name)) != name and key_of.keys() & given.keys():
+            message = f"forward has no parameter {key}, so its value goes to {name}"
+            warnings.warn(message, stacklevel=4)
 
-        if only := self._only_container(parts, path):
-            return self._match(parts[only[0]], grads, (*path, *only))
-        needed = self._needed(parts, path)
-        if len(grads) == len(needed):  # one flat list for all the nested arrays
-            found: dict[Path, Array] = {}
-            for (leaf_path, leaf), grad in zip(needed.items(), grads, strict=True):
-                found |= self._match(leaf, grad, leaf_path)
-            return found
-        if errors:
-            raise errors[0]
-        names = ", ".join(str(name_of(leaf_path)) for leaf_path in needed)
+    # Values go by position up to the first place that stays empty, and by name from there on.
+    gap = next((k for k, name in enumerate(places) if name not in key_of), len(places))
+    keywords = {key_of[name]: name for name in names[gap:] if name in key_of}
+    if takes_options:
+        keywords |= {key: str(key) for key in further}
+    order = [key_of[name] for name in names if name in key_of] + further
+    binding = Binding({key: given[key] for key in order}, keywords)
+    try:
+        binding.call(signature.bind, binding.arguments)
+    except TypeError as error:
         raise InputError(
-            f"{self.source} {len(grads)} gradients for {len(needed)} arrays of floats ({names}). "
-            "Give one for each, in this order or by name. If an array has no gradient, as a mask "
-            "has none, name it in constant=[...]"
-        )
-
-    def _readings(
-        self, parts: Mapping[Any, Any], grads: list[Any], path: Path
-    ) -> Iterator[list[Any]]:
-        """The keys that a list of gradients may stand for, by the conventions that people use."""
-        needed = [key for key, part in parts.items() if self._needed(part, (*path, key))]
-        if len(needed) == len(grads):
-            yield needed
-
-        # One for each part, as in PyTorch. A None at the end may be missing, or be one too many.
-        first = list(parts)[: len(grads)]
-        if set(needed) <= set(first) and all(grad is None for grad in grads[len(first) :]):
-            yield first
-
-        contents = {key: leaves(part).values() for key, part in parts.items()}
-        with_floats = [key for key in parts if any(map(is_float_array, contents[key]))]
-        with_arrays = [key for key in parts if any(map(is_array, contents[key]))]
-        not_nested = [key for key, part in parts.items() if is_float_array(part)]
-        yield from (k for k in (with_floats, with_arrays, not_nested) if len(k) == len(grads))
-
-    def _needed(self, tree: Any, path: Path) -> dict[Path, Any]:
-        floats = {p: leaf for p, leaf in leaves(tree, path).items() if is_float_array(leaf)}
-        return {p: leaf for p, leaf in floats.items() if p not in self.optional}
-
-    def _only_container(self, parts: Mapping[Any, Any], path: Path) -> Path:
-        """(key,) if one container holds all the arrays: its gradients then need no wrapping."""
-        keys = [key for key, part in parts.items() if self._needed(part, (*path, key))]
-        return (keys[0],) if len(keys) == 1 and children(parts[keys[0]]) is not None else ()
+            f"forward takes ({', '.join(kinds)}), but the arguments are "
+            f"({', '.join(map(str, given))}): {error}"
+        ) from None
+    return binding
 
 
-def _is_stack_for(tree: Any, grads: Any) -> bool:
-    """The gradients of a list of arrays, such as one for each step, may come as one array."""
-    if not isinstance(tree, tuple | list) or not is_array(grads):
+def match_gradients(
+    tree: Any, grads: Any, optional: Collection[Path], source: str, path: Path = ()
+) -> dict[Path, Array]:
+    """Copies of the gradients, by the path of their array.
+
+    Those of `optional` may be left out. `source` begins the sentence of an error. A gradient under
+    a name that the tree lacks is kept, so that the caller can object to it.
+    """
+    if grads is None:
+        return {}
+    if children(tree) is None:
+        return _of_leaf(tree, grads, path)
+    parts = _parts(tree, path)
+
+    def matched(given: Mapping[Path, Any]) -> dict[Path, Array]:
+        found = {p: grad for p, grad in given.items() if p not in parts and grad is not None}
+        for p in filter(parts.__contains__, given):
+            found |= match_gradients(parts[p], given[p], optional, source, p)
+        return found
+
+    if has_names(grads):
+        named = children(grads) or {}
+        by_path = {_path_named(name, parts, path): grad for name, grad in named.items()}
+        if by_path.keys() <= parts.keys() or not isinstance(grads, tuple):
+            return matched(by_path)  # otherwise it is a named tuple, whose fields are only labels
+
+    flat = leaves(tree, path)
+    needed = [p for p in flat if arrays.is_float_array(flat[p]) and p not in optional]
+    top = {p: part for p, part in parts.items() if len(p) == len(path) + 1}
+    not_nested = {p: part for p, part in top.items() if p in needed}
+    # A list of arrays, such as one for each step, may get their gradients stacked in one array.
+    stacked = is_array(grads) and all(
+        is_array(part) and grads.shape == (len(top), *part.shape) for part in top.values()
+    )
+    listed = list(grads) if isinstance(grads, tuple | list) or (stacked and path) else [grads]
+    if not_nested:  # a gradient for each part, for each array, or for none of the nested arrays
+        readings = [(top, listed), (flat, listed), (not_nested, listed)]
+    else:  # or all the gradients belong to one container
+        readings = [(top, listed), (top, [grads]), (flat, listed)]
+    errors = []
+    for candidates, values in readings:
+        try:
+            if (in_order := _in_order(candidates, values, needed)) is not None:
+                return matched(in_order)
+        except InputError as error:
+            errors.append(error)
+    names = ", ".join(str(name_of(p)) for p in needed)
+    raise next(iter(errors), None) or InputError(
+        f"{source} {len(listed)} gradients for {len(needed)} arrays of floats ({names}). "
+        "Give one for each, in this order or by name. If an array has no gradient, as a mask "
+        "has none, name it in constant=[...]"
+    )
+
+
+def _parts(tree: Any, path: Path) -> dict[Path, Any]:
+    """The containers and the leaves inside the tree, at any depth."""
+    parts = {path: tree}
+    for leaf in leaves(tree, path):
+        for depth in range(len(path), len(leaf)):
+            if leaf[: depth + 1] not in parts:
+                inside = children(parts[leaf[:depth]]) or {}
+                parts |= {(*leaf[:depth], key): part for key, part in inside.items()}
+    return {p: part for p, part in parts.items() if p != path}
+
+
+def _path_named(name: Any, parts: Collection[Path], path: Path) -> Path:
+    """The gradient of p["W"] may be called W, dW or p.W. The least deeply nested W is meant."""
+    spellings = [name, name.removeprefix("d")] if isinstance(name, str) else [name]
+    for depth in sorted(set(map(len, parts))):
+        for spelling in spellings:
+            found = [p for p in parts if len(p) == depth and spelling in (p[-1], name_of(p))]
+            if len(found) > 1:
+                choices = " or ".join(str(name_of(p)) for p in found)
+                raise InputError(f"the gradient {name} could be that of {choices}: use that name")
+            if found:
+                return found[0]
+    return (*path, name)
+
+
+def _in_order(
+    parts: Mapping[Path, Any], grads: list[Any], needed: Collection[Path]
+) -> dict[Path, Any] | None:
+    """Give each part the next gradient. One that needs none takes it only if some are to spare."""
+    needy = [p for p in parts if any(leaf[: len(p)] == p for leaf in needed)]
+    spare, rest, taken = len(grads) - len(needy), list(grads), {}
+    if spare < 0:
+        return None
+    for p, part in parts.items():
+        if p in needy:
+            taken[p] = rest.pop(0)
+        elif spare and _may_belong(rest[0], part):
+            taken[p] = rest.pop(0)
+            spare -= 1
+    return taken if all(grad is None for grad in rest) else None
+
+
+def _may_belong(grad: Any, part: Any) -> bool:
+    """Whether it can be the gradient of a constant, of ids or of a setting."""
+    if grad is None or children(part) is not None:
+        return grad is None or children(grad) is not None
+    if getattr(grad, "shape", ()) != getattr(part, "shape", ()):
         return False
-    return all(is_array(part) and grads.shape == (len(tree), *part.shape) for part in tree)
-
-
-def _key_for(name: Any, parts: Mapping[Any, Any]) -> Any:
-    """The gradient of W may be called W or dW."""
-    if name not in parts and isinstance(name, str) and name[:1] == "d" and name[1:] in parts:
-        return name[1:]
-    return name
+    has_gradient = arrays.is_float_array(part) or arrays.is_float(part)
+    return has_gradient or not arrays.read("a gradient", grad).any()
 
 
 def _of_leaf(leaf: Any, grad: Any, path: Path) -> dict[Path, Array]:
     if not is_array(leaf) and (grad is leaf or isinstance(grad, str)):
         return {}  # gradients in a record of the arguments' own class repeat its settings
     name = name_of(path)
-    values = read(f"the gradient of {name}", grad)
-    if is_float_array(leaf) or (is_float(leaf) and values.ndim == 0):
+    values = arrays.read(f"the gradient of {name}", grad)
+    if arrays.is_float_array(leaf) or (arrays.is_float(leaf) and values.ndim == 0):
         return {path: values}
     if values.any():
         found = f"has dtype {leaf.dtype}" if is_array(leaf) else f"is {leaf!r}"

@@ -1,20 +1,31 @@
-"""One comparison: the slope that a gradient claims along a direction, against the measured one."""
+"""A probe compares the slope that a gradient claims along a direction with the measured slope.
+
+A tensor gets a probe for every entry, or random directions and then a search for the fault.
+"""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.gradcheck.differences import Estimate, Line
-from minis2s.gradcheck.noise import CLEAR_NOISE, FLOAT64_EPS_BELOW, precision
-from minis2s.gradcheck.objective import Objective, entry_scales
-from minis2s.gradcheck.steps import OWN_SCALE, best_estimate, contradiction, with_cautious_error
+from minis2s.gradcheck.differences import OWN_SCALE, Estimate, Line
+from minis2s.gradcheck.objective import (
+    CLEAR_NOISE,
+    FLOAT64_EPS_BELOW,
+    Objective,
+    entry_scales,
+    precision,
+)
+
+Key = TypeVar("Key")
 
 RESOLUTION = 9e-4  # `ok` rules out an error of 0.1% of the gradient's size
 MARGIN = 3  # `wrong` is this many times what the errors of both sides can explain
 KINK_MARGIN = 20  # several kinks at one point can partly cancel, so their error counts for more
 SURELY_LINEAR = -7  # up to this level, a loss that stays still is taken to have no slope
+FLOAT32_JUMP = 2.0**-21  # four roundings of float32
 
 # A search starts near the best step of a well-behaved loss, and stops at this relative error.
 FLOAT64_LEVEL, FLOAT32_LEVEL = -13, -4
@@ -28,6 +39,12 @@ LEAST_GRADIENT_ERROR = 1e-10
 LARGEST_ENTRY_SHARE = 0.1
 # One huge entry must not excuse the others' errors: for rtol, it is at most this many of them.
 OUTLIER = 10
+
+DIRECTIONS = 3  # errors in several entries may cancel along one direction, but hardly along three
+BISECTION_PROBES = 48  # for the rows, and as many again for an entry in them
+# If the loss is not differentiable along a direction, this many entries can be checked one by one.
+AFFORDABLE_ENTRIES = 2048
+SAMPLED_ENTRIES = 24  # of a larger tensor
 
 
 class Probe(NamedTuple):
@@ -94,6 +111,21 @@ class Probe(NamedTuple):
         changed = max(long_changes, default=0) > CLEAR_NOISE * self.line.objective.noise
         return changed and not any(estimate.slope_is_clear for estimate in estimates)
 
+    def right_between_jumps(self) -> bool:
+        """Whether very short steps show the claimed slope, as between the jumps of np.round.
+
+        Float32 has such jumps too, so the steps must be long enough for it to show the gap.
+        """
+        least = max(1, abs(self.line.objective.value) / self.gap) * FLOAT32_JUMP
+        first = math.ceil(math.log2(least))
+        levels = np.arange(first, first + 3)
+        if levels[-1] >= self.estimate.level:
+            return False
+        changes = np.array([self.line.changes(level) for level in levels.tolist()])
+        slopes = changes / np.outer(2.0**levels, [1, -1])  # to the right, and to the left
+        agree = np.abs(slopes - self.claimed) < self.gap / 4
+        return bool(agree.all(axis=0).any())  # a jump may lie on one side
+
 
 class Prober:
     """Makes the probes of one tensor."""
@@ -109,10 +141,11 @@ class Prober:
         self.scales = entry_scales(objective.originals[name])
         self.effects = self.grad.ravel() * self.scales  # on the loss, of one unit of each entry
         sizes = np.abs(self.effects)
+        self.row_width = grad[0].size if grad.ndim > 1 else 1
         self.largest = float(sizes.max())
         self.typical = float(np.median(sizes[sizes > 0])) if self.largest else 0.0
 
-        eps = max(objective.eps, float(np.finfo(objective.originals[name].dtype).eps))
+        self.eps = eps = max(objective.eps, float(np.finfo(objective.originals[name].dtype).eps))
         self.low_precision = eps >= FLOAT64_EPS_BELOW
         self.level = FLOAT32_LEVEL if self.low_precision else FLOAT64_LEVEL
         self.goal = max(GOAL, GOAL_ROUNDINGS * eps)
@@ -146,10 +179,10 @@ class Prober:
 
     def confirm(self, probe: Probe) -> Probe:
         """Try shorter steps before calling it wrong: the loss may have detail finer than h."""
-        finer = contradiction(probe.line, probe.estimate, probe.gap)
+        finer = probe.line.contradiction(probe.estimate, probe.gap)
         if finer is None:
-            return probe._replace(estimate=with_cautious_error(probe.line, probe.estimate))
-        estimate = best_estimate(probe.line, finer.level, self.goal * probe.size)
+            return probe._replace(estimate=probe.line.with_cautious_error(probe.estimate))
+        estimate = probe.line.best_estimate(finer.level, self.goal * probe.size)
         return probe._replace(estimate=estimate, stable=False)
 
     def _probe(self, weights: Array, entry: int | None, size: float, rtol_of: float) -> Probe:
@@ -161,9 +194,9 @@ class Prober:
         first = line.estimate(self.level)
         seen = abs(first.slope) if first.slope_is_clear else 0
         expected = max(size, seen)
-        estimate = best_estimate(line, self.level, self.goal * expected)
-        if self.objective.has_fine_detail and (finer := contradiction(line, estimate, expected)):
-            estimate = best_estimate(line, finer.level, self.goal * expected)
+        estimate = line.best_estimate(self.level, self.goal * expected)
+        if self.objective.has_fine_detail and (finer := line.contradiction(estimate, expected)):
+            estimate = line.best_estimate(finer.level, self.goal * expected)
         negligible = self.rtol * max(rtol_of, abs(claimed))
         probe = Probe(line, entry, claimed, estimate, self.grad_error * size, size, negligible)
 
@@ -173,3 +206,127 @@ class Prober:
             if short.wrong:
                 return short
         return probe
+
+
+class Findings(NamedTuple):
+    covering: list[Probe]  # between them, these move every entry
+    culprit: Probe | None  # the worst probe that is wrong, and confirmed at shorter steps
+    wrong_rows: list[int]
+    other_rows_pass: bool
+    coverage: str
+
+
+def examine(prober: Prober, max_entries: int) -> Findings:
+    if prober.grad.size <= max(max_entries, 1):
+        return _each_entry(prober)
+    return _directions(prober)
+
+
+def _each_entry(prober: Prober) -> Findings:
+    probes = [prober.entry(index) for index in range(prober.grad.size)]
+    _hold_lone_entry_to_its_own_size(prober, probes)
+    culprit = _confirmed(prober, probes)
+    width = prober.row_width
+    rows = sorted({index // width for index, probe in enumerate(probes) if probe.wrong})
+    rest_pass = all(p.right for index, p in enumerate(probes) if index // width not in rows)
+    return Findings(probes, culprit, rows, rest_pass, f"each of {len(probes):,} entries")
+
+
+def _hold_lone_entry_to_its_own_size(prober: Prober, probes: list[Probe]) -> None:
+    """An approximation touches many entries. If only one differs, being small is no excuse."""
+    differing = [index for index, probe in enumerate(probes) if probe.differs]
+    if len(differing) == 1:
+        lone = probes[differing[0]]
+        allowed = max(RESOLUTION, prober.rtol) * abs(lone.claimed)
+        probes[differing[0]] = lone._replace(negligible=min(lone.negligible, allowed))
+
+
+def _directions(prober: Prober) -> Findings:
+    count, width = prober.grad.size, prober.row_width
+    probes = [prober.group(0, count, aligned=k == 0) for k in range(DIRECTIONS)]
+    coverage = f"all {count:,} entries, {DIRECTIONS} directions"
+    culprit = _confirmed(prober, probes)
+    if culprit is None and not any(_suspect(probe) for probe in probes):
+        return Findings(probes, None, [], False, coverage)
+
+    if count <= AFFORDABLE_ENTRIES and any(_has_no_slope(probe) for probe in probes):
+        return _each_entry(prober)
+
+    row_search = _Bisection(prober, width)
+    rows = dict(row_search.suspects(0, count // width))
+    entries = _entries_in(prober, rows) if width > 1 else list(rows.values())
+    if not any(probe.wrong for probe in entries):
+        largest = int(np.abs(prober.effects).argmax())
+        sample = prober.rng.permutation(count)[:SAMPLED_ENTRIES].tolist()
+        entries += [prober.entry(index) for index in (largest, *sample)]
+
+    kinks = [probe for probe in probes + entries if probe.estimate.at_kink]
+    # Kinks can cancel along a direction and so fake a fault. Among them, only an entry is proof.
+    culprit = _confirmed(prober, entries) or (None if kinks else culprit)
+    wrong_rows = sorted(row for row, probe in rows.items() if probe.wrong)
+    complete = row_search.complete and len(wrong_rows) == len(rows)
+    return Findings(probes + kinks[:1], culprit, wrong_rows, complete, coverage)
+
+
+def _entries_in(prober: Prober, rows: dict[int, Probe]) -> list[Probe]:
+    """The suspect entries of these rows, worst row first, up to the first entry that is wrong."""
+    width = prober.row_width
+    search = _Bisection(prober, 1)
+    entries = []
+    for row in _worst_first(rows):
+        for _, probe in search.suspects(row * width, (row + 1) * width):
+            entries.append(probe)
+            if probe.wrong:
+                return entries
+    return entries
+
+
+class _Bisection:
+    """A search over units of `width` entries, the worse half first, on a budget of probes."""
+
+    def __init__(self, prober: Prober, width: int) -> None:
+        self.prober = prober
+        self.width = width
+        self.budget = BISECTION_PROBES
+        self.complete = True  # every unit that was not yielded has been shown right
+
+    def suspects(self, start: int, end: int) -> Iterator[tuple[int, Probe]]:
+        if self.budget <= 0:
+            self.complete = False
+            return
+        middle = (start + end) // 2
+        halves = [(a, b) for a, b in ((start, middle), (middle, end)) if a < b]
+        self.budget -= len(halves)
+        probes = {(a, b): self.prober.group(a * self.width, b * self.width) for a, b in halves}
+        for a, b in _worst_first(probes):
+            if not _suspect(probes[a, b]):
+                self.complete &= probes[a, b].right
+            elif b - a == 1:
+                yield a, probes[a, b]
+            else:
+                yield from self.suspects(a, b)
+
+
+def _suspect(probe: Probe) -> bool:
+    """A gap that is negligible for a whole group may be large for one entry in it."""
+    return probe.differs or _has_no_slope(probe)
+
+
+def _has_no_slope(probe: Probe) -> bool:
+    """The loss is not differentiable here, perhaps in one entry that a smaller group leaves out."""
+    rough = probe.estimate.at_kink or not np.isfinite(probe.tolerance)
+    return rough and not probe.right and not probe.wrong
+
+
+def _worst_first(probes: dict[Key, Probe]) -> list[Key]:
+    return sorted(probes, key=lambda key: (not probes[key].wrong, -probes[key].gap))
+
+
+def _confirmed(prober: Prober, probes: list[Probe]) -> Probe | None:
+    """The worst of the wrong probes that shorter steps confirm. Others are updated in place."""
+    suspects = [k for k, probe in enumerate(probes) if probe.wrong]
+    for k in sorted(suspects, key=lambda k: -probes[k].gap):
+        probes[k] = prober.confirm(probes[k])
+        if probes[k].wrong:
+            return probes[k]
+    return None

@@ -2,11 +2,13 @@
 
 import html
 import math
+import textwrap
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 Verdict = Literal["ok", "wrong", "unresolved"]
 HEADER = ("tensor", "verdict", "error", "covered")
+WIDTH = 100  # of the text under the table
 
 
 class Entry(NamedTuple):
@@ -33,11 +35,21 @@ class TensorCheck(NamedTuple):
     worst: Entry | None = None
 
 
+class Diagnosis(NamedTuple):
+    """Where a backward pass through time first goes wrong."""
+
+    cause: Literal["cell", "carry", "weights", "unknown"]
+    explanation: str
+    step: int | None = None
+    gates: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     tensors: dict[str, TensorCheck]
     constants: tuple[str, ...] = ()  # the float arrays that the caller marked as having no gradient
     notes: tuple[str, ...] = ()  # what the caller should know, though it makes no gradient wrong
+    diagnosis: Diagnosis | None = None  # from check_bptt, unless all is right
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
@@ -68,18 +80,18 @@ class Report:
             "tensors": tensors,
             "constants": list(self.constants),
             "notes": list(self.notes),
+            "diagnosis": self.diagnosis and self.diagnosis._asdict(),
         }
 
     def __repr__(self) -> str:
-        rows: list[tuple[tuple[str, ...], list[str]]] = [(HEADER, [])]
-        rows += [(_cells(name, check), _details(check)) for name, check in self.tensors.items()]
-        rows += [(_constant_cells(name), []) for name in self.constants]
-        widths = [max(len(cells[k]) for cells, _ in rows) for k in range(len(HEADER))]
+        from tabulate import tabulate
+
+        rows = self._rows()
+        table = tabulate([cells for cells, _ in rows], tablefmt="plain", disable_numparse=True)
         lines = []
-        for cells, details in rows:
-            lines.append("  ".join(map(str.ljust, cells, widths)).rstrip())
-            lines += [f"    {detail}" for detail in details]
-        return "\n".join([*lines, *self._footer()])
+        for line, (_, details) in zip(table.splitlines(), rows, strict=True):
+            lines += [line, *(f"    {detail}" for detail in details)]
+        return "\n".join(lines + [textwrap.fill(text, WIDTH) for text in self._footer()])
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: list[str]) -> str:
@@ -87,19 +99,26 @@ class Report:
             return "<tr>" + "".join(f"{left}{html.escape(c)}</{tag}>" for c in cells) + "</tr>"
 
         rows = [row("th", [*HEADER, "details"])]
-        for name, check in self.tensors.items():
-            tag = "td" if check.verdict == "ok" else "th"  # bold, in any theme
-            rows.append(row(tag, [*_cells(name, check), "; ".join(_details(check))]))
-        rows += [row("td", [*_constant_cells(name), ""]) for name in self.constants]
+        for cells, details in self._rows()[1:]:
+            tag = "td" if cells[1] in ("ok", "constant") else "th"  # bold, in any theme
+            rows.append(row(tag, [*cells, "; ".join(details)]))
         footer = "".join(f"<p>{html.escape(line)}</p>" for line in self._footer())
         return f"<table>{''.join(rows)}</table>{footer}"
+
+    def _rows(self) -> list[tuple[tuple[str, ...], list[str]]]:
+        """The cells of each row, and the details that stand under it."""
+        rows: list[tuple[tuple[str, ...], list[str]]] = [(HEADER, [])]
+        rows += [(_cells(name, check), _details(check)) for name, check in self.tensors.items()]
+        rows += [((_shown(name), "constant", "", "not checked"), []) for name in self.constants]
+        return rows
 
     def _footer(self) -> list[str]:
         verdicts = list(self.verdicts.values())
         counts = {kind: verdicts.count(kind) for kind in ("ok", "wrong", "unresolved")}
         counts["not checked"] = len(self.constants)
         summary = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
-        return [summary, *(f"Note: {note}." for note in self.notes)]
+        explanation = [self.diagnosis.explanation] if self.diagnosis else []
+        return [summary, *(f"Note: {note}." for note in self.notes), *explanation]
 
 
 def _cells(name: str, check: TensorCheck) -> tuple[str, ...]:
@@ -109,11 +128,11 @@ def _cells(name: str, check: TensorCheck) -> tuple[str, ...]:
         error = f"{check.error:.0e}"
     else:
         error = f"< {_rounded_up(check.error):.0e}"
-    return str(name), check.verdict, error, check.coverage
+    return _shown(name), check.verdict, error, check.coverage
 
 
-def _constant_cells(name: str) -> tuple[str, ...]:
-    return str(name), "constant", "", "not checked"
+def _shown(name: object) -> str:
+    return str(name) if str(name).isprintable() else repr(name)
 
 
 def _rounded_up(bound: float) -> float:

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.gradcheck.coverage import Findings
-from minis2s.gradcheck.patterns import describe_pattern
-from minis2s.gradcheck.probes import RESOLUTION, Probe, Prober
+from minis2s.backend import Array
+from minis2s.gradcheck.objective import FLOAT32_SCATTER
+from minis2s.gradcheck.probes import MARGIN, RESOLUTION, Findings, Probe, Prober
 from minis2s.gradcheck.report import Entry, TensorCheck
+
+ROWS_NAMED = 8
+LOSS_ROUNDINGS = 64  # two values of a loss may differ by this many, since a sum's order may vary
 
 KINK = (
     "the loss has a kink here: its slopes to the left and right differ. "
@@ -18,6 +21,10 @@ EDGE = "the loss is not finite right next to this point. Check at a point inside
 ROUGH = (
     "the slope depends on the step, as if the loss jumps here. "
     "Hold any argmax, rounding or branch fixed, or check at another point"
+)
+STAIRS = (
+    "the loss moves in coarse jumps, as it does after np.round, so only steps far from this point "
+    "show a slope. To check a straight-through gradient, take the rounding out of the forward pass"
 )
 LOST = "the gradient is lost in the loss's rounding"
 
@@ -37,13 +44,28 @@ class Judgement(NamedTuple):
 
 
 def judge(prober: Prober, findings: Findings) -> Judgement:
+    judgement, culprit = _compare(prober, findings), findings.culprit
+    if _jumps_hide_the_slope(prober, judgement) or (culprit and culprit.right_between_jumps()):
+        return Judgement(TensorCheck("unresolved", STAIRS, findings.coverage))
+    return judgement
+
+
+def _jumps_hide_the_slope(prober: Prober, judgement: Judgement) -> bool:
+    """Whether the noise is too large for floats to explain, and hides the slope near this point."""
+    objective, movement = prober.objective, judgement.movement
+    explained = max(FLOAT32_SCATTER, LOSS_ROUNDINGS * prober.eps) * abs(objective.value)
+    hidden = objective.noise > max(explained, RESOLUTION * max(movement, prober.largest))
+    return movement > 0 and hidden
+
+
+def _compare(prober: Prober, findings: Findings) -> Judgement:
     probes, culprit = findings.covering, findings.culprit
     doubtful = [probe for probe in probes if not probe.right]
     worst = culprit or max(doubtful or probes, key=_bound)
     check = TensorCheck("ok", "", findings.coverage, worst=_entry(prober, worst))
 
     if culprit:
-        reason = describe_pattern(prober, findings)
+        reason = _pattern(prober, findings)
         error = culprit.gap / max(culprit.size, abs(culprit.estimate.slope))
         movement = abs(culprit.estimate.slope) if culprit.estimate.slope_is_clear else 0
         return Judgement(check._replace(verdict="wrong", reason=reason, error=error), movement)
@@ -95,3 +117,50 @@ def _obstacle(prober: Prober, doubtful: list[Probe]) -> str:
     if prober.low_precision:
         return f"{LOST}. Run the check in float64"
     return f"{LOST}. Take large constants out of the loss, or check this part on its own"
+
+
+def _pattern(prober: Prober, findings: Findings) -> str:
+    """What kind of mistake a wrong gradient looks like."""
+    probes = [probe for probe in findings.covering if np.isfinite(probe.tolerance)]
+    claimed = np.array([probe.claimed for probe in probes])
+    measured = np.array([probe.estimate.slope for probe in probes])
+    tolerance = MARGIN * np.array([probe.tolerance for probe in probes])
+    tolerance += [probe.negligible for probe in probes]
+
+    def explains(slopes: Array) -> bool:
+        return len(probes) > 0 and bool((np.abs(slopes - measured) <= tolerance).all())
+
+    grad = prober.grad
+    if not grad.any():
+        return "the gradient is zero, and should not be"
+    if explains(0 * claimed):
+        return "the loss does not depend on this tensor, but the gradient is not zero"
+    if explains(-claimed):
+        return "the sign is flipped"
+    if grad.ndim == 2 and grad.shape[0] == grad.shape[1]:
+        directions = [probe.line.directions[prober.name] for probe in probes]
+        if explains(np.array([grad.T.ravel() @ direction for direction in directions])):
+            return "the gradient is transposed"
+    if sum(probe.wrong for probe in probes) > 1:
+        most_exact = np.argmax(np.abs(measured) / (tolerance + np.finfo(float).tiny))
+        factor = claimed[most_exact] / measured[most_exact]
+        factor_error = tolerance[most_exact] / abs(measured[most_exact])
+        tolerance += factor_error * np.abs(measured)
+        if factor and explains(claimed / factor):
+            return f"the gradient is {factor:.6g} times what it should be"
+    return _rows(findings, grad)
+
+
+def _rows(findings: Findings, grad: Array) -> str:
+    rows = findings.wrong_rows
+    if not rows or grad.size == 1 or len(rows) == len(grad):
+        return ""
+    one, many = ("row", "rows") if grad.ndim > 1 else ("entry", "entries")
+    if len(rows) > 2 and rows[-1] - rows[0] == len(rows) - 1:
+        named = f"{rows[0]} to {rows[-1]}"
+    else:
+        named = ", ".join(map(str, rows[:ROWS_NAMED])) + (", ..." if rows[ROWS_NAMED:] else "")
+    which = f"{one} {named} is" if len(rows) == 1 else f"{many} {named} are"
+    if findings.other_rows_pass:
+        return f"only {which} wrong"
+    return f"{which} wrong, and maybe others"
