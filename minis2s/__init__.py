@@ -2,10 +2,10 @@
 
 from minis2s import early_interrupt as early_interrupt  # first, before any slow import
 from minis2s import layers
+from minis2s.cells import register_cell
 from minis2s.errors import DivergedError, InputError, InputWarning
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.layer import check_cell, check_layer
-from minis2s.model.cells import register_cell
 from minis2s.model.config import ModelConfig
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.study.report import inspect

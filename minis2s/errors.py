@@ -23,6 +23,7 @@ KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "
 # A terminal obeys these: all controls but tab and newline, and the marks that reorder a line.
 CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
+Seed = int | np.random.Generator | None
 T = TypeVar("T", bool, int, float, str)
 
 

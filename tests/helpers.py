@@ -5,7 +5,10 @@ from hypothesis import strategies as st
 
 from minis2s import ModelConfig, Seq2Seq
 from minis2s.backend import array_module, to_host
+from minis2s.data.examples import Example, Examples
 from minis2s.symbols import EOS, PAD, SOS
+from minis2s.training.recipe import Recipe
+from minis2s.training.step import Stepper
 
 seeds = st.integers(0, 2**32 - 1)
 widths = st.integers(1, 4)
@@ -76,6 +79,13 @@ def loss_and_gradients(model, batch, noise=None, smoothing=0.0):
     grads.flat.fill(np.nan)
     loss, cache = model.forward(batch, noise, label_smoothing=smoothing)
     return loss, model.backward(cache, out=grads), cache.noise
+
+
+def stepper_on(model, sources, targets, **options):
+    examples = Examples()
+    for pair in zip(sources, targets, strict=True):
+        examples.append(Example(*pair))
+    return Stepper(model, Recipe(**options), examples)
 
 
 def assert_same_as_pytorch(loss, grads, expected, twin):

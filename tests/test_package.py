@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "minis2s"
 LEVELS = [
     "version errors symbols early_interrupt",
-    "arguments",
+    "atomic",
     "backend user_code",
     "layers",
     "cells",

@@ -1,9 +1,17 @@
 """Where arrays live (NumPy or CuPy), and the tuning that the layers should not have to show."""
 
-from minis2s.backend.arrays import Array, array_module, device_of, to_device, to_host
+from minis2s.backend.arrays import (
+    Array,
+    array_module,
+    concatenate,
+    device_of,
+    sample_of,
+    to_device,
+    to_host,
+)
 from minis2s.backend.choice import Choice, choose_device, forward_flops
-from minis2s.backend.cpu import for_products, in_blocks, keep_freed_memory
-from minis2s.backend.cuda import Kernel, by_device
+from minis2s.backend.cpu import for_products, in_blocks, keep_freed_memory, scatter_add
+from minis2s.backend.cuda import on_gpu
 from minis2s.backend.devices import (
     DEVICES,
     cuda_obstacle,
@@ -14,18 +22,17 @@ from minis2s.backend.devices import (
 )
 from minis2s.backend.graphs import Recorder
 from minis2s.backend.products import matmul
-from minis2s.backend.scatter import scatter_add
+from minis2s.backend.shapes import require_shape
 from minis2s.backend.trees import leaves, map_leaves
 
 __all__ = [
     "DEVICES",
     "Array",
     "Choice",
-    "Kernel",
     "Recorder",
     "array_module",
-    "by_device",
     "choose_device",
+    "concatenate",
     "cuda_obstacle",
     "device_module",
     "device_of",
@@ -37,7 +44,10 @@ __all__ = [
     "leaves",
     "map_leaves",
     "matmul",
+    "on_gpu",
+    "require_shape",
     "resolve_device",
+    "sample_of",
     "scatter_add",
     "synchronize",
     "to_device",

@@ -1,6 +1,7 @@
 """Arrays on either device. There is no global switch: code reads the device off its arrays."""
 
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from minis2s.backend.trees import Tree, leaves, map_leaves
 
 Array: TypeAlias = NDArray[Any]  # or a cupy.ndarray, which has the same interface
+SAMPLE_SIZE = 8192
 
 
 def array_module(array: object) -> ModuleType:
@@ -26,6 +28,28 @@ def to_host(array: object) -> Array:
     """The array as NumPy's. For a CuPy array this waits for the device."""
     xp = array_module(array)
     return np.asarray(array if xp is np else xp.asnumpy(array))
+
+
+def sample_of(array: Array) -> bytes:
+    """Evenly spaced entries of a vector, to notice a change. Reading a GPU would mean waiting."""
+    stride = len(array) // SAMPLE_SIZE | 1  # odd, so that it moves through a matrix's columns
+    return array[::stride].tobytes() if array_module(array) is np else b""
+
+
+def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:
+    """np.concatenate. For more than 8 arrays, CuPy's own cannot be recorded in a graph."""
+    xp = array_module(arrays[0])
+    if xp is np:
+        return np.concatenate(arrays, axis)
+    shape = list(arrays[0].shape)
+    shape[axis] = sum(array.shape[axis] for array in arrays)
+    whole: Array = xp.empty(tuple(shape), arrays[0].dtype)
+    start = 0
+    for array in arrays:
+        end = start + array.shape[axis]
+        whole.swapaxes(0, axis)[start:end] = array.swapaxes(0, axis)
+        start = end
+    return whole
 
 
 def to_device(xp: ModuleType, tree: Tree) -> Tree:

@@ -7,7 +7,9 @@ from functools import cache
 
 import numpy as np
 
+from minis2s.backend import kernels
 from minis2s.backend.arrays import Array, array_module
+from minis2s.backend.cuda import on_gpu
 
 CACHE_BYTES = 1 << 20  # about a core's L2 cache
 FEW_ROWS = 64  # with up to this many rows in a, (bᵀ aᵀ)ᵀ is faster than a b
@@ -45,6 +47,20 @@ def for_products(weight: Array, count: int) -> Array:
     if array_module(weight) is np and weight.nbytes <= CACHE_BYTES // 2 and count >= MANY_PRODUCTS:
         return np.asfortranarray(weight)
     return weight
+
+
+@on_gpu(kernels.scatter_add)
+def scatter_add(table: Array, ids: Array, rows: Array) -> None:
+    """np.add.at(table, ids, rows), which is table[ids[k]] += rows[k] for every k.
+
+    NumPy has a fast loop for this in one dimension only, so each entry gets its own index.
+    """
+    if not table.flags.c_contiguous:
+        np.add.at(table, ids, rows)
+        return
+    width = table.shape[1]
+    entries = ids[:, None] * np.int64(width) + np.arange(width)
+    np.add.at(table.reshape(-1), entries.reshape(-1), rows.reshape(-1))
 
 
 def in_blocks(work: Callable[..., None], *arrays: Array) -> None:

@@ -1,4 +1,4 @@
-"""Launch the fused kernels. Each is plain CUDA C, in a .cu file beside its NumPy twin.
+"""Launch the fused kernels. Each is plain CUDA C, in a .cu file beside its launcher.
 
 CuPy hands a kernel whatever it is given: a Python float as a double, a strided view as if it were
 dense. So every launch goes through `Kernel`, which checks its arguments against the C code.
@@ -6,7 +6,7 @@ dense. So every launch goes through `Kernel`, which checks its arguments against
 
 import re
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, wraps
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -30,14 +30,18 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def by_device(plain: Callable[P, R], fused: Callable[P, R]) -> Callable[P, R]:
-    """Call `fused` if the first argument (or its first part) is on a GPU, and `plain` if not."""
-    return partial(_dispatch, plain, fused)  # unlike a closure, this can be pickled
+def on_gpu(launcher: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Decorate a NumPy function, so that `launcher` takes its place for arrays on a GPU."""
 
+    def decorate(plain: Callable[P, R]) -> Callable[P, R]:
+        @wraps(plain)
+        def either(*args: P.args, **kwargs: P.kwargs) -> R:
+            function = plain if array_module(args[0]) is np else launcher
+            return function(*args, **kwargs)
 
-def _dispatch(plain: Callable[..., R], fused: Callable[..., R], *args: Any, **kwargs: Any) -> R:
-    first = args[0][0] if isinstance(args[0], tuple) else args[0]
-    return (plain if array_module(first) is np else fused)(*args, **kwargs)
+        return either
+
+    return decorate
 
 
 class Parameter(NamedTuple):
@@ -48,10 +52,10 @@ class Parameter(NamedTuple):
 
 
 class Kernel:
-    """The kernel `name` in the .cu file beside `twin_file`. Its `real` follows the arrays."""
+    """The kernel `name` in the .cu file beside `launcher_file`. Its `real` follows the arrays."""
 
-    def __init__(self, twin_file: str, name: str) -> None:
-        self.path = Path(twin_file).with_suffix(".cu")
+    def __init__(self, launcher_file: str, name: str) -> None:
+        self.path = Path(launcher_file).with_suffix(".cu")
         self.name = name
 
     def source(self, dtype: str) -> str:

@@ -13,8 +13,11 @@ from minis2s.backend.cublas import Cublas
 _RECORDING: ContextVar[Cublas | None] = ContextVar("recording", default=None)
 
 
-def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
-    """a @ b, computed in the way that suits the device."""
+def matmul(a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
+    """a @ b, computed in the way that suits the device. With `add`, it is added to `out`."""
+    if add and out is not None:
+        out += matmul(a, b)
+        return out
     xp = array_module(a)
     if xp is np:
         return cpu_matmul(a, b, out)

@@ -4,6 +4,7 @@ import argparse
 import json
 
 from minis2s.backend import choose_device, device_module, to_host
+from minis2s.cells import require_contract
 from minis2s.cli.common import (
     RUN_HELP,
     Parser,
@@ -21,7 +22,6 @@ from minis2s.diagnosis.curves import draw_curves
 from minis2s.diagnosis.frozen import SMALL, FrozenBatch, freeze_batch, random_model
 from minis2s.diagnosis.locate import diagnose
 from minis2s.errors import InputError, flag, require_at_least
-from minis2s.layers.cell_contract import require_contract
 from minis2s.model.config import DTYPES
 from minis2s.model.seq2seq import Seq2Seq, copy_model
 from minis2s.training.recipe import Recipe

@@ -6,6 +6,7 @@ import json
 import numpy as np
 
 from minis2s.backend import choose_device
+from minis2s.cells import BUILT_IN, CELLS
 from minis2s.cli.common import (
     RUN_HELP,
     Parser,
@@ -17,7 +18,6 @@ from minis2s.cli.common import (
 from minis2s.cli.figures import add_plot, new_figure, save_figure
 from minis2s.cli.output import say
 from minis2s.errors import flag, require_between
-from minis2s.model.cells import BUILT_IN, CELLS
 from minis2s.study.vanishing import DEFAULT_CELLS, DISTANCE, HIDDEN, LIMITS, SEEDS, Curve, vanishing
 from minis2s.study.vanishing_plot import draw_curves
 

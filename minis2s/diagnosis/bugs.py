@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, to_host
+from minis2s.backend import Array, array_module, map_leaves, to_host
+from minis2s.diagnosis.sites import recording
 from minis2s.errors import InputError, require_one_of
 from minis2s.layers.cell import CellGradients, State, split_gates
-from minis2s.layers.dropout import DropoutCache, dropout_mask
+from minis2s.layers.feedforward import DropoutCache
 from minis2s.layers.gru import GRUCache
 from minis2s.layers.lstm import LSTMCache
+from minis2s.layers.random import dropout_mask
 from minis2s.layers.rnn import RNNCache
 from minis2s.model.config import Architecture
 from minis2s.model.context import Context
-from minis2s.model.decoder import DecoderCache
-from minis2s.model.seq2seq import Cache, Seq2Seq
+from minis2s.model.seq2seq import Cache, DecoderCache, Seq2Seq
 from minis2s.model.side import SideCache
 
 CellBackward = Callable[[State, Any], CellGradients]
@@ -35,12 +36,16 @@ class Bug(NamedTuple):
 BUGS: dict[str, Bug] = {}
 
 
-def find_bug(name: str, architecture: Architecture) -> Bug:
-    """The bug of this name, if it can happen in such a model."""
+def find_bug(name: str, architecture: Architecture, teacher_forcing: float = 0.0) -> Bug:
+    """The bug of this name, if it can happen in such a model, trained in this way."""
     require_one_of("plant", name, tuple(BUGS))
     needs = BUGS[name].needs
     if "cell" in needs and architecture.cell != needs["cell"]:
         raise InputError(f"{name} is a mistake in the {needs['cell']} cell alone")
+    if name == "fresh-dropout-mask" and architecture.dropout == 0:
+        raise InputError(f"{name} needs --dropout above 0, or it changes nothing")
+    if name == "scatter-to-true-tokens" and teacher_forcing == 1:
+        raise InputError(f"{name} needs --teacher-forcing below 1, or it changes nothing")
     if missing := [option for option in needs if getattr(architecture, option) in (False, "none")]:
         raise InputError(f"{name} needs a model with --{missing[0]}")
     return BUGS[name]
@@ -63,7 +68,8 @@ def _in_cell(mistake: Any, model: Seq2Seq) -> None:
 
 
 def _in_cache(spoil: Callable[[Cache], Cache], model: Any) -> None:
-    right = model.backward
+    right, decoder = model.backward, model.decoder.side
+    decoder.cell = recording(decoder.cell)  # so that a bug can find each step's h
     model.backward = lambda cache, *rest, **options: right(spoil(cache), *rest, **options)
 
 
@@ -101,11 +107,16 @@ def ungated_dc_carry(right: CellBackward, dstate: State, cache: LSTMCache) -> Ce
 def overwritten_dh(cache: Cache) -> Cache:
     """dh from above replaces dh from the next step, where the two should add."""
     # dh_next is dz W_hh, and in some cells a direct part too. Without both, only dy is left.
-    for layer in (*cache.encoder.side.recurrent, *cache.decoder.side.recurrent):
-        hh = layer.weights.hh
-        layer.weights = layer.weights._replace(hh=hh._replace(weight=0 * hh.weight))
-        layer.cell = layer.cell._replace(backward=partial(_without_direct_dh, layer.cell.backward))
-    return cache
+    cache = _with_side(cache, "encoder", **_without_dh_next(cache.encoder.side))
+    return _with_side(cache, "decoder", **_without_dh_next(cache.decoder.side))
+
+
+def _without_dh_next(side: SideCache) -> dict[str, Any]:
+    weights = map_leaves(lambda weight: weight.copy(), side.weights)
+    for layer in weights.recurrent:
+        layer.hh.weight.fill(0)
+    cell = side.cell._replace(backward=partial(_without_direct_dh, side.cell.backward))
+    return {"weights": weights, "cell": cell}
 
 
 def _without_direct_dh(right: CellBackward, dstate: State, cache: Any) -> CellGradients:
@@ -167,19 +178,16 @@ def tanh_taken_twice(right: CellBackward, dstate: State, cache: RNNCache) -> Cel
 @in_cache()
 def overwritten_weight_gradient(cache: Cache) -> Cache:
     """Each decoder step overwrites dW_hh, where it should add, so only step 0 is left."""
-    for layer in cache.decoder.side.recurrent:
-        h = layer.states[0].copy()
-        h[layer.packing.sizes[0] :] = 0  # what is left is the h_prev of step 0
-        layer.states = (h, *layer.states[1:])
+    for steps in cache.decoder.side.steps:
+        steps[1:] = [step._replace(h_prev=0 * step.h_prev) for step in steps[1:]]
     return cache
 
 
 @in_cache()
 def wrong_hidden_state(cache: Cache) -> Cache:
     """The decoder's dW_hh uses this step's h, where it needs h_prev."""
-    for layer in cache.decoder.side.recurrent:
-        own_rows = layer.packing.sizes[0] + array_module(layer.x).arange(len(layer.x))
-        layer.packing = layer.packing._replace(previous=own_rows)
+    for steps in cache.decoder.side.steps:
+        steps[:] = [step._replace(h_prev=step.cell_cache.state[0]) for step in steps]
     return cache
 
 
@@ -188,44 +196,45 @@ def lost_repeated_id(cache: Cache) -> Cache:
     """The encoder's embedding does dW[ids] += d, which counts a repeated id only once."""
     side = cache.encoder.side
     last_rows = {token: row for row, token in enumerate(to_host(side.embedding.ids).tolist())}
-    counted = np.zeros((len(side.embedding.ids), 1), side.table.dtype)
+    counted = np.zeros((len(side.embedding.ids), 1), side.weights.embedding.dtype)
     counted[list(last_rows.values())] = 1
     # The mask on the lowest layer's input is the last thing that d passes on its way to dW.
-    mask, kept = side.layers[0].dropout.mask, array_module(side.table).asarray(counted)
-    _set_mask(side, 0, kept if mask is None else kept * mask)
-    return cache
+    masks = [dropout.mask for dropout, _ in side.layers]
+    kept = array_module(side.embedding.ids).asarray(counted)
+    masks[0] = kept if masks[0] is None else kept * masks[0]
+    return _with_masks(cache, "encoder", masks)
 
 
 @in_cache()
 def scatter_to_true_tokens(cache: Cache) -> Cache:
     """The decoder's embedding gradient goes to the true tokens, not to those that were fed."""
     embedding = cache.decoder.side.embedding._replace(ids=cache.batch.inputs)
-    return _with_decoder(cache, embedding=embedding)
+    return _with_side(cache, "decoder", embedding=embedding)
 
 
 @in_cache()
 def fresh_dropout_mask(cache: Cache) -> Cache:
     """The decoder's backward pass draws new dropout masks."""
-    side, rng = cache.decoder.side, np.random.default_rng(0)
-    for layer, (dropout, _) in enumerate(side.layers):
-        if (mask := dropout.mask) is not None:
-            rate = 1 - 1 / max(1.0, float(mask.max()))  # what is kept is scaled by 1 / (1 − rate)
-            fresh = dropout_mask(mask.shape, rate, rng, mask.dtype.name, array_module(mask))
-            _set_mask(side, layer, fresh)
-    return cache
+    rng = np.random.default_rng(0)
+
+    def fresh(mask: Array) -> Array:
+        rate = 1 - 1 / max(1.0, float(mask.max()))  # what is kept is scaled by 1 / (1 − rate)
+        return dropout_mask(mask.shape, rate, rng, mask.dtype.name, array_module(mask))
+
+    masks = [dropout.mask for dropout, _ in cache.decoder.side.layers]
+    return _with_masks(cache, "decoder", map_leaves(fresh, masks))
 
 
 @in_context()
 def lost_context_gradient(dcontext: Context) -> Context:
     """The context's gradient never reaches the encoder."""
-    return dcontext._replace(state=tuple(0 * part for part in dcontext.state))
+    return dcontext._replace(state=map_leaves(lambda part: 0 * part, dcontext.state))
 
 
 @in_context(cell="lstm")
 def lost_context_dc(dcontext: Context) -> Context:
     """The encoder gets the context's dh, but not its dc."""
-    dh, dc = dcontext.state
-    return dcontext._replace(state=(dh, 0 * dc))
+    return dcontext._replace(state=[(dh, 0 * dc) for dh, dc in dcontext.state])
 
 
 @in_context(attention="dot")
@@ -238,9 +247,9 @@ def lost_value_gradient(dcontext: Context) -> Context:
 @in_cache(bidirectional=True)
 def unreversed_gradient(cache: Cache) -> Cache:
     """The reverse direction's gradients are not put back in the tokens' order."""
-    for layer in cache.encoder.side.layers:
-        _, reverse = layer.directions
-        unchanged = array_module(reverse.x).arange(len(reverse.x))
+    ids = cache.encoder.side.embedding.ids
+    unchanged = array_module(ids).arange(len(ids))
+    for _, (_, reverse) in cache.encoder.side.layers:
         reverse.packing = reverse.packing._replace(reversal=unchanged)
     return cache
 
@@ -248,8 +257,9 @@ def unreversed_gradient(cache: Cache) -> Cache:
 @in_cache()
 def wrong_permutation(cache: Cache) -> Cache:
     """The context's gradient is put back with the sorting order, not with its inverse."""
-    packing = cache.decoder.side.packing
-    return _with_decoder(cache, packing=packing._replace(inverse=packing.order))
+    for steps in cache.decoder.side.steps:
+        steps.packing = steps.packing._replace(inverse=steps.packing.order)
+    return cache
 
 
 @in_logits()
@@ -259,10 +269,11 @@ def padding_in_the_loss(dlogits: Array, cache: DecoderCache) -> Array:
     return dlogits * (len(dlogits) / (sentences * steps))
 
 
-def _with_decoder(cache: Cache, **changes: Any) -> Cache:
-    side = cache.decoder.side._replace(**changes)
-    return cache._replace(decoder=cache.decoder._replace(side=side))
+def _with_side(cache: Cache, name: str, **changes: Any) -> Cache:
+    outer = getattr(cache, name)
+    return cache._replace(**{name: outer._replace(side=outer.side._replace(**changes))})
 
 
-def _set_mask(side: SideCache, layer: int, mask: Array) -> None:
-    side.layers[layer] = side.layers[layer]._replace(dropout=DropoutCache(mask))
+def _with_masks(cache: Cache, name: str, masks: list[Array | None]) -> Cache:
+    loops = [steps for _, steps in getattr(cache, name).side.layers]
+    return _with_side(cache, name, layers=tuple(zip(map(DropoutCache, masks), loops, strict=True)))

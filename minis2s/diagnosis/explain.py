@@ -1,8 +1,7 @@
 """Put what the checks found into words. Each function returns a list of sentences."""
 
-from minis2s.diagnosis.cuts import cut_steps
 from minis2s.diagnosis.frozen import FrozenBatch
-from minis2s.diagnosis.sites import Place
+from minis2s.diagnosis.sites import Place, cut_steps
 from minis2s.gradcheck.report import Report
 
 

@@ -1,14 +1,14 @@
 """A model, a batch and frozen randomness, chosen so that every kind of bug changes a gradient."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minis2s.backend import Array, array_module, leaves
-from minis2s.diagnosis.cuts import with_held_states
+from minis2s.diagnosis.sites import Changes, Layer, Loop, Site, changed, gate_blocks, recorded_loops
 from minis2s.gradcheck.check import check_gradients
-from minis2s.gradcheck.report import Report
+from minis2s.gradcheck.report import Report, TensorCheck
 from minis2s.model.batch import Batch
 from minis2s.model.config import INITIAL_RANGE, ModelConfig
 from minis2s.model.noise import Noise
@@ -21,6 +21,7 @@ from minis2s.symbols import SPECIALS, UNK
 SOURCE_LENGTHS = (2, 1, 3)
 TARGET_LENGTHS = (1, 3, 2)
 WORDS = 4  # in use on each side: few, so that some are repeated
+ENTRIES_CHECKED = 12  # one by one at each site; random directions cover the others
 CELL_SPREAD = 0.5  # a cell's own weights may all start at 0 or 1, so we move them by up to this
 
 SMALL = ModelConfig(
@@ -40,7 +41,8 @@ class FrozenBatch(NamedTuple):
     noise: Noise  # holds the tokens that were fed, so the loss is smooth
     label_smoothing: float = 0.0
     truncate: int = 0
-    held: Cache | None = None  # a forward pass whose states each chunk starts from
+    held: Mapping[Layer, Loop] | None = None  # a recorded pass, whose states each chunk starts from
+    nudges: Mapping[Site, Array] = {}
 
     @property
     def longest(self) -> int:
@@ -53,18 +55,17 @@ class FrozenBatch(NamedTuple):
 
     def holding_states(self) -> "FrozenBatch":
         """The same batch, with a loss whose exact gradient is the truncated one."""
-        _, cache = self.forward()
-        return self._replace(held=cache)
+        _, cache = self.forward(record=True)
+        return self._replace(held=recorded_loops(cache))
 
     def loss(self, _: Any = None) -> Array:
         loss, _ = self.forward()
         return loss.smoothed / loss.tokens
 
-    def forward(self) -> tuple[Loss, Cache]:
-        noise = self.noise
-        if self.held is not None:
-            noise = with_held_states(noise, self.held, self.truncate)
-        return self.model.forward(self.batch, noise, label_smoothing=self.label_smoothing)
+    def forward(self, record: bool = False) -> tuple[Loss, Cache]:
+        changes = Changes(self.nudges, self.held or {}, self.truncate, record)
+        with changed(self.model, self.batch, changes):
+            return self.model.forward(self.batch, self.noise, label_smoothing=self.label_smoothing)
 
     def gradients(self) -> Parameters:
         grads = self.model.params.zeros_like()
@@ -73,6 +74,34 @@ class FrozenBatch(NamedTuple):
 
     def check(self) -> Report:
         return check_gradients(self.loss, self.model.params, self.gradients(), rtol=0)
+
+
+def inner_gradients(frozen: FrozenBatch) -> dict[Site, Array]:
+    """What the backward pass has at each site, in the order in which it gets there."""
+    _, cache = frozen.forward(record=True)
+    frozen.model.backward(cache, truncate=frozen.truncate)
+
+    found: dict[Site, Array] = {}
+    cell = frozen.model.cell
+    for where, loop in reversed(recorded_loops(cache).items()):
+        for step, record in reversed(list(enumerate(loop.steps))):
+            states = zip(cell.states, record.dstate, strict=True)
+            gates = gate_blocks(cell, record.gradients.dzx, record.gradients.dzh)
+            found |= {Site(*where, step, part): gradient for part, gradient in (*states, *gates)}
+    return found
+
+
+def check_sites(frozen: FrozenBatch, gradients: Mapping[Site, Array]) -> dict[Site, TensorCheck]:
+    """Compare the gradients at these sites with finite differences."""
+    nudges = {site: array_module(grad).zeros_like(grad) for site, grad in gradients.items()}
+    report = check_gradients(
+        frozen._replace(nudges=nudges).loss,
+        {str(site): nudge for site, nudge in nudges.items()},
+        {str(site): grad for site, grad in gradients.items()},
+        rtol=0,
+        max_entries=ENTRIES_CHECKED,
+    )
+    return dict(zip(gradients, report.tensors.values(), strict=True))
 
 
 def random_model(config: ModelConfig, seed: int, device: str) -> Seq2Seq:

@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 
 from minis2s.backend import leaves
 from minis2s.diagnosis import explain
-from minis2s.diagnosis.frozen import FrozenBatch
+from minis2s.diagnosis.frozen import FrozenBatch, check_sites, inner_gradients
 from minis2s.diagnosis.sites import (
     HIDDEN_SIDE,
     Layer,
     Place,
     Site,
-    check_sites,
-    inner_gradients,
     layer_name,
 )
 from minis2s.gradcheck.report import Report, TensorCheck
+from minis2s.layers.bidirectional import loops
 from minis2s.model.weights import Weights
 
 Checks = dict[Site, TensorCheck]
@@ -111,10 +110,13 @@ def _doubts(passed: Checks) -> list[str]:
 def _computed_from(place: Place, names: Weights) -> set[str]:
     """The names of the tensors whose gradients are computed from the one at this place."""
     side = names.encoder.side if place.side == "encoder" else names.decoder.side
-    own_layer, beneath = side.layers[place.layer][place.reverse], side.layers[: place.layer]
+    own_layer, beneath = (
+        loops([side.layers[place.layer]])[place.reverse],
+        side.layers[: place.layer],
+    )
     later = [own_layer, beneath, side.embedding]
     if place.side == "decoder":  # not the keys: attention reaches them without passing a cell
-        later += [names.encoder.side, names.encoder.bridges]
+        later += [names.encoder.side, names.encoder.context and names.encoder.context.bridges]
     return set(leaves(later))
 
 

@@ -1,25 +1,29 @@
-"""Places inside the time loops: the gradient that the backward pass has there, and a check of it.
+"""Places inside the time loops, and cells that record or change what passes there.
+
+The model knows nothing of this. Its time loop takes any cell, so we give it a wrapped one.
 
 Add a nudge to a value inside the loop, and treat the nudge as a parameter. Then ∂loss/∂nudge equals
 ∂loss/∂value, so finite differences can check the gradient of a state or a gate.
+
+Truncation treats the state that enters a chunk as a constant. Finite differences do not: when they
+nudge a weight, that state moves too. If we hold it at its old value, the two must agree.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import partial
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, NamedTuple
 
-from minis2s.backend import Array, array_module
-from minis2s.diagnosis.frozen import FrozenBatch
-from minis2s.gradcheck.check import check_gradients
-from minis2s.gradcheck.report import TensorCheck
-from minis2s.layers.bptt import InnerGradients, LayerCache
-from minis2s.layers.cell import Cell, State, split_gates
-from minis2s.model.noise import Noise
-from minis2s.model.seq2seq import Cache
+from minis2s.backend import Array, array_module, map_leaves
+from minis2s.layers.cell import Cell, CellGradients, State, split_gates
+from minis2s.layers.feedforward import linear_forward
+from minis2s.layers.recurrent import LoopWeights
+from minis2s.model.batch import Batch
+from minis2s.model.seq2seq import Cache, Seq2Seq
 
 HIDDEN_SIDE = "_hh"  # marks a gate's block of zh, in a cell that keeps zx and zh apart
-ENTRIES_CHECKED = 12  # one by one at each site; random directions cover the others
 
 
 class Layer(NamedTuple):
@@ -63,87 +67,123 @@ def layer_name(where: Layer | Site | Place) -> str:
     return f"{where.layer} reverse" if where.reverse else str(where.layer)
 
 
-def recurrent_layers(cache: Cache) -> dict[Layer, LayerCache]:
-    """The cache of each time loop, in the order of the forward pass."""
+@dataclass
+class StepRecord:
+    """The cache of a recording cell: all that passed through one step, in both directions."""
+
+    zx: Array
+    zh: Array
+    previous: State
+    state: State
+    cache: Any  # the cell's own
+    dstate: State = field(init=False)  # dh and dc_next, as they arrived
+    gradients: CellGradients = field(init=False)  # as the time loop takes them, so with a dzh
+
+
+class Loop(NamedTuple):
+    """One time loop of a recorded pass."""
+
+    weights: LoopWeights
+    steps: list[StepRecord]
+
+
+def recording(cell: Cell) -> Cell:
+    """The same cell, whose cache is a StepRecord. It copies, since a cell may reuse its arrays."""
+
+    def forward(zx: Array, zh: Array, previous: State, /, **own: Array) -> tuple[State, Any]:
+        state, cache = cell.forward(zx, zh, previous, **own)
+        return state, StepRecord(zx, zh, previous, _copied(state), cache)
+
+    def backward(dstate: State, record: StepRecord) -> CellGradients:
+        record.dstate = _copied(dstate)
+        gradients = cell.backward(dstate, record.cache)
+        kept = _copied(gradients._replace(dzh=None) if cell.adds_projections else gradients)
+        if kept.dzh is None:
+            zeros_like = array_module(kept.dzx).zeros_like
+            kept = kept._replace(dzh=kept.dzx if cell.adds_projections else zeros_like(kept.dzx))
+        record.gradients = kept
+        return gradients
+
+    return cell._replace(forward=forward, backward=backward)
+
+
+def recorded_loops(cache: Cache) -> dict[Layer, Loop]:
+    """Each time loop of a recorded pass, in the order of the forward pass."""
     found = {}
     for name, side in (("encoder", cache.encoder.side), ("decoder", cache.decoder.side)):
-        for layer, (_, directions) in enumerate(side.layers):
-            for direction, own in enumerate(directions):
-                found[Layer(name, layer, reverse=direction == 1)] = own
+        layers = _layers(name, len(side.layers), len(side.steps) // len(side.layers))
+        for where, weights, steps in zip(layers, side.weights.recurrent, side.steps, strict=True):
+            found[where] = Loop(weights, [step.cell_cache for step in steps])
     return found
 
 
-def retain_gradients(cache: Cache) -> None:
-    """Ask the backward pass to leave the arrays that it works in inside this cache."""
-    for layer in recurrent_layers(cache).values():
-        layer.retain_gradients = True
+def cut_steps(steps: int, truncate: int) -> range:
+    """The steps that pass no gradient back to the step before."""
+    return range(truncate, steps, truncate) if truncate else range(0)
 
 
-def retained(layer: LayerCache) -> InnerGradients:
-    if layer.gradients is None:
-        raise RuntimeError("call retain_gradients(cache) before the backward pass")
-    return layer.gradients
+class Changes(NamedTuple):
+    """What one forward pass does differently inside its time loops."""
+
+    nudges: Mapping[Site, Array] = {}  # each (n, H) is added at its site
+    held: Mapping[Layer, Loop] = {}  # a recorded pass, whose states each chunk starts from
+    truncate: int = 0  # the length of those chunks
+    record: bool = False
 
 
-def inner_gradients(frozen: FrozenBatch) -> dict[Site, Array]:
-    """What the backward pass has at each site, in the order in which it gets there."""
-    _, cache = frozen.forward()
-    retain_gradients(cache)
-    frozen.model.backward(cache, truncate=frozen.truncate)
-
-    found = {}
-    for where, layer in reversed(recurrent_layers(cache).items()):
-        dh, dnext, dzx, dzh, _ = retained(layer)
-        for step, (tokens, now, _) in reversed(list(enumerate(layer.packing.steps))):
-            dstate = (dh[tokens], *(dc_next[now] for dc_next in dnext[1:]))
-            states = zip(layer.cell.states, dstate, strict=True)
-            for part, gradient in (*states, *_gates(layer.cell, dzx[tokens], dzh[tokens])):
-                found[Site(*where, step, part)] = gradient.copy()
-    return found
-
-
-def check_sites(frozen: FrozenBatch, gradients: Mapping[Site, Array]) -> dict[Site, TensorCheck]:
-    """Compare the gradients at these sites with finite differences."""
-    nudges = {site: array_module(grad).zeros_like(grad) for site, grad in gradients.items()}
-    nudged = frozen._replace(noise=with_nudges(frozen.noise, frozen.model.cell, nudges))
-    report = check_gradients(
-        nudged.loss,
-        {str(site): nudge for site, nudge in nudges.items()},
-        {str(site): grad for site, grad in gradients.items()},
-        rtol=0,
-        max_entries=ENTRIES_CHECKED,
-    )
-    return dict(zip(gradients, report.tensors.values(), strict=True))
+@contextmanager
+def changed(model: Seq2Seq, batch: Batch, changes: Changes) -> Iterator[None]:
+    """For one forward pass, whose noise must give the tokens that are fed."""
+    config, sides = model.config, {"encoder": model.encoder.side, "decoder": model.decoder.side}
+    packings = {"encoder": batch.source.packing, "decoder": batch.packing}
+    cells = {name: side.cell for name, side in sides.items()}
+    for name, side in sides.items():
+        layers = _layers(name, config.layers, config.directions(name))
+        places = product(layers, range(len(packings[name].sizes)))
+        cell = _changing(side.cell, places, changes)
+        side.cell = recording(cell) if changes.record else cell
+    try:
+        yield
+    finally:
+        for name, side in sides.items():
+            side.cell = cells[name]
 
 
-def with_nudges(noise: Noise, cell: Cell, nudges: Mapping[Site, Array]) -> Noise:
-    """The noise for a forward pass that adds each nudge (n, H) at its site."""
-    by_step: dict[tuple[str, int, int, int], dict[str, Array]] = defaultdict(dict)
-    for (side, layer, reverse, step, part), nudge in nudges.items():
-        by_step[side, layer, int(reverse), step][part] = nudge
-
-    cells: dict[str, dict[tuple[int, int, int], Cell]] = {"encoder": {}, "decoder": {}}
-    for (side, layer, direction, step), own in by_step.items():
-        forward = partial(_nudged_forward, cell, own)
-        cells[side][layer, direction, step] = cell._replace(forward=forward)
-    return noise._replace(source_nudges=cells["encoder"], target_nudges=cells["decoder"])
-
-
-def _nudged_forward(
-    cell: Cell, nudges: Mapping[str, Array], zx: Array, zh: Array, previous: State, /, **own: Array
-) -> tuple[State, Any]:
-    zx, zh = zx.copy(), zh.copy()
-    for name, block in _gates(cell, zx, zh):
-        if name in nudges:
-            block += nudges[name]
-    state, cache = cell.forward(zx, zh, previous, **own)
-    named = zip(cell.states, state, strict=True)
-    return tuple(part + nudges[name] if name in nudges else part for name, part in named), cache
-
-
-def _gates(cell: Cell, zx: Array, zh: Array) -> Iterator[tuple[str, Array]]:
+def gate_blocks(cell: Cell, zx: Array, zh: Any) -> Iterator[tuple[str, Array]]:
     """Each gate's name and its block, as a view."""
     yield from zip(cell.gates, split_gates(zx, len(cell.gates)), strict=True)
     if not cell.adds_projections:
         names = (gate + HIDDEN_SIDE for gate in cell.gates)
         yield from zip(names, split_gates(zh, len(cell.gates)), strict=True)
+
+
+def _changing(cell: Cell, places: Iterator[tuple[Layer, int]], changes: Changes) -> Cell:
+    """`places` are the layer and the step of each call, in the order in which a side makes them."""
+    by_step: dict[tuple[Layer, int], dict[str, Array]] = defaultdict(dict)
+    for (side, layer, reverse, step, part), nudge in changes.nudges.items():
+        by_step[Layer(side, layer, reverse), step][part] = nudge
+
+    def forward(zx: Array, zh: Array, previous: State, /, **own: Array) -> tuple[State, Any]:
+        where, step = next(places)
+        held = changes.held.get(where)
+        if held and step in cut_steps(len(held.steps), changes.truncate):
+            previous = held.steps[step].previous
+            zh, _ = linear_forward(previous[0], held.weights.hh)
+        nudges = by_step.get((where, step), {})
+        if nudges:
+            zx, zh = zx.copy(), zh.copy()
+            for name, block in gate_blocks(cell, zx, zh):
+                block += nudges.get(name, 0)
+        state, cache = cell.forward(zx, zh, previous, **own)
+        named = zip(cell.states, state, strict=True)
+        return tuple(part + nudges[name] if name in nudges else part for name, part in named), cache
+
+    return cell._replace(forward=forward)
+
+
+def _layers(side: str, depth: int, directions: int) -> list[Layer]:
+    return [Layer(side, *place) for place in product(range(depth), (False, True)[:directions])]
+
+
+def _copied(tree: Any) -> Any:
+    return map_leaves(lambda array: array.copy(), tree)

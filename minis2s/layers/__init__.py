@@ -2,10 +2,7 @@
 
 `forward` returns its result and a cache. `backward` takes the gradient of that result and the
 cache, returns the gradient of the input, and writes those of any weights into `grads`.
-`dx` is always ∂loss/∂x, and has the shape of x. `matmul(a, b)` is a @ b.
-
-A recurrent layer also has a `begin`, which makes one cache for all the time steps. Each call of
-`forward` then runs a span of consecutive steps, and fills their rows of the cache.
+`dx` is always ∂loss/∂x, and has the shape of x. xp is NumPy, or CuPy on a GPU.
 
 Shapes, here and in the model:
 
@@ -17,6 +14,7 @@ Shapes, here and in the model:
 """
 
 from minis2s.backend import array_module, matmul
+from minis2s.backend.shapes import zeros_like
 from minis2s.layers.attention import (
     additive_backward,
     additive_forward,
@@ -26,11 +24,19 @@ from minis2s.layers.attention import (
     dot_forward,
 )
 from minis2s.layers.cell import Cell, CellGradients, sigmoid, split_gates
-from minis2s.layers.dropout import dropout_backward, dropout_forward, dropout_mask
-from minis2s.layers.embedding import embedding_backward, embedding_forward
+from minis2s.layers.feedforward import (
+    LinearWeights,
+    dropout_backward,
+    dropout_forward,
+    embedding_backward,
+    embedding_forward,
+    linear_backward,
+    linear_forward,
+)
 from minis2s.layers.gru import GRU, gru_backward, gru_forward
-from minis2s.layers.linear import LinearWeights, linear_backward, linear_forward
 from minis2s.layers.lstm import LSTM, lstm_backward, lstm_forward
+from minis2s.layers.padding import pack, unpack
+from minis2s.layers.random import dropout_mask, embedding_weights, linear_weights, recurrent_weights
 from minis2s.layers.recurrent import RecurrentWeights, recurrent_backward, recurrent_forward
 from minis2s.layers.rnn import RNN, rnn_backward, rnn_forward
 from minis2s.layers.softmax import (
@@ -62,19 +68,25 @@ __all__ = [
     "dropout_mask",
     "embedding_backward",
     "embedding_forward",
+    "embedding_weights",
     "gru_backward",
     "gru_forward",
     "linear_backward",
     "linear_forward",
+    "linear_weights",
     "lstm_backward",
     "lstm_forward",
     "matmul",
+    "pack",
     "recurrent_backward",
     "recurrent_forward",
+    "recurrent_weights",
     "rnn_backward",
     "rnn_forward",
     "sigmoid",
     "softmax_backward",
     "softmax_forward",
     "split_gates",
+    "unpack",
+    "zeros_like",
 ]

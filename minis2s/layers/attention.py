@@ -6,7 +6,7 @@ M features of a value. Sentences come first here, since each has matrix products
 
 from typing import NamedTuple
 
-from minis2s.backend import Array, array_module, matmul
+from minis2s.backend import Array, array_module, matmul, require_shape
 from minis2s.layers.softmax import SoftmaxCache, softmax_backward, softmax_forward
 
 
@@ -20,12 +20,14 @@ def dot_forward(queries: Array, keys: Array) -> tuple[Array, DotCache]:
 
     Without the √H, the softmax saturates early in training, and then passes little gradient.
     """
+    _require_queries_and_keys(queries, keys)
     products = matmul(queries, keys.swapaxes(1, 2))
     return products * keys.shape[2] ** -0.5, DotCache(queries, keys)
 
 
 def dot_backward(dscores: Array, cache: DotCache) -> tuple[Array, Array]:
     """Return (dqueries, dkeys)."""
+    require_shape("dscores", dscores, (*cache.queries.shape[:2], cache.keys.shape[1]))
     dproducts = dscores * cache.keys.shape[2] ** -0.5
     dqueries = matmul(dproducts, cache.keys)
     dkeys = matmul(dproducts.swapaxes(1, 2), cache.queries)
@@ -34,21 +36,23 @@ def dot_backward(dscores: Array, cache: DotCache) -> tuple[Array, Array]:
 
 class AdditiveCache(NamedTuple):
     u: Array  # (B, T, S, H) the tanh of each query plus each key
-    v: Array  # (H,)
+    v: Array  # (H,), or (1, H) as PyTorch keeps it
 
 
 def additive_forward(queries: Array, keys: Array, v: Array) -> tuple[Array, AdditiveCache]:
     """scores[t, s] = v · tanh(queries[t] + keys[s]) (Bahdanau et al., 2015)"""
+    _require_queries_and_keys(queries, keys)
     u = queries[:, :, None] + keys[:, None]
     array_module(u).tanh(u, out=u)
-    scores = matmul(u.reshape(-1, len(v)), v).reshape(u.shape[:3])
+    scores = matmul(u.reshape(-1, v.size), v.reshape(-1)).reshape(u.shape[:3])
     return scores, AdditiveCache(u, v)
 
 
 def additive_backward(dscores: Array, cache: AdditiveCache) -> tuple[Array, Array, Array]:
     """Return (dqueries, dkeys, dv)."""
     u, v = cache
-    dv = matmul(dscores.reshape(-1), u.reshape(-1, len(v)))
+    require_shape("dscores", dscores, u.shape[:3])
+    dv = matmul(dscores.reshape(-1), u.reshape(-1, v.size)).reshape(v.shape)
 
     # dsum = dscores · v ⊙ (1 − u²). This array is large, so it is computed in place, and v is
     # multiplied in after the sums, whose results are small.
@@ -67,6 +71,9 @@ class AttentionCache(NamedTuple):
 
 def attention_forward(scores: Array, values: Array, real: Array) -> tuple[Array, AttentionCache]:
     """y[t] = Σₛ softmax(scores[t])[s] · values[s], over the positions s that are `real` (B, S)."""
+    require_shape("values", values, ("B", "S", "M"))
+    require_shape("scores", scores, ("B", "T", values.shape[1]))
+    require_shape("real", real, ("B", values.shape[1]))
     masked = array_module(scores).where(real[:, None], scores, -float("inf"))
     weights, _ = softmax_forward(masked)
     return matmul(weights, values), AttentionCache(weights, values)
@@ -74,6 +81,12 @@ def attention_forward(scores: Array, values: Array, real: Array) -> tuple[Array,
 
 def attention_backward(dy: Array, cache: AttentionCache) -> tuple[Array, Array]:
     """Return (dscores, dvalues). Padding has weight 0, so it gets no gradient and needs no mask."""
+    require_shape("dy", dy, (*cache.weights.shape[:2], cache.values.shape[2]))
     dweights = matmul(dy, cache.values.swapaxes(1, 2))
     dvalues = matmul(cache.weights.swapaxes(1, 2), dy)
     return softmax_backward(dweights, SoftmaxCache(cache.weights)), dvalues
+
+
+def _require_queries_and_keys(queries: Array, keys: Array) -> None:
+    require_shape("keys", keys, ("B", "S", "H"))
+    require_shape("queries", queries, ("B", "T", keys.shape[2]))

@@ -3,40 +3,73 @@
 Reversing every sequence only permutes the packed rows, so the time loop knows of no direction.
 The permutation is its own inverse.
 
-Shapes: N packed rows, H hidden units. The output is 2H wide. Each list has two entries: one for the
-onward direction, and then one for the reverse direction.
+Shapes: N packed rows, B sequences, H hidden units. The output and the final state are 2H wide.
 """
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from minis2s.backend import Array, array_module
-from minis2s.layers.bptt import LayerCache, LayerWeights, bptt_backward, bptt_forward
-from minis2s.layers.cell import State
-from minis2s.layers.packing import Span
+from minis2s.backend import Array, concatenate
+from minis2s.backend.shapes import OptionalState
+from minis2s.layers.cell import Cell, State
+from minis2s.layers.packing import Packing
+from minis2s.layers.recurrent import recurrent_backward, recurrent_forward
 
 
-def bidirectional_forward(x: Array, span: Span, caches: Sequence[LayerCache]) -> Array:
-    """Return both directions' h at each token. The span must hold all the steps."""
-    onward, reverse = caches
-    reversal = reverse.packing.reversal
-    y_onward = bptt_forward(x, span, onward)
-    y_reverse = bptt_forward(x[reversal], span, reverse)
-    y: Array = array_module(x).concatenate([y_onward, y_reverse[reversal]], axis=1)
-    return y
+class Directions(NamedTuple):
+    """The weights of the two layers, or their gradients, or their caches."""
+
+    onward: Any
+    reverse: Any
+
+
+def bidirectional_forward(
+    x: Array, packing: Packing, initial: OptionalState, weights: Directions, cell: Cell
+) -> tuple[Array, State, Directions]:
+    """Return both directions' h at each token, and their final states. Both start at `initial`."""
+    reversal = packing.reversal
+    y_onward, final_onward, onward = recurrent_forward(x, packing, initial, weights.onward, cell)
+    y_reverse, final_reverse, reverse = recurrent_forward(
+        x[reversal], packing, initial, weights.reverse, cell
+    )
+    y = concatenate([y_onward, y_reverse[reversal]], axis=1)
+    pairs = zip(final_onward, final_reverse, strict=True)
+    return y, tuple(concatenate(pair, axis=1) for pair in pairs), Directions(onward, reverse)
 
 
 def bidirectional_backward(
     dy: Array,
-    dfinals: Sequence[State],
-    caches: Sequence[LayerCache],
-    grads: Sequence[LayerWeights],
+    dfinal: State,
+    cache: Directions,
+    weights: Directions,
+    cell: Cell,
+    grads: Directions,
     truncate: int = 0,
-) -> tuple[Array, list[State]]:
-    """Return dx, and each direction's dinitial."""
-    onward, reverse = caches
-    reversal, hidden = reverse.packing.reversal, dy.shape[1] // 2
-    dy_onward, dy_reverse = dy[:, :hidden], dy[:, hidden:][reversal]
-    dx_reverse, dstart_reverse = bptt_backward(dy_reverse, dfinals[1], reverse, grads[1], truncate)
-    dx_onward, dstart_onward = bptt_backward(dy_onward, dfinals[0], onward, grads[0], truncate)
-    dx = dx_onward + dx_reverse[reversal]  # both directions read x, so their two gradients add
-    return dx, [dstart_onward, dstart_reverse]
+    add: bool = False,
+) -> tuple[Array, State]:
+    """Return (dx, dinitial). Both directions read x and the initial state, so two gradients add."""
+    reversal, H = cache.reverse.packing.reversal, dy.shape[1] // 2
+    dy_onward, dfinal_onward = dy[:, :H], [part[:, :H] for part in dfinal]
+    dy_reverse, dfinal_reverse = dy[:, H:][reversal], [part[:, H:] for part in dfinal]
+    dx_reverse, dinitial_reverse = recurrent_backward(
+        dy_reverse,
+        dfinal_reverse,
+        cache.reverse,
+        weights.reverse,
+        cell,
+        grads.reverse,
+        truncate,
+        add,
+    )
+    dx_onward, dinitial_onward = recurrent_backward(
+        dy_onward, dfinal_onward, cache.onward, weights.onward, cell, grads.onward, truncate, add
+    )
+    pairs = zip(dinitial_onward, dinitial_reverse, strict=True)
+    return dx_onward + dx_reverse[reversal], tuple(onward + reverse for onward, reverse in pairs)
+
+
+def loops(layers: Sequence[Any]) -> list[Any]:
+    """One entry for each time loop, from one for each layer."""
+    return [
+        one for layer in layers for one in (layer if isinstance(layer, Directions) else [layer])
+    ]

@@ -8,24 +8,21 @@ hands the cell two projections, each (n, G·H):
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from minis2s.backend import Array, array_module
-from minis2s.layers.four_tuple import FourTuple
 
 State: TypeAlias = tuple[Array, ...]  # h first; for the LSTM, (h, c)
 
 
-@dataclass
-class CellGradients(FourTuple):
+class CellGradients(NamedTuple):
     dzx: Array  # (n, G·H)
     dzh: Array | None  # (n, G·H); None stands for zero, here and in dprevious
     dprevious: tuple[Array | None, ...]  # (dh_prev, dc_prev), without the part that goes through zh
     dstate: State | None = None  # (dh, dc) in total, if paths inside the cell add to them
-    dweights: Mapping[str, Array] = field(default_factory=dict)  # of the cell's own weights
+    dweights: Mapping[str, Array] = {}  # of the cell's own weights
 
 
 def no_weights(hidden: int, rng: np.random.Generator) -> Mapping[str, Array]:

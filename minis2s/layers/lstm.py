@@ -5,7 +5,7 @@ Shapes: n sequences, H hidden units. zx and zh are (n, 4H); all else is (n, H).
 
 from typing import NamedTuple
 
-from minis2s.backend import Array, Kernel, array_module, by_device
+from minis2s.backend import Array, array_module
 from minis2s.layers.cell import Cell, CellGradients, State, sigmoid, split_gates
 
 
@@ -61,31 +61,4 @@ def lstm_backward(dstate: State, cache: LSTMCache) -> CellGradients:
     return CellGradients(dzx=dz, dzh=dz, dprevious=(None, dc_prev), dstate=(dh, dc))
 
 
-# On a GPU the same equations run as one kernel a pass, from lstm.cu.
-FORWARD = Kernel(__file__, "lstm_forward")
-BACKWARD = Kernel(__file__, "lstm_backward")
-
-
-def fused_forward(zx: Array, zh: Array, previous: State) -> tuple[State, LSTMCache]:
-    _, c_prev = previous
-    i, f, g, o, c, tanh_c, h = array_module(zx).empty((7, *c_prev.shape), zx.dtype)
-    FORWARD.over_entries(h.size, zx, zh, c_prev, i, f, g, o, c, tanh_c, h, h.size, h.shape[1])
-    return (h, c), LSTMCache(i, f, g, o, c_prev, tanh_c)
-
-
-def fused_backward(dstate: State, cache: LSTMCache) -> CellGradients:
-    dh, dc_next = dstate
-    xp, (n, hidden) = array_module(dh), dh.shape
-    dz = xp.empty((n, 4 * hidden), dh.dtype)
-    dc, dc_prev = xp.empty((2, n, hidden), dh.dtype)
-    BACKWARD.over_entries(dh.size, dh, dc_next, *cache, dz, dc, dc_prev, dh.size, hidden)
-    return CellGradients(dzx=dz, dzh=dz, dprevious=(None, dc_prev), dstate=(dh, dc))
-
-
-LSTM = Cell(
-    gates=("i", "f", "g", "o"),
-    states=("h", "c"),
-    forward=by_device(lstm_forward, fused_forward),
-    backward=by_device(lstm_backward, fused_backward),
-    adds_projections=True,
-)
+LSTM = Cell(("i", "f", "g", "o"), ("h", "c"), lstm_forward, lstm_backward, adds_projections=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from minis2s.backend import Array, Kernel, array_module, by_device, in_blocks, matmul
+from minis2s.backend import Array, array_module, in_blocks, kernels, matmul, on_gpu, require_shape
 
 
 class SoftmaxCache(NamedTuple):
@@ -24,6 +24,7 @@ def softmax_forward(z: Array) -> tuple[Array, SoftmaxCache]:
 
 def softmax_backward(dp: Array, cache: SoftmaxCache) -> Array:
     """∂pⱼ/∂zₖ = pⱼ (δⱼₖ − pₖ), so dz = p ⊙ (dp − Σ p ⊙ dp)."""
+    require_shape("dp", dp, cache.p.shape)
     dz: Array = cache.p * (dp - (cache.p * dp).sum(axis=-1, keepdims=True))
     return dz
 
@@ -46,27 +47,31 @@ def cross_entropy_forward(
     `logits` is by far the largest array of a training step, so its memory is reused: here it is
     overwritten with the probabilities, and in the backward pass with the gradient.
     """
+    require_shape("logits", logits, ("N", "V"))
+    require_shape("targets", targets, (len(logits),))
     xp, (tokens, classes) = array_module(logits), logits.shape
     smoothing_term = 0.0
     if smoothing:  # it adds ε (z_target − mean z), since the softmax's denominator cancels
         mean = matmul(logits, xp.full(classes, 1 / classes, logits.dtype))
         smoothing_term = smoothing * (logits[xp.arange(tokens), targets] - mean)
     losses = xp.empty(tokens, logits.dtype)
-    in_blocks(by_device(logits_to_probabilities, fused_probabilities), logits, targets, losses)
+    in_blocks(logits_to_probabilities, logits, targets, losses)
     return losses + smoothing_term, CrossEntropyCache(logits, targets, smoothing, losses)
 
 
 def cross_entropy_backward(dlosses: Array, cache: CrossEntropyCache) -> Array:
     """dlogits[k] = (p[k] − q[k]) · dlosses[k]"""
+    require_shape("dlosses", dlosses, cache.targets.shape, ": for the mean, each entry is 1 / N")
     p = cache.p
     cache.p = None
     if p is None:
         raise RuntimeError("a backward pass has used up this cache: run the forward pass again")
-    gradient = by_device(probabilities_to_gradient, fused_gradient)
-    in_blocks(partial(gradient, smoothing=cache.smoothing), p, cache.targets, dlosses)
+    gradient = partial(probabilities_to_gradient, smoothing=cache.smoothing)
+    in_blocks(gradient, p, cache.targets, dlosses.astype(p.dtype, copy=False))
     return p
 
 
+@on_gpu(kernels.logits_to_probabilities)
 def logits_to_probabilities(z: Array, targets: Array, losses: Array) -> None:
     xp = array_module(z)
     z -= z.max(axis=1, keepdims=True)
@@ -77,21 +82,9 @@ def logits_to_probabilities(z: Array, targets: Array, losses: Array) -> None:
     z *= (1 / total)[:, None]
 
 
+@on_gpu(kernels.probabilities_to_gradient)
 def probabilities_to_gradient(p: Array, targets: Array, dlosses: Array, smoothing: float) -> None:
     p[array_module(p).arange(len(p)), targets] -= 1 - smoothing
     if smoothing:
         p -= smoothing / p.shape[1]
     p *= dlosses[:, None]
-
-
-# On a GPU each of those two is one kernel, from softmax.cu.
-PROBABILITIES = Kernel(__file__, "logits_to_probabilities")
-GRADIENT = Kernel(__file__, "probabilities_to_gradient")
-
-
-def fused_probabilities(z: Array, targets: Array, losses: Array) -> None:
-    PROBABILITIES.over_rows(z.shape, z, targets, losses, z.shape[1])
-
-
-def fused_gradient(p: Array, targets: Array, dlosses: Array, smoothing: float) -> None:
-    GRADIENT.over_rows(p.shape, p, targets, dlosses, smoothing, p.shape[1])

@@ -4,13 +4,14 @@ A sentence is "framed" once it has <sos> before it and <eos> after it.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, to_host
+from minis2s.backend import Array
 from minis2s.errors import InputError
-from minis2s.layers.packing import Packing, pack, plan_packing
+from minis2s.layers.packing import Grid, Packing, plan_packing
 from minis2s.model.config import ModelConfig
 from minis2s.symbols import EOS, PAD, SOS
 
@@ -34,7 +35,7 @@ class Batch(NamedTuple):
 def pack_source(sources: Sequence[Array], config: ModelConfig, room: Array | None = None) -> Source:
     """Pack framed sources, on the host. With `room`, they get spare rows: see `plan_packing`."""
     packing = plan_packing(np.array([len(source) for source in sources]), room)
-    ids = pack(sources, packing, PAD)
+    ids = _packed(sources, packing)
     check_ids(ids, config.source_vocab_size, "source")
     return Source(ids, packing)
 
@@ -50,8 +51,8 @@ def pack_batch(
     if len(sources) != len(targets):
         raise InputError(f"the batch has {len(sources)} sources but {len(targets)} targets")
     packing = plan_packing(np.array([len(target) - 1 for target in targets]), target_room)
-    inputs = pack([target[:-1] for target in targets], packing, PAD)
-    outputs = pack([target[1:] for target in targets], packing, PAD)
+    inputs = _packed([target[:-1] for target in targets], packing)
+    outputs = _packed([target[1:] for target in targets], packing)
     for ids in (inputs, outputs):
         check_ids(ids, config.target_vocab_size, "target")
     return Batch(pack_source(sources, config, source_room), inputs, outputs, packing)
@@ -64,29 +65,39 @@ def framed(sentences: Sentences) -> list[Array]:
     return [np.array([SOS, *sentence, EOS]) for sentence in sentences]
 
 
-def unpadded(padded: Any) -> list[Array]:
-    """The columns of a [length, batch] array, each without the <pad>s at its end."""
-    columns = [np.trim_zeros(column - PAD, "b") + PAD for column in host_ids(padded, 2).T]
-    for index, column in enumerate(columns):
-        if len(column) == 0:
-            raise InputError(f"source {index} of the batch holds nothing but <pad>")
-    return columns
-
-
-def host_ids(ids: Any, dimensions: int) -> Array:
-    """A caller's [length, batch] or [batch] ids as a NumPy array."""
-    array = to_host(ids)
-    if array.ndim != dimensions or array.size == 0 or array.dtype.kind not in "iu":
-        expected = "[length, batch]" if dimensions == 2 else "[batch]"
-        raise InputError(
-            f"expected integer ids of shape {expected}, not {array.dtype} of shape {array.shape}"
-        )
-    return array.astype(np.int64)
-
-
 def check_ids(ids: Array, vocab_size: int, side: str) -> None:
     if ids.dtype.kind not in "iu":
         raise InputError(f"{side} ids must be integers, not {ids.dtype}")
     for extreme in (ids.min(), ids.max()):
         if not 0 <= extreme < vocab_size:
             raise InputError(f"{side} id {extreme} is outside the vocabulary of {vocab_size}")
+
+
+def single_step(sentences: int, beam: int, xp: ModuleType) -> Packing:
+    """The packing of one step of a search, made on the device.
+
+    Each sentence has `beam` consecutive rows. In the grid they share a sequence, so they all attend
+    to that sentence's memory.
+    """
+    count = sentences * beam
+    rows = xp.arange(count)
+    return Packing(
+        sizes=(count,),
+        sequences=count,
+        tokens=count,
+        longest=1,
+        order=slice(None),
+        inverse=slice(None),
+        last=slice(count, None),
+        grid=Grid((sentences, beam), sequence=rows // beam, position=rows % beam),
+        real=xp.ones(count, np.int64),
+        reversal=rows,
+    )
+
+
+def _packed(sentences: Sequence[Array], packing: Packing) -> Array:
+    """The sentences' ids as packed rows. Spare rows hold <pad>."""
+    lengths = np.array([len(sentence) for sentence in sentences])
+    starts = np.cumsum(lengths) - lengths  # when they are laid end to end
+    places = starts[packing.grid.sequence] + packing.grid.position
+    return np.where(packing.real, np.concatenate(sentences)[places * packing.real], PAD)

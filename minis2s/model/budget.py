@@ -11,7 +11,7 @@ from types import ModuleType
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.model.cells import find_cell
+from minis2s.cells import find_cell
 from minis2s.model.config import ModelConfig
 
 CPU_BUDGET = 1 << 30  # bytes; it leaves room on a laptop

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.arguments import check_fields
-from minis2s.errors import InputError, require_at_least, require_one_of
-from minis2s.model.cells import find_cell
+from minis2s.cells import find_cell
+from minis2s.errors import InputError, check_fields, option, require_at_least
 from minis2s.symbols import SPECIALS
 
 ATTENTIONS = ("none", "dot", "additive")
@@ -20,18 +19,18 @@ INITIAL_RANGE = 0.08  # weights start uniform in ± this
 class Architecture:
     """What can be chosen before the data is known. The defaults are the classic model's."""
 
-    cell: str = "lstm"
-    layers: int = 2
-    hidden: int = 512
-    source_embedding: int = 256
-    target_embedding: int = 256
-    embedding_range: float = INITIAL_RANGE  # embeddings start uniform in ± this
-    embedding_scale: float = 1.0  # and are multiplied by this as they are looked up
-    bidirectional: bool = False
-    attention: str = "none"
-    tie_weights: bool = False  # the target embedding is the output layer's weight too
-    dropout: float = 0.5
-    dtype: str = "float32"
+    cell: str = option("lstm", "lstm, gru, rnn, or a cell from --cell-file")
+    layers: int = option(2, "layers in the encoder and in the decoder", least=1)
+    hidden: int = option(512, "width of the hidden state", least=1)
+    source_embedding: int = option(256, "width of the source embedding", least=1)
+    target_embedding: int = option(256, "width of the target embedding", least=1)
+    embedding_range: float = option(INITIAL_RANGE, "embeddings start uniform in +/- X", least=0)
+    embedding_scale: float = option(1.0, "multiply the embeddings by X", least=0)
+    bidirectional: bool = option(False, "the encoder reads in both directions")
+    attention: str = option("none", "how attention scores the source", choices=ATTENTIONS)
+    tie_weights: bool = option(False, "the target embedding is the output layer's weight too")
+    dropout: float = option(0.5, "dropout on embeddings and between layers")
+    dtype: str = option("float32", "floating-point precision", choices=DTYPES)
 
     def __post_init__(self) -> None:
         dtype: object = self.dtype
@@ -39,12 +38,6 @@ class Architecture:
             object.__setattr__(self, "dtype", np.dtype(self.dtype).name)  # files hold the name
         check_fields(self)
         find_cell(self.cell)
-        require_one_of("attention", self.attention, ATTENTIONS)
-        require_one_of("dtype", self.dtype, DTYPES)
-        for name in ("layers", "hidden", "source_embedding", "target_embedding"):
-            require_at_least(name, getattr(self, name), 1)
-        for name in ("embedding_range", "embedding_scale"):
-            require_at_least(name, getattr(self, name), 0)
         if self.layers > MAX_LAYERS:
             raise InputError(f"layers must be at most {MAX_LAYERS}, not {self.layers}")
         if not 0 <= self.dropout < 1:

@@ -4,7 +4,7 @@ With the same value in each pass, the loss is a smooth function of the weights, 
 differences need. The same seed is not enough: a nudged weight can flip an argmax that is fed back.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from types import ModuleType
 from typing import NamedTuple, TypeAlias
 
@@ -12,14 +12,12 @@ import numpy as np
 
 from minis2s.backend import Array, array_module, map_leaves
 from minis2s.errors import require_between
-from minis2s.layers.cell import Cell
-from minis2s.layers.dropout import dropout_mask
-from minis2s.layers.packing import rows_without_spares
-from minis2s.layers.stack import Masks
+from minis2s.layers.packing import Packing
+from minis2s.layers.random import dropout_mask
 from minis2s.model.batch import Batch
 from minis2s.model.config import ModelConfig
 
-NudgedCells: TypeAlias = Mapping[tuple[int, int, int], Cell]  # by layer, direction and step
+Masks: TypeAlias = Sequence[Array | None]  # one for each layer
 
 
 class Noise(NamedTuple):
@@ -27,13 +25,9 @@ class Noise(NamedTuple):
 
     source_masks: Masks = ()  # dropout on the input of each encoder layer
     target_masks: Masks = ()  # and of each decoder layer
-    free_steps: tuple[int, ...] = ()  # decoder steps that are fed the argmax of the step before
+    free_steps: tuple[int, ...] | Array = ()  # decoder steps that are fed the argmax of the last
     feature_mask: Array | None = None  # with attention, dropout on the input of the output layer
     fed: Array | None = None  # (N,) the decoder's inputs; a forward pass fills this in
-    forced: Array | None = None  # (T,) for CUDA graphs: 1 feeds a free step the true token anyway
-    # For finite differences inside the time loop: cells that add a nudge at one step.
-    source_nudges: NudgedCells | None = None
-    target_nudges: NudgedCells | None = None
 
     def select_rows(self, source_rows: Array, target_rows: Array) -> "Noise":
         """The same noise with only these rows of each dropout mask, in this order."""
@@ -61,6 +55,12 @@ def draw_noise(
     if source.tokens < len(source.real) or target.tokens < len(target.real):
         noise = noise.select_rows(rows_without_spares(source), rows_without_spares(target))
     return noise._replace(free_steps=free_steps)
+
+
+def rows_without_spares(packing: Packing) -> Array:
+    """Each row's place if there were no spare rows. A spare row gets that of the row above."""
+    rows: Array = packing.real.cumsum() - 1
+    return rows
 
 
 def toss_coins(steps: int, teacher_forcing: float, rng: np.random.Generator) -> tuple[int, ...]:

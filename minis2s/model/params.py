@@ -2,27 +2,15 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, map_leaves, to_host
-from minis2s.errors import InputError
-from minis2s.model.weights import Layout, Shapes, Weights
+from minis2s.backend import Array, array_module, map_leaves, sample_of, to_host
+from minis2s.backend.shapes import check_shapes
 
-
-def count_entries(shapes: Shapes) -> int:
-    return sum(math.prod(shape) for shape in shapes.values())
-
-
-def check_shapes(needed: Shapes, found: Shapes) -> None:
-    if missing := [name for name in needed if name not in found]:
-        raise InputError(f"the weights lack {', '.join(missing)}")
-    if unknown := [name for name in found if name not in needed]:
-        raise InputError(f"this model has no {', '.join(unknown)}")
-    for name, shape in needed.items():
-        if found[name] != shape:
-            raise InputError(f"{name} has shape {shape} here, not {found[name]}")
+if TYPE_CHECKING:
+    from minis2s.model.weights import Layout, Weights
 
 
 class Parameters(Mapping[str, Array]):
@@ -31,10 +19,11 @@ class Parameters(Mapping[str, Array]):
     Gradients use the same class and the same layout.
     """
 
-    def __init__(self, layout: Layout, flat: Array) -> None:
+    def __init__(self, layout: "Layout", flat: Array) -> None:
         self.layout = layout
         self.shapes = layout.shapes
         self.flat = flat
+        self.version = 0  # counts the assignments, and the steps of an optimizer
         self._views = {}
         start = 0
         for name, shape in layout.shapes.items():
@@ -52,6 +41,7 @@ class Parameters(Mapping[str, Array]):
         tensor = xp.asarray(value if array_module(value) is xp else to_host(value))
         check_shapes({name: self.shapes[name]}, {name: tensor.shape})
         self._views[name][...] = tensor
+        self.version += 1
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._views)
@@ -62,6 +52,17 @@ class Parameters(Mapping[str, Array]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle must make new views, which point into its own buffer."""
         return Parameters, (self.layout, self.flat)
+
+    @property
+    def stamp(self) -> object:
+        """It changes when the weights do. The sample notices `weight -= step` in a user's loop."""
+        return self.version, sample_of(self.flat)
+
+    def matches(self, other: object) -> bool:
+        """Whether the two flat buffers line up, on one device."""
+        if not isinstance(other, Parameters) or type(other.flat) is not type(self.flat):
+            return False
+        return other.shapes == self.shapes and other.flat.dtype == self.flat.dtype
 
     def zeros_like(self) -> "Parameters":
         return Parameters(self.layout, array_module(self.flat).zeros_like(self.flat))

@@ -6,13 +6,15 @@ Shapes: n sentences that are still searched, K places in a beam, V target vocabu
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, in_blocks, to_host
-from minis2s.model.batch import Sentences, framed
-from minis2s.model.context import Context, select
+from minis2s.backend import Array, array_module, in_blocks, map_leaves, to_device, to_host
+from minis2s.model.batch import Sentences, framed, pack_source, single_step
+from minis2s.model.context import Context
+from minis2s.model.noise import NO_NOISE
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SOS
 
@@ -38,14 +40,14 @@ class Beams(NamedTuple):
 def greedy_search(model: Seq2Seq, sources: Sentences, limits: Sequence[int]) -> list[list[int]]:
     """Feed each step's best token to the next, until <eos> or that sentence's limit."""
     xp = array_module(model.params.flat)
-    context = model.encoder.encode(framed(sources))
+    context = _encode(model, sources)
     outputs: list[list[int]] = [[] for _ in sources]
     sentences = np.arange(len(sources))
     tokens_left = np.array(limits)
     tokens = xp.full(len(sources), SOS, np.int64)
 
     while len(sentences):
-        logits, context = model.decoder.step(tokens, context)
+        logits, context = _step(model, tokens, context)
         logits[:, :EOS] = -np.inf
         tokens = logits.argmax(axis=1)
         chosen = to_host(tokens)
@@ -57,8 +59,7 @@ def greedy_search(model: Seq2Seq, sources: Sentences, limits: Sequence[int]) -> 
         unfinished = np.flatnonzero((chosen != EOS) & (tokens_left > 0))
         if len(unfinished) < len(sentences):
             sentences, tokens_left = sentences[unfinished], tokens_left[unfinished]
-            kept = xp.asarray(unfinished)
-            tokens, context = tokens[kept], context.select(kept)
+            tokens, context = map_leaves(itemgetter(xp.asarray(unfinished)), (tokens, context))
     return outputs
 
 
@@ -71,7 +72,7 @@ def beam_search(
     narrows its sentence's beam by one. At a sentence's limit, only <eos> can follow.
     """
     xp, count = array_module(model.params.flat), len(sources)
-    context = model.encoder.encode(framed(sources))
+    context = _encode(model, sources)
     finished: list[list[Hypothesis]] = [[] for _ in sources]
     beams = Beams(
         sentences=np.arange(count),
@@ -84,7 +85,7 @@ def beam_search(
     while len(beams.sentences):
         _, places, length = beams.prefixes.shape
         last_tokens = xp.asarray(beams.prefixes[:, :, -1].ravel())
-        logits, (state, memory) = model.decoder.step(last_tokens, context, places)
+        logits, (state, memory) = _step(model, last_tokens, context, places)
         at_limit = length > np.array(limits)[beams.sentences]
 
         tokens, log_p = _best_tokens(logits, beams.widths.max(), at_limit.repeat(places))
@@ -93,11 +94,24 @@ def beam_search(
 
         unfinished = np.flatnonzero((beams.totals > EMPTY).any(axis=1))
         if memory is not None and len(unfinished) < len(beams.sentences):
-            memory = memory.select(xp.asarray(unfinished))
+            memory = map_leaves(itemgetter(xp.asarray(unfinished)), memory)
         beams = _without_empty_places(Beams(*(part[unfinished] for part in beams)))
-        context = Context(select(state, xp.asarray(beams.rows.ravel())), memory)
+        context = Context(map_leaves(itemgetter(xp.asarray(beams.rows.ravel())), state), memory)
 
     return [sorted(found, key=lambda hypothesis: -hypothesis.score) for found in finished]
+
+
+def _encode(model: Seq2Seq, sources: Sentences) -> Context:
+    source = pack_source(framed(sources), model.config)
+    context, _ = model.encoder.forward(to_device(array_module(model.params.flat), source))
+    return context
+
+
+def _step(model: Seq2Seq, tokens: Array, context: Context, beam: int = 1) -> tuple[Array, Context]:
+    """Feed one token to each row of the state, and return the logits (rows, V)."""
+    packing = single_step(len(tokens) // beam, beam, array_module(tokens))
+    logits, state, _ = model.decoder.forward(tokens, packing, context, NO_NOISE)
+    return logits, Context(state, context.memory)
 
 
 def _extend(beams: Beams, tokens: Array, log_p: Array) -> Beams:

@@ -1,24 +1,102 @@
-"""The encoder-decoder of Sutskever, Vinyals and Le (2014), with its loss and its gradients."""
+"""The encoder-decoder of Sutskever, Vinyals and Le (2014), with its loss and its gradients.
+
+Each backward pass is its forward pass, read upwards.
+
+Shapes: N packed rows, V target vocabulary.
+"""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from minis2s.arguments import seeded_generator
-from minis2s.backend import Array, array_module, device_module, keep_freed_memory, to_device
-from minis2s.errors import require_at_least
-from minis2s.layers.softmax import CrossEntropyCache, cross_entropy_backward, cross_entropy_forward
-from minis2s.model.batch import Batch, Sentences, framed, host_ids, pack_batch, unpadded
-from minis2s.model.cells import find_cell
+from minis2s import layers
+from minis2s.backend import Array, array_module, device_module, to_device
+from minis2s.backend.shapes import require_truncate
+from minis2s.cells import find_cell
+from minis2s.errors import Seed, seeded_generator
+from minis2s.layers.cell import Cell, State
+from minis2s.layers.feedforward import LinearCache
+from minis2s.layers.packing import Packing
+from minis2s.layers.softmax import CrossEntropyCache
+from minis2s.model import padded
+from minis2s.model.batch import Batch, Sentences, Source, framed, pack_batch
 from minis2s.model.config import ModelConfig
-from minis2s.model.decoder import Decoder, DecoderCache
-from minis2s.model.encoder import Encoder, EncoderCache
-from minis2s.model.initial import initial_parameters
+from minis2s.model.context import Context, ContextCache, context_backward, context_forward
+from minis2s.model.feeding import feed_decoder
 from minis2s.model.noise import NO_NOISE, Noise, draw_noise
 from minis2s.model.params import Parameters
+from minis2s.model.readout import ReadoutCache, readout_backward, readout_forward
+from minis2s.model.side import Side, SideCache
+from minis2s.model.weights import DecoderWeights, EncoderWeights, initial_parameters
 
-Seed = int | np.random.Generator | None
+
+class EncoderCache(NamedTuple):
+    side: SideCache
+    context: ContextCache | None  # only if bidirectional, or with attention
+
+
+class Encoder:
+    __call__ = padded.encode
+
+    def __init__(self, config: ModelConfig, params: Parameters, cell: Cell) -> None:
+        self.config, self.params = config, params
+        self.side = Side(cell, config.embedding_scale, bidirectional=config.bidirectional)
+
+    def forward(self, source: Source, noise: Noise = NO_NOISE) -> tuple[Context, EncoderCache]:
+        """Read the source. In the classic model, the context is the last state and nothing else."""
+        (ids, packing), weights = source, self.params.tree.encoder
+        zeros = [None] * self.config.layers
+        y, finals, side = self.side.forward(ids, packing, zeros, weights.side, noise.source_masks)
+        if weights.context is None:
+            return Context(finals), EncoderCache(side, None)
+        context, context_cache = context_forward(y, finals, packing, weights.context)
+        return context, EncoderCache(side, context_cache)
+
+    def backward(
+        self, dcontext: Context, cache: EncoderCache, grads: EncoderWeights, truncate: int = 0
+    ) -> None:
+        dy, dfinals = None, dcontext.state
+        if cache.context and grads.context:
+            dy, dfinals = context_backward(dcontext, cache.context, grads.context)
+        if dy is None:  # without attention, only the last state reaches the loss
+            dh, rows = dfinals[0][0], len(cache.side.embedding.ids)
+            dy = array_module(dh).zeros((rows, dh.shape[1]), dh.dtype)
+        self.side.backward(dy, dfinals, cache.side, grads.side, truncate)
+
+
+class DecoderCache(NamedTuple):
+    side: SideCache
+    readout: ReadoutCache | None  # only with attention
+    output: LinearCache
+
+
+class Decoder:
+    __call__ = padded.decode_step
+
+    def __init__(self, config: ModelConfig, params: Parameters, cell: Cell) -> None:
+        self.config, self.params = config, params
+        self.side = Side(cell, config.embedding_scale, tied=config.tie_weights)
+
+    def forward(
+        self, ids: Array, packing: Packing, context: Context, noise: Noise, out: Array | None = None
+    ) -> tuple[Array, list[State], DecoderCache]:
+        """Score the token after each of `ids`. Return the logits (N, V) and the last state."""
+        (state, memory), weights = context, self.params.tree.decoder
+        h, finals, side = self.side.forward(ids, packing, state, weights.side, noise.target_masks)
+        readout = None
+        if memory and weights.readout:
+            h, readout = readout_forward(h, packing, memory, weights.readout, noise.feature_mask)
+        logits, output = layers.linear_forward(h, weights.output, out)
+        return logits, finals, DecoderCache(side, readout, output)
+
+    def backward(
+        self, dlogits: Array, cache: DecoderCache, grads: DecoderWeights, truncate: int = 0
+    ) -> Context:
+        dh = layers.linear_backward(dlogits, cache.output, grads.output)
+        dmemory = None
+        if cache.readout and grads.readout:
+            dh, dmemory = readout_backward(dh, cache.readout, grads.readout)
+        zeros = [None] * self.config.layers  # nothing reads the decoder's last state
+        return Context(self.side.backward(dh, zeros, cache.side, grads.side, truncate), dmemory)
 
 
 class Loss(NamedTuple):
@@ -39,9 +117,12 @@ class Cache(NamedTuple):
     encoder: EncoderCache
     decoder: DecoderCache
     loss: CrossEntropyCache
+    stamp: object  # of the weights that this pass used
 
 
 class Seq2Seq:
+    __call__ = padded.decode_all
+
     def __init__(self, config: ModelConfig, *, seed: Seed = 0, device: str = "cpu") -> None:
         """A model with fresh weights. A seed means the same on both devices."""
         self.config = config
@@ -67,16 +148,19 @@ class Seq2Seq:
         self, batch: Batch, noise: Noise | None = None, *, label_smoothing: float = 0.0
     ) -> tuple[Loss, Cache]:
         """The loss over all target tokens. Without `noise`: no dropout, full teacher forcing."""
-        noise = noise or NO_NOISE
-        context, encoder_cache = self.encoder.forward(batch.source, noise)
-        logits, decoder_cache = self.decoder.forward(batch, context, noise)
-        losses, loss_cache = cross_entropy_forward(logits, batch.targets, label_smoothing)
+        noise, packing = noise or NO_NOISE, batch.packing
+        context, encoder = self.encoder.forward(batch.source, noise)
+        if noise.fed is None and len(noise.free_steps):
+            logits, decoder = feed_decoder(self.decoder, batch, context, noise)
+        else:
+            ids = batch.inputs if noise.fed is None else noise.fed
+            logits, _, decoder = self.decoder.forward(ids, packing, context, noise)
+        losses, loss_cache = layers.cross_entropy_forward(logits, batch.targets, label_smoothing)
 
-        real = batch.packing.real.astype(self.config.dtype)  # 0 on spare rows, which do not count
-        total = (loss_cache.unsmoothed * real).sum()
-        loss = Loss(total, batch.packing.tokens, smoothed=(losses * real).sum())
-        noise = noise._replace(fed=decoder_cache.side.embedding.ids)
-        return loss, Cache(batch, noise, encoder_cache, decoder_cache, loss_cache)
+        real = packing.real.astype(self.config.dtype)  # 0 on spare rows, which do not count
+        loss = Loss((loss_cache.unsmoothed * real).sum(), packing.tokens, (losses * real).sum())
+        noise = noise._replace(fed=decoder.side.embedding.ids)
+        return loss, Cache(batch, noise, encoder, decoder, loss_cache, self.params.stamp)
 
     def backward(
         self,
@@ -91,38 +175,17 @@ class Seq2Seq:
         With `dlosses` (N,), it is that of Σ dlosses ⊙ losses, over the packed target tokens.
         With `truncate`, no gradient passes between one chunk of that many steps and the next.
         """
-        keep_freed_memory()
-        require_at_least("truncate", truncate, 0)
-        grads = self.params.zeros_like() if out is None else out
-        packing = cache.batch.packing
-        if dlosses is None:
-            dlosses = 1 / packing.tokens
+        require_truncate(truncate)
+        if cache.stamp != self.params.stamp:
+            raise RuntimeError("the weights have changed since this cache: run forward again")
+        grads, packing = self.params.zeros_like() if out is None else out, cache.batch.packing
+        dlosses = 1 / packing.tokens if dlosses is None else dlosses
 
         dlosses = packing.real.astype(self.config.dtype) * dlosses
-        dlogits = cross_entropy_backward(dlosses, cache.loss)
+        dlogits = layers.cross_entropy_backward(dlosses, cache.loss)
         dcontext = self.decoder.backward(dlogits, cache.decoder, grads.tree.decoder, truncate)
         self.encoder.backward(dcontext, cache.encoder, grads.tree.encoder, truncate)
         return grads
-
-    def __call__(
-        self, source: Any, target: Any, teacher_forcing_ratio: float = 0.5, *, rng: Seed = None
-    ) -> Array:
-        """Logits [length, batch, vocabulary] for padded [length, batch] ids, without dropout.
-
-        Row t scores target[t]. Nothing predicts <sos>, so row 0 is zero. The decoder runs every
-        column to the full length, so there are logits for a target's padding too.
-        """
-        xp = array_module(self.params.flat)
-        target = host_ids(target, 2)
-        shape = (*target.shape, self.config.target_vocab_size)
-        outputs: Array = xp.zeros(shape, self.config.dtype)
-        if len(target) > 1:
-            batch = to_device(xp, pack_batch(unpadded(source), list(target.T), self.config))
-            noise = self.noise(batch, rng, teacher_forcing=teacher_forcing_ratio, dropout=False)
-            context, _ = self.encoder.forward(batch.source)
-            logits, _ = self.decoder.forward(batch, context, noise)
-            outputs[1:] = logits.reshape(outputs[1:].shape)  # equal lengths pack without reordering
-        return outputs
 
 
 def copy_model(model: Seq2Seq, device: str, **changes: Any) -> Seq2Seq:

@@ -1,83 +1,78 @@
-"""What the encoder and the decoder have in common: an embedding, then recurrent layers.
+"""What the encoder and the decoder have in common: an embedding, then a stack of time loops.
 
-Shapes: N packed rows, B sequences, L layers, H hidden units, D directions. Each array of a state
-is (L, B, D·H), with the sequences in packed order: the longest first.
+Shapes: N packed rows, H hidden units. A side's state is a list with a State for each layer.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from minis2s.backend import Array, array_module
-from minis2s.layers.bptt import LayerCache
+from minis2s import layers
+from minis2s.backend import Array
+from minis2s.layers.bidirectional import bidirectional_backward, bidirectional_forward, loops
 from minis2s.layers.cell import Cell, State
-from minis2s.layers.embedding import EmbeddingCache, embedding_backward, look_up
-from minis2s.layers.packing import Packing, Span
-from minis2s.layers.recurrent import Step, as_steps
-from minis2s.layers.stack import Masks, StackLayer, stack_backward, stack_begin, stack_forward
-from minis2s.model.config import ModelConfig
-from minis2s.model.noise import NudgedCells
+from minis2s.layers.feedforward import DropoutCache, EmbeddingCache
+from minis2s.layers.packing import Packing
+from minis2s.layers.recurrent import Steps, recurrent_backward, recurrent_forward
 from minis2s.model.weights import SideWeights
 
 
 class SideCache(NamedTuple):
     packing: Packing
-    table: Array
-    embedding: EmbeddingCache  # with the ids that are fed
-    layers: list[StackLayer]
+    weights: SideWeights
+    cell: Cell
+    embedding: EmbeddingCache  # with the ids that were fed
+    layers: tuple[tuple[DropoutCache, Any], ...]  # each layer's dropout and time loop
 
     @property
-    def recurrent(self) -> list[LayerCache]:
-        """Layer by layer, and within a layer the reverse direction second."""
-        return [cache for layer in self.layers for cache in layer.directions]
-
-    @property
-    def steps(self) -> list[list[Step]]:
-        """The same caches step by step: `steps[k][t]` is step t of `recurrent[k]`."""
-        return [as_steps(cache) for cache in self.recurrent]
+    def steps(self) -> list[Steps]:
+        """`steps[k][t]` is step t of time loop k. A reverse direction follows its onward one."""
+        return loops([steps for _, steps in self.layers])
 
 
+@dataclass
 class Side:
-    def __init__(self, config: ModelConfig, cell: Cell, directions: int) -> None:
-        self.config = config
-        self.cell = cell
-        self.directions = directions
+    cell: Cell
+    embedding_scale: float
+    bidirectional: bool = False
+    tied: bool = False  # the output layer uses the embedding's table too
 
-    def begin(
+    def forward(
         self,
         ids: Array,
         packing: Packing,
-        initial: State,
+        initials: Sequence[State | None],
         weights: SideWeights,
-        masks: Masks,
-        nudges: NudgedCells | None,
-    ) -> SideCache:
-        """A cache for all the steps, which `forward` fills one span at a time."""
-        masks = masks or [None] * self.config.layers
-        layers = stack_begin(packing, initial, masks, weights.layers, self.cell)
-        for (layer, direction, step), cell in (nudges or {}).items():
-            layers[layer].directions[direction].nudged[step] = cell
-        embedding = EmbeddingCache(ids, self.config.embedding_scale)
-        return SideCache(packing, weights.embedding, embedding, layers)
-
-    def forward(self, span: Span, cache: SideCache) -> Array:
-        """Feed one span's ids, and return the top layer's h."""
-        x = look_up(cache.embedding.ids[span.rows], cache.table, cache.embedding.scale)
-        return stack_forward(x, span, cache.layers)
+        masks: Sequence[Array | None],
+    ) -> tuple[Array, list[State], SideCache]:
+        """Return the top layer's h (N, H), and the final state."""
+        loop_forward: Any = bidirectional_forward if self.bidirectional else recurrent_forward
+        finals, caches = [], []
+        x, embedding = layers.embedding_forward(ids, weights.embedding, self.embedding_scale)
+        for k, layer in enumerate(weights.layers):
+            x, dropout = layers.dropout_forward(x, masks[k] if masks else None)
+            y, final, steps = loop_forward(x, packing, initials[k], layer, self.cell)
+            x = y  # this layer's output is the next one's input
+            finals.append(final)
+            caches.append((dropout, steps))
+        return x, finals, SideCache(packing, weights, self.cell, embedding, tuple(caches))
 
     def backward(
         self,
-        dy: Array,
-        dfinal: State,
+        dx: Array,
+        dfinals: Sequence[State | None],
         cache: SideCache,
         grads: SideWeights,
         truncate: int,
-        tied: bool = False,
-    ) -> State:
-        """Write this side's gradients, and return that of its initial state."""
-        dx, dinitial = stack_backward(dy, dfinal, cache.layers, grads.layers, truncate)
-        embedding_backward(dx, cache.embedding, grads.embedding, add=tied)
-        return dinitial
-
-    def zero_state(self, packing: Packing) -> State:
-        xp, config = array_module(packing.last), self.config
-        shape = config.layers, packing.sizes[0], self.directions * config.hidden
-        return tuple(xp.zeros(shape, config.dtype) for _ in self.cell.states)
+    ) -> list[State]:
+        """Return the gradient of the initial state."""
+        loop_backward: Any = bidirectional_backward if self.bidirectional else recurrent_backward
+        dinitials = []
+        for k, (dropout, steps) in reversed(list(enumerate(cache.layers))):
+            layer, dlayer = cache.weights.layers[k], grads.layers[k]
+            dy = dx
+            dx, dinitial = loop_backward(dy, dfinals[k], steps, layer, cache.cell, dlayer, truncate)
+            dx = layers.dropout_backward(dx, dropout)
+            dinitials.append(dinitial)
+        layers.embedding_backward(dx, cache.embedding, grads.embedding, add=self.tied)
+        return dinitials[::-1]

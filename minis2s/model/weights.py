@@ -1,34 +1,50 @@
-"""The model's tensors as a tree. The code reaches a tensor through the tree, never by its name.
+"""The model's tensors: their tree, their names and shapes, and their initial values.
 
-Names are for files and for users. They and the shapes are those of the equivalent PyTorch modules.
+The code reaches a tensor through the tree. Names are for files and for users. They and the shapes
+are those of the equivalent PyTorch modules.
 
 Shapes: V vocabulary, E embedding, H hidden units, G gates, M features of the encoder's output,
 F features that the output layer reads.
 """
 
+import math
+from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array
-from minis2s.layers.bptt import LayerWeights
-from minis2s.layers.cell_weights import initial_weights
-from minis2s.layers.linear import LinearWeights
-from minis2s.model.cells import find_cell
-from minis2s.model.config import ModelConfig
+from minis2s.backend import Array, array_module
+from minis2s.backend.shapes import Shapes
+from minis2s.cells import find_cell, initial_weights
+from minis2s.errors import InputError
+from minis2s.layers.bidirectional import Directions, loops
+from minis2s.layers.feedforward import LinearWeights
+from minis2s.layers.recurrent import WeightsWithCell
+from minis2s.model.config import INITIAL_RANGE, ModelConfig
+from minis2s.model.params import Parameters
 
-Shapes = dict[str, tuple[int, ...]]
+MAX_PARAMETERS = 2_000_000_000  # 8 GB in float32, and training with Adam needs four times that
 
 
 class SideWeights(NamedTuple):
     embedding: Array  # (V, E)
-    layers: list[list[LayerWeights]]  # [layer][direction]
+    layers: list[Any]  # for each layer, its time loop's weights, or those of both Directions
+
+    @property
+    def recurrent(self) -> list[WeightsWithCell]:
+        """The weights of every time loop. A reverse direction follows its onward one."""
+        return loops(self.layers)
+
+
+class ContextWeights(NamedTuple):
+    bridges: list[LinearWeights]  # (H, M), for each array of the state; only if bidirectional
+    keys: Array | None  # (H, M); only with attention
 
 
 class EncoderWeights(NamedTuple):
     side: SideWeights
-    bridges: list[LinearWeights]  # (H, M), for each array of the state; only if bidirectional
-    keys: Array | None  # (H, M); only with attention
+    context: ContextWeights | None  # None in the classic model
 
 
 class ReadoutWeights(NamedTuple):
@@ -52,9 +68,9 @@ class Weights(NamedTuple):
         return self.encoder.side, self.decoder.side
 
     @property
-    def recurrent(self) -> list[LayerWeights]:
+    def recurrent(self) -> list[WeightsWithCell]:
         """The weights of every time loop, in the order of the forward pass."""
-        return [one for side in self.sides for directions in side.layers for one in directions]
+        return self.encoder.side.recurrent + self.decoder.side.recurrent
 
 
 class Layout:
@@ -75,7 +91,8 @@ class Layout:
                 bridges.append(self._linear(f"encoder.bridge_{state}", hidden, memory))
         if config.attention != "none":
             keys = self._tensor("encoder.keys.weight", hidden, memory)
-        return EncoderWeights(side, bridges, keys)
+        is_classic = not bridges and keys is None
+        return EncoderWeights(side, None if is_classic else ContextWeights(bridges, keys))
 
     def _decoder(self) -> DecoderWeights:
         config, vocab_size = self.config, self.config.target_vocab_size
@@ -99,11 +116,12 @@ class Layout:
         endings = ("", "_reverse")[: self.config.directions(side)]
         layers = []
         for layer in range(self.config.layers):
-            layers.append([self._layer(side, f"l{layer}{ending}", width) for ending in endings])
+            own = [self._layer(side, f"l{layer}{ending}", width) for ending in endings]
+            layers.append(Directions(*own) if len(own) == 2 else own[0])
             width = len(endings) * self.config.hidden
         return SideWeights(embedding, layers)
 
-    def _layer(self, side: str, suffix: str, inputs: int) -> LayerWeights:
+    def _layer(self, side: str, suffix: str, inputs: int) -> WeightsWithCell:
         cell, hidden = find_cell(self.config.cell), self.config.hidden
         gates = len(cell.gates) * hidden
         w_ih = self._tensor(f"{side}.rnn.weight_ih_{suffix}", gates, inputs)
@@ -114,7 +132,7 @@ class Layout:
             name: self._tensor(f"{side}.rnn.cell_{name}_{suffix}", *value.shape)
             for name, value in initial_weights(cell, hidden, np.random.default_rng(0)).items()
         }
-        return LayerWeights(LinearWeights(w_ih, b_ih), LinearWeights(w_hh, b_hh), own)
+        return WeightsWithCell(LinearWeights(w_ih, b_ih), LinearWeights(w_hh, b_hh), own)
 
     def _linear(self, name: str, outputs: int, inputs: int) -> LinearWeights:
         weight = self._tensor(f"{name}.weight", outputs, inputs)
@@ -123,3 +141,40 @@ class Layout:
     def _tensor(self, name: str, *shape: int) -> Any:
         self.shapes[name] = shape
         return name
+
+
+def count_entries(shapes: Shapes) -> int:
+    return sum(math.prod(shape) for shape in shapes.values())
+
+
+def initial_parameters(config: ModelConfig, rng: np.random.Generator, xp: ModuleType) -> Parameters:
+    """Uniform weights, drawn on the host. A cell gives the initial values of its own weights."""
+    layout = Layout(config)
+    if (count := count_entries(layout.shapes)) > MAX_PARAMETERS:
+        raise InputError(
+            f"the model would have {count:,} parameters, and the limit is {MAX_PARAMETERS:,}: "
+            "lower --hidden, --embedding or --layers"
+        )
+    flat = rng.random(count, dtype=np.float32)
+    flat -= 0.5
+    flat *= 2 * INITIAL_RANGE
+    params = Parameters(layout, xp.asarray(flat, dtype=config.dtype))
+
+    cell = find_cell(config.cell)
+    for side in params.tree.sides:
+        side.embedding[...] *= config.embedding_range / INITIAL_RANGE
+    for layer in params.tree.recurrent:
+        _fill(layer.cell, initial_weights(cell, config.hidden, rng))
+    return params
+
+
+def _fill(tensors: Mapping[str, Array], values: Mapping[str, Array]) -> None:
+    expected = {name: tensor.shape for name, tensor in tensors.items()}
+    found = {name: value.shape for name, value in values.items()}
+    if found != expected:
+        raise InputError(
+            "the cell's weights must have the same names and shapes at every call, "
+            f"but they were {expected} and then {found}"
+        )
+    for name, tensor in tensors.items():
+        tensor[...] = array_module(tensor).asarray(values[name], dtype=tensor.dtype)

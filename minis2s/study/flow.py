@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array, to_host
-from minis2s.diagnosis.sites import Layer, recurrent_layers, retained
-from minis2s.layers.bptt import LayerCache
+from minis2s.backend import Array, concatenate, to_host
+from minis2s.diagnosis.sites import Layer, Loop, recorded_loops
+from minis2s.layers.cell import State
 from minis2s.study.records import by_token
 from minis2s.study.runner import PairRunner
 
@@ -21,16 +21,18 @@ def flows(runner: PairRunner, truncate: int) -> list[dict[str, Any]]:
     found = []
     for batch in runner.in_batches(choices):
         cache = runner.forward(copies=len(batch))
-        runner.backward(cache, np.array(batch), truncate)
-        layers = recurrent_layers(cache)
-        encoder = _side_norms(layers, "encoder", len(batch))
-        decoder = _side_norms(layers, "decoder", len(batch))
+        dnexts = runner.backward(cache, np.array(batch), truncate)
+        layers = recorded_loops(cache)
+        encoder = _side_norms(layers, dnexts, "encoder", len(batch))
+        decoder = _side_norms(layers, dnexts, "decoder", len(batch))
         for copy in range(len(batch)):
             found.append({"encoder": _of_copy(encoder, copy), "decoder": _of_copy(decoder, copy)})
     return found
 
 
-def _side_norms(layers: dict[Layer, LayerCache], side: str, copies: int) -> dict[str, Array]:
+def _side_norms(
+    layers: dict[Layer, Loop], dnexts: dict[Layer, State], side: str, copies: int
+) -> dict[str, Array]:
     """Each array has the copies on its last axis.
 
     dh        [layer and direction, token]         all that reaches a step's h
@@ -50,14 +52,14 @@ def _side_norms(layers: dict[Layer, LayerCache], side: str, copies: int) -> dict
     for where, layer in layers.items():
         if where.side != side:
             continue
-        inner = retained(layer)
-        total = unpacked(where, inner.dh)
-        carried = [unpacked(where, part[copies:]) for part in inner.dnext]
+        total = unpacked(where, concatenate([step.dstate[0] for step in layer.steps]))
+        dzx = concatenate([step.gradients.dzx for step in layer.steps])
+        carried = [unpacked(where, part[copies:]) for part in dnexts[where]]
         dh.append(_norm(total))
         dnext.append([_norm(part) for part in carried])
-        dinitial.append([_norm(to_host(part[:copies])) for part in inner.dnext])
+        dinitial.append([_norm(to_host(part[:copies])) for part in dnexts[where]])
         # Two directions read the same x, so their dx add. Their y stand side by side.
-        own_dx = unpacked(where, inner.dzx @ layer.weights.ih.weight)
+        own_dx = unpacked(where, dzx @ layer.weights.ih.weight)
         dx[where.layer] = dx.get(where.layer, 0) + own_dx
         dy.setdefault(where.layer, []).append(total - carried[0])
 

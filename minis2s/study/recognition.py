@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from minis2s.backend import Array
+from minis2s.cells import BUILT_IN
 from minis2s.layers.cell import Cell
-from minis2s.model.cells import BUILT_IN
 
 # One row of random inputs at each scale. The large ones reveal a cell that clips.
 SCALES = np.array([[0.1], [1.0], [1.0], [10.0], [50.0]])

@@ -1,18 +1,17 @@
-"""One forward and backward pass of a pair, copied out of the time loops' own arrays.
+"""One forward and backward pass of a pair, as arrays with a row for each step.
 
 Shapes: n steps, T target steps, S source steps, E input features, H hidden units, G gates,
 V target vocabulary.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minis2s.backend import Array, to_host
-from minis2s.diagnosis.sites import Layer, recurrent_layers, retained
-from minis2s.layers.bptt import LayerCache
+from minis2s.diagnosis.sites import Layer, Loop, recorded_loops
 from minis2s.layers.cell import Cell, State, split_gates
-from minis2s.layers.linear import affine
 from minis2s.study.recognition import Twin
 from minis2s.study.runner import PairRunner
 
@@ -79,20 +78,18 @@ class PassRecord(NamedTuple):
 def record(runner: PairRunner, dlosses: Array, truncate: int) -> PassRecord:
     """Backpropagate Σₜ dlosses[t] · losses[t]."""
     cache = runner.forward(copies=1)
-    caches = recurrent_layers(cache)
+    loops = recorded_loops(cache)
 
     # The values are copied first, since a backward pass may use up its cache.
-    forwards = {where: _read_forward(layer) for where, layer in caches.items()}
+    forwards = {where: _read_forward(loop, runner.cell) for where, loop in loops.items()}
     losses, probabilities = _copy(cache.loss.unsmoothed), _copy(cache.loss.p)
-    attention = None
-    if readout := cache.decoder.readout:
-        ((_, attend),) = readout.spans  # the fed tokens are given, so there is one span
-        attention = _copy(attend.attention.weights[0])
+    readout = cache.decoder.readout
+    attention = _copy(readout.attention.weights[0]) if readout else None
 
-    runner.backward(cache, dlosses[None], truncate)
+    carried = runner.backward(cache, dlosses[None], truncate)
     layers = {
-        where: LayerRecord(layer.cell, forwards[where], _read_backward(layer))
-        for where, layer in caches.items()
+        where: LayerRecord(runner.cell, forwards[where], _read_backward(loop, carried[where]))
+        for where, loop in loops.items()
     }
     return PassRecord(layers, losses, probabilities, attention)
 
@@ -134,45 +131,37 @@ def gate_inputs(cell: Cell, zx: Array, zh: Array) -> dict[str, Array]:
     return found
 
 
-def _read_forward(layer: LayerCache) -> Forward:
-    previous = tuple(part[layer.packing.previous] for part in layer.states)
-    gates = {}
-    for name in layer.cell.gates:  # a gate is known if the cell's cache has a field of its name
-        steps = [getattr(cache, name, None) for cache in layer.cell_caches]
-        if getattr(steps[0], "shape", None) == (1, previous[0].shape[1]):
-            gates[name] = _joined(steps)
+def _read_forward(loop: Loop, cell: Cell) -> Forward:
+    steps, gates = loop.steps, {}
+    for name in cell.gates:  # a gate is known if the cell's cache has a field of its name
+        values = [getattr(step.cache, name, None) for step in steps]
+        if getattr(values[0], "shape", None) == steps[0].state[0].shape:
+            gates[name] = _joined(values)
     return Forward(
-        zx=_copy(affine(layer.x, layer.weights.ih)),
-        zh=_copy(affine(previous[0], layer.weights.hh)),
-        previous=tuple(_copy(part) for part in previous),
-        state=tuple(_copy(part[1:]) for part in layer.states),  # row 0 is the initial state
+        zx=_joined([step.zx for step in steps]),
+        zh=_joined([step.zh for step in steps]),
+        previous=_joined([step.previous for step in steps]),
+        state=_joined([step.state for step in steps]),
         gates=gates,
-        weights={name: _copy(weight) for name, weight in layer.weights.cell.items()},
+        weights={name: _copy(weight) for name, weight in loop.weights.cell.items()},
     )
 
 
-def _read_backward(layer: LayerCache) -> Backward:
-    inner = retained(layer)
-    steps = [inner.steps[t] for t in sorted(inner.steps)]  # what the cell returned at each
-
-    dstate = None
-    if steps[0].dstate is not None:
-        by_state = zip(*(step.dstate or () for step in steps), strict=True)
-        dstate = tuple(_joined(list(parts)) for parts in by_state)
-    by_state = zip(*(step.dprevious for step in steps), strict=True)
-    dprevious = tuple(None if parts[0] is None else _joined(list(parts)) for parts in by_state)
+def _read_backward(loop: Loop, dnext: State) -> Backward:
+    steps = [step.gradients for step in loop.steps]  # what the cell returned at each
+    dzx = _joined([step.dzx for step in steps])
     dweights = {
         name: np.stack([to_host(step.dweights[name]) for step in steps])
-        for name in layer.weights.cell
+        for name in loop.weights.cell
     }
     return Backward(
-        dh=_copy(inner.dh),
-        dnext=tuple(_copy(part[1:]) for part in inner.dnext),
-        dstate=dstate,
-        dzx=_copy(inner.dzx),
-        dzh=_copy(inner.dzh),
-        dprevious=dprevious,
-        dx=_copy(inner.dzx @ layer.weights.ih.weight),
+        dh=_joined([step.dstate[0] for step in loop.steps]),
+        dnext=tuple(_copy(part[1:]) for part in dnext),  # row 0 is the initial state's
+        dstate=_joined([step.dstate for step in steps]),
+        dzx=dzx,
+        dzh=_joined([step.dzh for step in steps]),
+        dprevious=_joined([step.dprevious for step in steps]),
+        dx=dzx @ to_host(loop.weights.ih.weight),
         dweights=dweights,
     )
 
@@ -181,5 +170,10 @@ def _copy(array: Array | None) -> Array:
     return np.array(to_host(array))
 
 
-def _joined(steps: list[Array | None]) -> Array:
+def _joined(steps: Sequence[Any]) -> Any:
+    """One array from an array for each step, or one State from a State for each step."""
+    if steps[0] is None:
+        return None
+    if isinstance(steps[0], tuple | list):
+        return tuple(_joined(parts) for parts in zip(*steps, strict=True))
     return np.concatenate([to_host(step) for step in steps])

@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from minis2s.backend import Array, array_module, device_of, to_device, to_host
-from minis2s.diagnosis.sites import Site, retain_gradients, with_nudges
+from minis2s.diagnosis.sites import Changes, Layer, Loop, Site, changed, cut_steps, recorded_loops
 from minis2s.layers.cell import Cell, CellGradients, State
 from minis2s.model.batch import Batch, pack_batch
 from minis2s.model.noise import Noise
 from minis2s.model.seq2seq import Cache, copy_model
+from minis2s.model.side import Side
 from minis2s.study.pair import FramedPair
 from minis2s.study.recognition import recognise
 
@@ -26,6 +27,14 @@ ENTRIES_PER_UNIT = 24  # an LSTM unit's states, gates and gradients at one step
 T = TypeVar("T")
 
 
+class EncoderSide(Side):
+    """It keeps the gradient of its final state, which no cell sees apart from dy."""
+
+    def backward(self, dx: Array, dfinals: Any, *rest: Any) -> list[State]:
+        self.dfinals = dfinals
+        return super().backward(dx, dfinals, *rest)
+
+
 class PairRunner:
     def __init__(self, pair: FramedPair, teacher_forcing: float = 1.0, seed: int = 0) -> None:
         original = pair.translator.model
@@ -33,6 +42,7 @@ class PairRunner:
         self.xp = array_module(original.params.flat)
         self.model = copy_model(original, device_of(original.params.flat), dtype="float64")
         self.cell = with_copied_arguments(original.cell)
+        self.model.encoder.side = self.encoder = EncoderSide(**vars(self.model.encoder.side))
         self.model.encoder.side.cell = self.model.decoder.side.cell = self.cell
         self.twin = recognise(self.cell, original.config.hidden)
         self.grads = self.model.params.zeros_like()
@@ -43,24 +53,43 @@ class PairRunner:
         _, cache = self.model.forward(batch, noise)
         self.fed = to_host(cache.noise.fed)  # (T,)
 
-    def forward(self, copies: int, nudges: Mapping[Site, Array] | None = None) -> Cache:
+    def forward(
+        self, copies: int, nudges: Mapping[Site, Array] | None = None, record: bool = True
+    ) -> Cache:
         """Each nudge (C, H) is added at its site, inside a time loop."""
-        noise = Noise(fed=self.xp.asarray(self.fed.repeat(copies)))
-        if nudges:
-            on_device = {site: self.xp.asarray(nudge) for site, nudge in nudges.items()}
-            noise = with_nudges(noise, self.cell, on_device)
-        _, cache = self.model.forward(self._batch(copies), noise)
+        batch, noise = self._batch(copies), Noise(fed=self.xp.asarray(self.fed.repeat(copies)))
+        on_device = {site: self.xp.asarray(nudge) for site, nudge in (nudges or {}).items()}
+        with changed(self.model, batch, Changes(on_device, record=record)):
+            _, cache = self.model.forward(batch, noise)
         return cache
 
-    def backward(self, cache: Cache, dlosses: Array, truncate: int) -> None:
-        """Copy k backpropagates Σₜ dlosses[k, t] · losses[t]. The gradients stay in the cache."""
-        retain_gradients(cache)
+    def backward(self, cache: Cache, dlosses: Array, truncate: int) -> dict[Layer, State]:
+        """Copy k backpropagates Σₜ dlosses[k, t] · losses[t]. The gradients stay in the records.
+
+        Return each time loop's dh_next and dc_next, with the initial state's rows first.
+        """
         packed = self.xp.asarray(dlosses.T.ravel())
         self.model.backward(cache, self.grads, packed, truncate=truncate)
+        loops = recorded_loops(cache).items()
+        return {where: self._carried(where, loop, truncate) for where, loop in loops}
+
+    def _carried(self, where: Layer, loop: Loop, truncate: int) -> State:
+        """The time loop's equations (4.4) and (4.5) again, from what the cell returned."""
+        xp, (copies, H) = self.xp, loop.steps[0].dstate[0].shape
+        dnext = xp.zeros((len(self.cell.states), len(loop.steps) + 1, copies, H))
+        for t, step in enumerate(loop.steps):
+            if t not in cut_steps(len(loop.steps), truncate):
+                dnext[0, t] = step.gradients.dzh @ loop.weights.hh.weight
+                for part, direct in zip(dnext, step.gradients.dprevious, strict=True):
+                    part[t] += 0 if direct is None else direct
+        if where.side == "encoder":
+            for part, dfinal in zip(dnext, self.encoder.dfinals[where.layer], strict=True):
+                part[-1] = dfinal[:, H:] if where.reverse else dfinal[:, :H]
+        return tuple(part.reshape(-1, H) for part in dnext)
 
     def losses(self, copies: int, nudges: Mapping[Site, Array] | None = None) -> Array:
         """Each token's loss, (C, T)."""
-        packed = to_host(self.forward(copies, nudges).loss.unsmoothed)
+        packed = to_host(self.forward(copies, nudges, record=False).loss.unsmoothed)
         return packed.reshape(-1, copies).T
 
     def in_batches(self, items: Sequence[T], copies_each: int = 1) -> Iterator[Sequence[T]]:

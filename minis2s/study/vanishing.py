@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, device_module
+from minis2s.cells import find_cell, require_contract
 from minis2s.errors import InputError, checked, require_between
 from minis2s.layers.cell import Cell
-from minis2s.layers.cell_contract import require_contract
-from minis2s.model.cells import find_cell
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.study import vanishing_layers as layers
 from minis2s.study.pair import Model, open_model

@@ -11,13 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, map_leaves, to_device, to_host
-from minis2s.layers.bptt import LayerWeights, bptt_backward, bptt_begin, bptt_forward
-from minis2s.layers.cell import Cell, split_gates
-from minis2s.layers.cell_weights import initial_weights
-from minis2s.layers.gru import GRU
-from minis2s.layers.linear import LinearWeights
-from minis2s.layers.packing import plan_packing, spans
+from minis2s.backend import Array, map_leaves, to_host
+from minis2s.cells import initial_weights
+from minis2s.layers import (
+    GRU,
+    Cell,
+    LinearWeights,
+    recurrent_backward,
+    recurrent_forward,
+    split_gates,
+    zeros_like,
+)
+from minis2s.layers.recurrent import WeightsWithCell
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import SPECIALS
 
@@ -28,7 +33,7 @@ class Setup(NamedTuple):
     """A layer and its input, on the host and in float64."""
 
     cell: Cell
-    weights: LayerWeights
+    weights: WeightsWithCell
     x: Array  # (T·B, E)
 
 
@@ -40,13 +45,15 @@ def fresh_layer(cell: Cell, hidden: int, steps: int, rng: np.random.Generator) -
     rng.random(2 * width * (hidden + 1))  # not used, but it keeps a seed's curve as it was released
     x = rng.standard_normal((steps * SEQUENCES, hidden))
     own = initial_weights(cell, hidden, rng)
-    return Setup(cell, LayerWeights(LinearWeights(W_ih, b_ih), LinearWeights(W_hh, b_hh), own), x)
+    return Setup(
+        cell, WeightsWithCell(LinearWeights(W_ih, b_ih), LinearWeights(W_hh, b_hh), own), x
+    )
 
 
 def encoder_layer(model: Seq2Seq, steps: int, rng: np.random.Generator) -> Setup:
     """A copy of the encoder's first layer. It reads the embeddings of random tokens."""
     config, side = model.config, model.params.tree.encoder.side
-    weights = map_leaves(lambda tensor: to_host(tensor).astype(np.float64), side.layers[0][0])
+    weights = map_leaves(lambda tensor: to_host(tensor).astype(np.float64), side.recurrent[0])
     words = range(len(SPECIALS), config.source_vocab_size) or range(len(SPECIALS))
     embedded = to_host(side.embedding)[rng.choice(words, steps * SEQUENCES)]
     return Setup(model.cell, weights, config.embedding_scale * embedded.astype(np.float64))
@@ -69,15 +76,11 @@ def gradient_norms(setup: Setup, rng: np.random.Generator, xp: ModuleType) -> Ar
     """The norm of dx at each distance from the loss, divided by that at distance 0."""
     cell, weights, x = setup.cell, map_leaves(xp.asarray, setup.weights), xp.asarray(setup.x)
     steps, hidden = len(x) // SEQUENCES, weights.hh.weight.shape[1]
-    packing = to_device(xp, plan_packing(np.full(SEQUENCES, steps)))
-    zeros = tuple(xp.zeros((SEQUENCES, hidden)) for _ in cell.states)
+    y, _, cache = recurrent_forward(x, [SEQUENCES] * steps, None, weights, cell)
 
-    cache = bptt_begin(packing, zeros, weights, cell)
-    (span,) = spans(packing)
-    y = bptt_forward(x, span, cache)
-
-    dfinal = (xp.asarray(rng.standard_normal((SEQUENCES, hidden))), *zeros[1:])
-    dx, _ = bptt_backward(xp.zeros_like(y), dfinal, cache, map_leaves(xp.empty_like, weights))
+    dy = xp.zeros_like(y)
+    dy[-SEQUENCES:] = xp.asarray(rng.standard_normal((SEQUENCES, hidden)))
+    dx, _ = recurrent_backward(dy, None, cache, weights, cell, zeros_like(weights))
 
     # hypot gives the norm without squaring, which would underflow or overflow far sooner.
     by_step = np.hypot.reduce(abs(to_host(dx)).reshape(steps, -1), axis=1)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.diagnosis.sites import Layer, layer_name, recurrent_layers
+from minis2s.diagnosis.sites import Layer, layer_name, recorded_loops
 from minis2s.study.equations import DH, EQUATIONS, Equation, evaluate, with_numbers
 from minis2s.study.numeric_gradients import numeric_gradients, numeric_weight_gradient
 from minis2s.study.records import LayerRecord, PassRecord, as_twin, by_token, gate_inputs
@@ -43,7 +43,7 @@ class Walk:
     def cell_weights(self) -> list[dict[str, Any]]:
         """For each of the cell's own weights, a check of the entry with the largest gradient."""
         found = []
-        for where, cache in recurrent_layers(self.runner.forward(copies=1)).items():
+        for where, cache in recorded_loops(self.runner.forward(copies=1)).items():
             for name, weight in cache.weights.cell.items():
                 # Every step used the same weight, so their gradients add.
                 gradient = self.shown[where].backward.dweights[name].sum(axis=0)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, array_module, to_device
-from minis2s.layers.packing import plan_packing, rows_within
+from minis2s.layers.packing import Packing, plan_packing
 from minis2s.model.batch import Batch, pack_batch
 from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.noise import Noise, draw_masks
@@ -90,10 +90,18 @@ class Gradients:
             sources = [share.sources[k] for k in members]
             targets = [share.targets[k] for k in members]
             batch = pack_batch(sources, targets, self.model.config)
-            source_rows = rows_within(all_sources, members, batch.source.packing)
-            target_rows = rows_within(all_targets, members, batch.packing)
+            source_rows = _rows_within(all_sources, members, batch.source.packing)
+            target_rows = _rows_within(all_targets, members, batch.packing)
             batch, rows = to_device(self.xp, (batch, (source_rows, target_rows)))
             own_noise = noise.select_rows(*rows)
             total += self.forward_and_backward(batch, own_noise, 1 / share.tokens, part_grads)[0]
             self.grads.flat += part_grads.flat
         return total
+
+
+def _rows_within(whole: Packing, members: list[int], part: Packing) -> Array:
+    """For each row of `part`, which packs the sequences `members` alone, its row in `whole`."""
+    first_row = np.cumsum(whole.sizes) - whole.sizes  # of each step
+    rank = np.array(whole.inverse)[members]  # of each of the part's sequences, in the whole
+    rows: Array = first_row[part.grid.position] + rank[part.grid.sequence]
+    return rows

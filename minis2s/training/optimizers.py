@@ -1,48 +1,66 @@
-"""Gradient clipping, SGD and Adam, with PyTorch's arithmetic. Each works on the flat buffer."""
+"""Gradient clipping, SGD and Adam, with PyTorch's arithmetic.
+
+The weights are a model's `params`, or any arrays in dicts, lists and named tuples. The gradients
+are nested in the same way.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
-from minis2s.arguments import checked
-from minis2s.backend import Array, Kernel, array_module, by_device, in_blocks
+from minis2s.backend import Array, array_module, in_blocks, kernels, on_gpu
+from minis2s.backend.shapes import float_arrays, matched, require_updatable, zeros_like
+from minis2s.errors import InputError, checked
 from minis2s.model.params import Parameters
 
 CLIP_EPSILON = 1e-6  # avoids a division by zero, as in PyTorch
 
 
-def global_norm(grads: Parameters) -> Array:
+def global_norm(grads: Any) -> Array:
     """The norm of the whole gradient, as a scalar on its device."""
-    xp = array_module(grads.flat)
-    norm: Array = xp.sqrt(xp.dot(grads.flat, grads.flat))
+    arrays = float_arrays("grads", grads.flat if isinstance(grads, Parameters) else grads).values()
+    vectors = [array.ravel() for array in arrays]
+    xp = array_module(vectors[0])
+    norm: Array = xp.sqrt(sum(xp.dot(vector, vector) for vector in vectors))
     return norm
 
 
 def clip_factor(norm: float | Array, limit: float) -> float:
-    """The factor that scales a gradient of this norm down to a norm of at most `limit`."""
-    return min(1.0, limit / (float(norm) + CLIP_EPSILON))
+    """The factor that scales a gradient of this norm down to `limit`. A limit of 0 means none."""
+    if not limit >= 0:
+        raise InputError(f"limit must be at least 0, which means no clipping, not {limit}")
+    return min(1.0, limit / (float(norm) + CLIP_EPSILON)) if limit else 1.0
 
 
 class Optimizer:
-    def __init__(self, params: Parameters, lr: float) -> None:
+    def __init__(self, params: Any, lr: float) -> None:
+        require_updatable(params)
         self.params = params
         self.lr = checked("lr", lr, float)
         self.steps = 0
-        self.moments: dict[str, Parameters] = {}
+        self.moments: dict[str, Any] = {}
 
-    def step(self, grads: Parameters, scale: float = 1.0) -> None:
-        """Update the parameters with the gradient `scale · grads`. `grads` is left as it is."""
+    def step(self, grads: Any, scale: float = 1.0) -> None:
+        """Update the weights in place with the gradient `scale · grads`. `grads` is only read."""
+        if isinstance(self.params, Parameters) and self.params.matches(grads):  # all in one array
+            groups = [[tree.flat for tree in (self.params, grads, *self.moments.values())]]
+        else:
+            groups = matched(self.params, grads=grads, **self.moments)
+        update = self._update(self.steps + 1, float(scale))
+        for arrays in groups:
+            in_blocks(update, *arrays)
         self.steps += 1
-        moments = [moment.flat for moment in self.moments.values()]
-        self._update(float(scale), self.params.flat, grads.flat, *moments)
+        if isinstance(self.params, Parameters):
+            self.params.version += 1
 
-    def _update(self, scale: float, w: Array, grad: Array, *moments: Array) -> None:
+    def _update(self, step: int, scale: float) -> partial[None]:
+        """The function that updates one weight, given its gradient and its moments."""
         raise NotImplementedError
 
 
 class SGD(Optimizer):
-    def _update(self, scale: float, w: Array, grad: Array, *moments: Array) -> None:
-        in_blocks(partial(sgd_update, rate=self.lr * scale), w, grad)
+    def _update(self, step: int, scale: float) -> partial[None]:
+        return partial(sgd_update, rate=self.lr * scale)
 
 
 class Adam(Optimizer):
@@ -50,7 +68,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        params: Parameters,
+        params: Any,
         lr: float = 0.001,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -58,32 +76,23 @@ class Adam(Optimizer):
         super().__init__(params, lr)
         self.betas = betas
         self.eps = eps
-        self.moments = {"m": params.zeros_like(), "v": params.zeros_like()}
+        self.moments = {"m": zeros_like(params), "v": zeros_like(params)}
 
-    def _update(self, scale: float, w: Array, grad: Array, *moments: Array) -> None:
+    def _update(self, step: int, scale: float) -> partial[None]:
         # m and v start at zero, so they are too small by 1 − βᵗ. Correcting the rate and ε for that
         # equals lr · m̂ / (√v̂ + ε), and spares two passes over the weights.
         beta1, beta2 = self.betas
-        root = (1 - beta2**self.steps) ** 0.5
-        rate = self.lr * root / (1 - beta1**self.steps)
-        step = AdamStep(scale, beta1, beta2, rate, self.eps * root)
-        update = partial(by_device(adam_update, fused_adam_update), step=step)
-        in_blocks(update, w, grad, *moments)
+        root = (1 - beta2**step) ** 0.5
+        rate = self.lr * root / (1 - beta1**step)
+        return partial(adam_update, step=(scale, beta1, beta2, rate, self.eps * root))
 
 
-def sgd_update(w: Array, grad: Array, *, rate: float) -> None:
+def sgd_update(w: Array, grad: Array, rate: float) -> None:
     w -= rate * grad
 
 
-class AdamStep(NamedTuple):
-    scale: float
-    beta1: float
-    beta2: float
-    rate: float
-    eps: float
-
-
-def adam_update(w: Array, grad: Array, m: Array, v: Array, step: AdamStep) -> None:
+@on_gpu(kernels.adam_update)
+def adam_update(w: Array, grad: Array, m: Array, v: Array, step: tuple[float, ...]) -> None:
     """With g = scale · grad. One temporary array, t, is reused, which suits the CPU's cache."""
     xp = array_module(w)
     scale, beta1, beta2, rate, eps = step
@@ -102,14 +111,6 @@ def adam_update(w: Array, grad: Array, m: Array, v: Array, step: AdamStep) -> No
     xp.divide(m, t, out=t)
     t *= rate
     w -= t
-
-
-ADAM = Kernel(__file__, "adam_update")
-
-
-def fused_adam_update(w: Array, grad: Array, m: Array, v: Array, step: AdamStep) -> None:
-    scale, beta1, beta2, rate, eps = step
-    ADAM.over_entries(w.size, w, grad, m, v, w.size, scale, 1 - beta1, 1 - beta2, rate, eps)
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {"adam": Adam, "sgd": SGD}

@@ -9,8 +9,7 @@ from minis2s.data.tokenizers import TOKENIZERS
 from minis2s.diagnosis.bugs import BUGS
 from minis2s.errors import InputError, option, require_between
 from minis2s.model.config import Architecture, ModelConfig
-from minis2s.model.params import count_entries
-from minis2s.model.weights import Layout
+from minis2s.model.weights import Layout, count_entries
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 from minis2s.translation.scores import tokens_of_one_side
 

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, to_host
+from minis2s.backend import Array, array_module, keep_freed_memory, to_host
+from minis2s.cells import BUILT_IN, require_contract
 from minis2s.data.examples import Examples
+from minis2s.diagnosis.bugs import find_bug
 from minis2s.errors import DivergedError
-from minis2s.model.batch import Batch, framed
-from minis2s.model.noise import Noise, toss_coins
+from minis2s.model.batch import framed
+from minis2s.model.noise import toss_coins
 from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.gradients import Gradients, Share
 from minis2s.training.graphs.replay import ReplayedGradients
-from minis2s.training.model_setup import set_up_model
-from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES, Optimizer, clip_factor, global_norm
+from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES, clip_factor, global_norm
 from minis2s.training.recipe import Recipe
 
 NOISE = 2  # seeds the coins and the dropout masks, together with the run's seed and the step
@@ -61,33 +62,43 @@ class Stepper:
         self.optimizer = OPTIMIZERS[recipe.optimizer](model.params, recipe.lr)
         self.epoch_steps = math.ceil(len(examples) / recipe.batch_size)
         self.planned_steps = recipe.epochs * self.epoch_steps
-        set_up_model(model, recipe)
+        xp, config = array_module(model.params.flat), model.config
+        if config.cell not in BUILT_IN:
+            require_contract(model.cell, config.hidden, xp, config.dtype)
+        if recipe.plant:
+            find_bug(recipe.plant, config, recipe.teacher_forcing).plant(model)
+        keep_freed_memory()
         # Some planted bugs read the batch on the host, and a graph cannot record that.
-        replay = recipe.graphs and array_module(model.params.flat) is not np and not recipe.plant
+        replay = recipe.graphs and xp is not np and not recipe.plant
         self.gradients = (ReplayedGradients if replay else Gradients)(model, recipe)
         self._ready: dict[tuple[int, ...], Any] = {}  # the next step's work, if it is known
 
-    @np.errstate(over="ignore", invalid="ignore")  # `update` reports what is not finite, by name
+    @np.errstate(over="ignore", invalid="ignore")  # what is not finite is reported by name
     def step(self, indices: Indices, upcoming: Indices | None = None) -> Step:
         """Train on these pairs. `upcoming` are those of the next step, if they are known."""
         recipe, optimizer, grads = self.recipe, self.optimizer, self.gradients.grads
-        done = optimizer.steps
+        xp, done = array_module(grads.flat), optimizer.steps
         self.team.begin(indices, upcoming)
         # The step before may have prepared this one already.
         tokens, work = self._ready.pop((done, *indices), None) or self._prepare(done, indices)
 
         if work is None:  # a small batch can leave a process of the team without a pair
             grads.flat.fill(0)
-            loss = array_module(grads.flat).zeros((), grads.flat.dtype)
+            loss = xp.zeros((), grads.flat.dtype)
         else:
             loss = self.gradients.compute(work)
         if upcoming:  # a GPU is still computing, so the host has time for this
             self._ready = {(done + 1, *upcoming): self._prepare(done + 1, upcoming)}
 
         loss = self.team.reduce(grads, loss)
+        total, norm = to_host(xp.stack([loss, global_norm(grads)])).tolist()  # one wait for a GPU
+        if not math.isfinite(total + norm):
+            what = "the gradient's norm" if math.isfinite(total) else "the loss"
+            raise diverged(what, done + 1, self.model.params, grads)
 
+        scale = clip_factor(norm, recipe.clip)
         optimizer.lr = recipe.lr * SCHEDULES[recipe.schedule](done / self.planned_steps)
-        total, norm, scale = update(optimizer, grads, loss, recipe.clip)
+        optimizer.step(grads, scale)
         mean, clipped = total / tokens, scale < 1
         return Step(done + 1, mean, tokens, norm, clipped, optimizer.lr, self.model, grads)
 
@@ -105,36 +116,6 @@ class Stepper:
         sources, targets = zip(*own, strict=True)
         share = Share(framed(sources), framed(targets), sum(lengths), free_steps, rng)
         return share.tokens, self.gradients.prepare(share)
-
-
-def update(
-    optimizer: Optimizer, grads: Parameters, loss: Array, clip: float
-) -> tuple[float, float, float]:
-    """Clip and update. Return the loss, the gradient's norm and the factor that clipped it."""
-    xp = array_module(grads.flat)
-    total, norm = to_host(xp.stack([loss, global_norm(grads)])).tolist()  # a GPU is waited for once
-    if not math.isfinite(total + norm):
-        what = "the gradient's norm" if math.isfinite(total) else "the loss"
-        raise diverged(what, optimizer.steps + 1, optimizer.params, grads)
-    scale = clip_factor(norm, clip) if clip else 1.0  # a limit of 0 means no clipping
-    optimizer.step(grads, scale)
-    return total, norm, scale
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def train_step(
-    model: Seq2Seq,
-    optimizer: Optimizer,
-    grads: Parameters,
-    batch: Batch,
-    noise: Noise,
-    clip: float,
-    label_smoothing: float = 0.0,
-) -> float:
-    """The same step for a batch and noise that you made yourself. Return the summed loss."""
-    loss, cache = model.forward(batch, noise, label_smoothing=label_smoothing)
-    model.backward(cache, out=grads)
-    return update(optimizer, grads, loss.total, clip)[0]
 
 
 def diverged(

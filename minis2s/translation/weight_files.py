@@ -10,15 +10,15 @@ from typing import Any
 
 from minis2s.atomic import replacing
 from minis2s.backend import Array, resolve_device, to_host
+from minis2s.backend.shapes import Shapes, check_shapes
+from minis2s.cells import BUILT_IN
 from minis2s.data.datasets import PathLike
 from minis2s.data.examples import MAX_TOKENS
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, checked_path, if_out_of_memory, wrong_type
-from minis2s.model.cells import BUILT_IN
 from minis2s.model.config import ModelConfig
-from minis2s.model.params import check_shapes
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.model.weights import Layout, Shapes
+from minis2s.model.weights import Layout
 from minis2s.translation.translator import Translator
 
 FORMAT_VERSION = "1"

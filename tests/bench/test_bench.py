@@ -316,7 +316,7 @@ def eager_product(a, b, out=None):
 @pytest.mark.parametrize(
     ("name", "value", "reason"),
     [
-        ("minis2s.layers.bptt.matmul", eager_product, "the step cannot be recorded"),
+        ("minis2s.layers.feedforward.matmul", eager_product, "the step cannot be recorded"),
         ("minis2s.training.graphs.replay.MAX_GRAPHS", 0, "a graph would need too much memory"),
     ],
 )

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 import minis2s
-from minis2s import Adam, InputError
+from minis2s import InputError
 from minis2s.backend import cuda_obstacle, resolve_device
-from minis2s.training.step import train_step
 from minis2s.training.trainer import Trainer
 from tests.devices import real_cupy
-from tests.helpers import SOURCES, TARGETS, assert_close, make_model
+from tests.helpers import SOURCES, TARGETS, assert_close, make_model, stepper_on
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
@@ -46,14 +45,11 @@ def test_gradcheck_passes(cupy, cli):
 @pytest.mark.parametrize("teacher_forcing", [0, 0.5, 1])
 def test_a_step_uploads_once_and_waits_once(counts, teacher_forcing):
     model = make_model("cuda", dropout=0.3, dtype="float32")
-    optimizer, grads = Adam(model.params), model.params.zeros_like()
+    stepper = stepper_on(model, SOURCES, TARGETS, teacher_forcing=teacher_forcing, graphs=False)
     counts.clear()
-    batch = model.batch(SOURCES, TARGETS)
-    noise = model.noise(batch, 0, teacher_forcing=teacher_forcing)
-    train_step(model, optimizer, grads, batch, noise, clip=1)
-    cells = 2 * 2 * (6 + 5)  # passes, layers, steps
+    stepper.step(range(3))
     others = 4 + 2 + 2 + 1  # masks, the loss, scatters, Adam
-    assert counts == {"uploads": 1, "waits": 1, "launches": cells + others}
+    assert counts == {"uploads": 1, "waits": 1, "launches": others}
 
 
 def test_running_out_of_device_memory_names_the_option(stand_in, cli, numbers, monkeypatch):

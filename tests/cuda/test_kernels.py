@@ -6,16 +6,13 @@ import numpy as np
 import pytest
 
 import minis2s
-from minis2s.backend import scatter, to_host
-from minis2s.backend.cuda import BLOCK
-from minis2s.layers import dropout, lstm, softmax
+from minis2s.backend import kernels, scatter_add, to_host
+from minis2s.backend.cuda import BLOCK, Kernel
+from minis2s.layers import dropout_mask, softmax
 from minis2s.training import optimizers
 from tests.devices import real_cupy
 
-KERNELS = [
-    *(lstm.FORWARD, lstm.BACKWARD, softmax.PROBABILITIES, softmax.GRADIENT),
-    *(dropout.MASK, scatter.SCATTER_ADD, optimizers.ADAM),
-]
+KERNELS = [value for value in vars(kernels).values() if isinstance(value, Kernel)]
 
 
 @pytest.fixture(params=["float32", "float64"])
@@ -34,12 +31,12 @@ def assert_twins(fused, plain):
     np.testing.assert_allclose(to_host(fused), plain, rtol=0, atol=tolerance, equal_nan=False)
 
 
-def assert_same_writes(cupy, plain, fused, *arrays, **options):
+def assert_same_writes(cupy, function, *arrays, **options):
     """Both get arrays with a spare row at the end, which a stray thread would spoil."""
     roomy = [np.concatenate([array, array[-1:]]) for array in arrays]
     on_device = [cupy.asarray(array) for array in roomy]
-    plain(*(array[:-1] for array in roomy), **options)
-    fused(*(array[:-1] for array in on_device), **options)
+    function(*(array[:-1] for array in roomy), **options)
+    function(*(array[:-1] for array in on_device), **options)
     for found, expected in zip(on_device, roomy, strict=True):
         if expected.dtype.kind == "f":
             assert_twins(found, expected)
@@ -61,44 +58,26 @@ def test_nvrtc_compiles_it(kernel, dtype):
     assert kernel.name.encode() in nvrtc.getCUBIN(program)
 
 
-@pytest.mark.parametrize(("n", "hidden"), [(1, 1), (3, 5), (2, BLOCK // 2), (7, 101)])
-def test_the_cell(cupy, draw, n, hidden):
-    zx, zh = 3 * draw(2, n, 4 * hidden)
-    previous, dstate = tuple(draw(2, n, hidden)), tuple(draw(2, n, hidden))
-
-    def both_passes(forward, backward, move):
-        state, cache = forward(move(zx), move(zh), tuple(map(move, previous)))
-        grads = backward(tuple(map(move, dstate)), cache)
-        return [*state, *cache, grads.dzx, grads.dzh, grads.dprevious[1], *grads.dstate]
-
-    fused = both_passes(lstm.fused_forward, lstm.fused_backward, cupy.asarray)
-    plain = both_passes(lstm.lstm_forward, lstm.lstm_backward, np.asarray)
-    for found, expected in zip(fused, plain, strict=True):
-        assert_twins(found, expected)
-
-
 @pytest.mark.parametrize("classes", [1, 5, 33, BLOCK, BLOCK + 1, 3 * BLOCK + 7])
 @pytest.mark.parametrize("spread", [1, 1000])
 def test_the_cross_entropy(cupy, rng, draw, classes, spread):
     targets = np.array([0, classes - 1, *rng.integers(classes, size=3)])
-    forward = softmax.logits_to_probabilities, softmax.fused_probabilities
-    assert_same_writes(cupy, *forward, spread * draw(5, classes), targets, draw(5))
-    backward = softmax.probabilities_to_gradient, softmax.fused_gradient
-    assert_same_writes(cupy, *backward, draw(5, classes), targets, draw(5), smoothing=0.1)
+    forward = softmax.logits_to_probabilities
+    assert_same_writes(cupy, forward, spread * draw(5, classes), targets, draw(5))
+    backward = softmax.probabilities_to_gradient
+    assert_same_writes(cupy, backward, draw(5, classes), targets, draw(5), smoothing=0.1)
 
 
 @pytest.mark.parametrize(("tokens", "width"), [(1, 1), (9, 3), (30, 70)])
 def test_the_scatter(cupy, rng, draw, tokens, width):
-    twins = scatter.plain_scatter_add, scatter.fused_scatter_add
     ids = rng.integers(4, size=tokens)
-    assert_same_writes(cupy, *twins, draw(5, width), ids, draw(tokens, width))
+    assert_same_writes(cupy, scatter_add, draw(5, width), ids, draw(tokens, width))
 
 
 @pytest.mark.parametrize("count", [1, BLOCK, 3 * BLOCK + 7])
 def test_adam(cupy, draw, count):
-    twins = optimizers.adam_update, optimizers.fused_adam_update
-    step = optimizers.AdamStep(scale=0.7, beta1=0.9, beta2=0.999, rate=0.1, eps=1e-3)
-    assert_same_writes(cupy, *twins, *draw(3, count), draw(count) ** 2, step=step)
+    step = 0.7, 0.9, 0.999, 0.1, 1e-3  # scale, β₁, β₂, rate and ε
+    assert_same_writes(cupy, optimizers.adam_update, *draw(3, count), draw(count) ** 2, step=step)
 
 
 @pytest.mark.parametrize("generator", [np.random.PCG64, np.random.Philox])
@@ -106,7 +85,7 @@ def test_dropout_masks_are_the_same_bit_for_bit(cupy, dtype, generator):
     def masks(xp):
         rng = np.random.Generator(generator(7))
         shapes = [(1, 1), (3, 5), (4, BLOCK), (67, 201)]
-        return [dropout.dropout_mask(shape, 0.3, rng, dtype, xp).tolist() for shape in shapes]
+        return [dropout_mask(shape, 0.3, rng, dtype, xp).tolist() for shape in shapes]
 
     assert masks(cupy) == masks(np)
 
@@ -122,10 +101,10 @@ def test_a_launch_refuses_what_the_kernel_would_misread(cupy):
     ]
     for arguments, message in mistakes:
         with pytest.raises(TypeError, match=message):
-            scatter.fused_scatter_add(*arguments)
+            scatter_add(*arguments)
 
 
 def test_a_strided_input_is_read_correctly(cupy):
     table, rows = cupy.zeros((3, 2)), cupy.arange(6.0).reshape(2, 3).T
-    scatter.fused_scatter_add(table, cupy.arange(3), rows)
+    scatter_add(table, cupy.arange(3), rows)
     assert table.tolist() == [[0, 3], [1, 4], [2, 5]]

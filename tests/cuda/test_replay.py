@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from minis2s import cells
 from minis2s.backend import array_module
 from minis2s.data.examples import Example, Examples
 from minis2s.errors import TrainingWarning
 from minis2s.layers import RNN, Cell, CellGradients
-from minis2s.model import cells
 from minis2s.training.graphs import recording, replay
 from minis2s.training.graphs.shapes import Shape
 from minis2s.training.recipe import Recipe

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from minis2s.layers import softmax
+from minis2s.backend import kernels
+from minis2s.layers import softmax_forward
 from tests.helpers import SOURCES, TARGETS, make_model
 
 HOST = np.ones(3)
@@ -53,7 +54,7 @@ def test_waits_and_uploads_are_counted(stand_in, counts, action, kind):
 
 def test_a_host_array_planted_in_a_layer_fails_the_model(stand_in, monkeypatch):
     model = make_model("cuda")
-    monkeypatch.setattr("minis2s.layers.linear.array_module", lambda _: np)
+    monkeypatch.setattr("minis2s.layers.feedforward.array_module", lambda _: np)
     _, cache = model.forward(model.batch(SOURCES, TARGETS))
     with pytest.raises(TypeError):
         model.backward(cache)
@@ -70,10 +71,10 @@ def test_an_unchecked_python_float_is_misread_as_on_a_gpu(stand_in):
 
 @pytest.mark.parametrize("barrier", range(3))
 def test_each_barrier_of_the_reduction_is_missed(stand_in, rng, barrier):
-    pieces = softmax.PROBABILITIES.source("float64").split("__syncthreads();")
+    pieces = kernels.PROBABILITIES.source("float64").split("__syncthreads();")
     pieces[barrier : barrier + 2] = ["".join(pieces[barrier : barrier + 2])]
     kernel = stand_in.RawKernel("__syncthreads();".join(pieces), "logits_to_probabilities")
     z = stand_in.asarray(rng.standard_normal((2, 64)))
-    expected, _ = softmax.softmax_forward(z)
+    expected, _ = softmax_forward(z)
     kernel((2,), (64,), (z, stand_in.arange(2), stand_in.empty(2), 64))
     assert not float(abs(z - expected).max()) < 1e-6

@@ -78,7 +78,7 @@ def test_a_token_count_left_as_a_python_number_is_frozen(recorder):
 def test_a_bare_product_planted_in_a_layer_is_refused(recorder, monkeypatch):
     model = make_model("cuda")
     batch = model.batch(SOURCES, TARGETS)
-    monkeypatch.setattr("minis2s.layers.bptt.matmul", lambda a, b, out=None: a @ b)
+    monkeypatch.setattr("minis2s.layers.feedforward.matmul", lambda a, b, *_, **__: a @ b)
     with pytest.raises(NotImplementedError, match="cuBLAS"):
         recorder.record(lambda: model.backward(model.forward(batch)[1]))
 

@@ -3,7 +3,7 @@
 import pytest
 
 from minis2s.diagnosis.bugs import BUGS
-from minis2s.diagnosis.sites import recurrent_layers, retain_gradients, retained
+from minis2s.diagnosis.frozen import freeze_batch, inner_gradients
 from tests.helpers import SOURCES, TARGETS, assert_close, loss_and_gradients, make_model
 
 
@@ -24,10 +24,8 @@ def test_overwritten_dh_passes_nothing_back_and_still_gives_the_gradient_of_w_hh
 def test_overwritten_dh_leaves_the_lstm_its_dc():
     model = make_model(layers=1)
     BUGS["overwritten-dh"].plant(model)
-    _, cache = model.forward(model.batch(SOURCES, TARGETS))
-    retain_gradients(cache)
-    assert model.backward(cache)["decoder.rnn.weight_hh_l0"].all()
-    for layer in recurrent_layers(cache).values():
-        dh_next, dc_next = retained(layer).dnext
-        assert dc_next.any()
-        assert not dh_next.any()
+    frozen = freeze_batch(model, teacher_forcing=1, seed=0)
+    assert frozen.gradients()["decoder.rnn.weight_hh_l0"].all()
+    at_step_0 = {site[::4]: d for site, d in inner_gradients(frozen).items() if site.step == 0}
+    assert at_step_0["encoder", "c"].all()
+    assert not at_step_0["encoder", "h"].any()  # nothing comes from above there either

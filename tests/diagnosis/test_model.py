@@ -66,6 +66,6 @@ def test_the_command_prints_the_place_and_draws_the_plot(cli, tmp_path):
 
 
 def test_a_bug_that_would_not_show_is_refused(cli):
-    result = cli("gradcheck", "--plant", "fresh-dropout-mask", "--dropout", 0)
+    result = cli("gradcheck", "--plant", "fresh-dropout-mask", "--dropout", 1e-9)
     assert result.status == 2
     assert "changes no gradient" in result.err

@@ -1,6 +1,6 @@
 """The cells of docs/cells.md, as a user would bring them."""
 
-from minis2s.model.cells import CELLS
+from minis2s.cells import CELLS
 from tests.test_package import ROOT, examples
 
 BLOCKS = examples(ROOT / "docs/cells.md")

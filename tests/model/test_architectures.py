@@ -79,7 +79,7 @@ def test_float32_stays_float32(device, architecture):
     model = make_model(device, **architecture, dtype="float32", dropout=0.2, embedding_scale=2.0)
     batch = model.batch(SOURCES, TARGETS)
     loss, cache = model.forward(batch, model.noise(batch, 0), label_smoothing=0.1)
-    tops = [side.recurrent[-1].y for side in (cache.encoder.side, cache.decoder.side)]
+    tops = [side.steps[-1][-1].cell_cache[0] for side in (cache.encoder.side, cache.decoder.side)]
     arrays = [loss.smoothed, *tops, cache.decoder.output.x]
     assert {array.dtype.name for array in arrays} == {"float32"}
 

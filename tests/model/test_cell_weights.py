@@ -7,8 +7,8 @@ from safetensors.numpy import load_file
 import minis2s
 from minis2s import InputError
 from minis2s.backend import to_host
+from minis2s.cells import CELLS
 from minis2s.layers import RNN, CellGradients, array_module, matmul
-from minis2s.model.cells import CELLS
 from tests.helpers import (
     SOURCES,
     TARGETS,
@@ -83,7 +83,7 @@ def test_float32_stays_float32_and_agrees_with_float64(device, cell):
         model = varied_model(device, cell=cell, dtype=dtype)
         batch = model.batch(SOURCES, TARGETS)
         found[dtype] = loss_and_gradients(model, batch)[1].flat
-        gate = model.forward(batch)[1].decoder.side.recurrent[0].cell_caches[0][0]
+        gate = model.forward(batch)[1].decoder.side.steps[0][0].cell_cache[0]
         assert gate.dtype == found[dtype].dtype == dtype
     assert_close(found["float32"], found["float64"], 1e-4)
 
@@ -208,7 +208,7 @@ def test_a_bad_declaration_is_named(cli, tmp_path, numbers, old, new, message):
 @pytest.mark.parametrize(
     ("weights", "message"),
     [
-        ({"p_i": [0.0], "p_f": [0.0], "p_o": [0.0]}, r"cell_p_i_l0 has shape \(1,\) here, not"),
+        ({"p_i": [0.0], "p_f": [0.0], "p_o": [0.0]}, r"cell_p_i_l0 has .* model needs \(1,\)"),
         ({"p_i": [0.0] * 4, "p_f": [0.0] * 4}, "has no decoder.rnn.cell_p_o_l0"),
         ({"p_new": [0.0]}, "lack encoder.rnn.cell_p_new_l0"),
     ],

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from minis2s import SGD, Adam
 from minis2s.backend import to_host
 from minis2s.layers.packing import plan_packing
-from minis2s.training.step import train_step
 from tests.helpers import (
     SOURCES,
     TARGETS,
@@ -19,6 +18,7 @@ from tests.helpers import (
     make_model,
     opinionated_model,
     seeds,
+    stepper_on,
 )
 
 sentences = st.lists(st.integers(4, 5), min_size=1, max_size=3)
@@ -116,12 +116,12 @@ def test_the_benchmarks_rivals_compute_our_loss(device, rivals, rival):
 def test_pytorch_reaches_the_same_weights(device, torch, rivals, kind, clip):
     model = make_model(device)
     twin = rivals.TorchSeq2Seq.like(model)
-    ours, grads = kind(model.params, 0.05), model.params.zeros_like()
+    options = {"optimizer": kind.__name__.lower(), "lr": 0.05, "clip": clip, "teacher_forcing": 1}
+    ours = stepper_on(model, SOURCES, TARGETS, **options)
     theirs = getattr(torch.optim, kind.__name__)(twin.parameters(), 0.05)
     for step in range(6):
         sources, targets = SOURCES[step % 3 :], TARGETS[step % 3 :]
-        batch = model.batch(sources, targets)
-        train_step(model, ours, grads, batch, model.noise(batch, teacher_forcing=1), clip)
+        ours.step(range(step % 3, 3))
 
         theirs.zero_grad()
         rivals.packed_loss(twin, sources, targets).backward()

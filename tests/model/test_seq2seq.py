@@ -6,8 +6,7 @@ import pytest
 
 from minis2s import InputError, ModelConfig, Seq2Seq
 from minis2s.backend import to_host
-from minis2s.model.params import count_entries
-from minis2s.model.weights import Layout
+from minis2s.model.weights import Layout, count_entries
 from minis2s.symbols import PAD
 from tests.helpers import (
     SOURCES,
@@ -146,7 +145,7 @@ def test_a_pytorch_state_dict_loads(device, rivals):
 def test_weights_that_do_not_fit_change_nothing():
     params = make_model().params
     before = params.flat.copy()
-    with pytest.raises(InputError, match=r"decoder.embedding.weight has shape \(10, 2\) here"):
+    with pytest.raises(InputError, match=r"decoder.embedding.weight has .* needs \(10, 2\)"):
         params.load(make_model(seed=1, target_vocab_size=11).params)
     with pytest.raises(InputError, match=r"lack encoder\.rnn\.weight_ih_l1"):
         params.load(make_model(layers=1).params)

@@ -3,7 +3,7 @@
 import pytest
 
 from minis2s import InputError
-from minis2s.backend import to_host
+from minis2s.backend import leaves, to_host
 from tests.helpers import (
     SOURCES,
     TARGETS,
@@ -55,8 +55,10 @@ def test_the_forward_pass_is_left_as_it_was(device):
     batch = model.batch(SOURCES, TARGETS)
     (_, cut), (_, whole) = model.forward(batch), model.forward(batch)
     model.backward(cut, truncate=2)
-    for ours, theirs in zip(cut.decoder.side.recurrent, whole.decoder.side.recurrent, strict=True):
-        assert_close(ours.y, theirs.y, 0)
+    for arrays in zip(
+        leaves(cut.decoder.side.steps), leaves(whole.decoder.side.steps), strict=True
+    ):
+        assert_close(*arrays, 0)
     assert truncated(model, 2)[0].mean == model.forward(batch)[0].mean
 
 

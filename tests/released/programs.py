@@ -76,7 +76,7 @@ def time_loop(architecture, folder):
     late, final, second = layers.recurrent_forward(x[5:], [2, 1], middle, used, cell)
     dy = rng.normal(size=(8, 2))
     dx, dinitial = layers.recurrent_backward(dy, dfinal, first + second, used, cell, grads)
-    dzx, dzh, _, _ = cell.backward(dfinal, first[0].cell_cache)
+    dzx, dzh, *_ = cell.backward(dfinal, first[0].cell_cache)
     dweights = [tensor for linear in grads for tensor in linear]
     return dict(enumerate([early, late, *final, dx, *dinitial, dzx, dzh, *dweights]))
 

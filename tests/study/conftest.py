@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from minis2s import Translator
+from minis2s.cells import CELLS
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.layers import LSTM, Cell, CellGradients, sigmoid
-from minis2s.model.cells import CELLS
 from tests.helpers import make_model
 
 ARCHITECTURES = {
@@ -64,7 +64,7 @@ def normalised_backward(dstate, cache):
     dnormal = dy * gain
     dh = dnormal - dnormal.mean(axis=1, keepdims=True)
     dh -= normal * (dnormal * normal).mean(axis=1, keepdims=True)
-    dzx, dzh, dprevious, (_, dc) = LSTM.backward((dh / deviation, dc_next), cache)
+    dzx, dzh, dprevious, (_, dc), _ = LSTM.backward((dh / deviation, dc_next), cache)
     return CellGradients(dzx, dzh, dprevious, (dy, dc), {"gain": (dy * normal).sum(axis=0)})
 
 

@@ -17,7 +17,11 @@ def run(sources=SOURCES, targets=TARGETS, rooms=(), smoothing=0.0, truncate=0, *
     model, calls = make_model(**{"layers": 1} | changes), defaultdict(list)
     batch = pack_batch(framed(sources), framed(targets), model.config, *rooms)
 
+    dstates = {}
+
     def record(frame, event, result):
+        if event == "return" and "dstate" in frame.f_locals and "cache" in frame.f_locals:
+            dstates[id(frame.f_locals["cache"])] = frame.f_locals["dstate"]  # a cell's backward
         if event == "return" and frame.f_globals["__name__"].startswith("minis2s."):
             found = {**frame.f_locals, "result": result}
             copies = {k: v.copy() for k, v in found.items() if isinstance(v, np.ndarray)}
@@ -30,4 +34,8 @@ def run(sources=SOURCES, targets=TARGETS, rooms=(), smoothing=0.0, truncate=0, *
         grads = model.backward(cache, truncate=truncate)
     finally:
         sys.setprofile(None)
+    for call in calls["recurrent_backward"]:
+        (call.forward,) = (one for one in calls["recurrent_forward"] if one.steps is call.steps)
+        call.cell_caches = [step.cell_cache for step in call.steps]
+        call.dh = np.vstack([dstates[id(cache)][0] for cache in call.cell_caches])
     return SimpleNamespace(**calls, model=model, cache=cache, grads=grads)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import minis2s
-from minis2s.model.cells import CELLS
+from minis2s.cells import CELLS
 from minis2s.symbols import EOS
 from minis2s.training.run_folder import STEPS
 from tests.study.conftest import OWN_CELLS, speller

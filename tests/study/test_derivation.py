@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 from minis2s import layers
-from minis2s.layers.bptt import bptt_backward
-from minis2s.model.cells import CELLS
+from minis2s.cells import CELLS
 from tests.study import derivation_values as values
 from tests.study.latex import evaluate, numbered_equations
 
@@ -106,7 +105,7 @@ def test_each_number_in_the_text_is_an_equations():
 
 
 def test_each_equation_of_section_4_is_marked_on_a_line_of_the_loop():
-    marked = re.findall(r"\S  # \((4\.\d+)\)", inspect.getsource(bptt_backward))
+    marked = re.findall(r"\S  # \((4\.\d+)\)", inspect.getsource(layers.recurrent_backward))
     assert marked == [number for number, _ in EQUATIONS if number.startswith("4.")]
 
 

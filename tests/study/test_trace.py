@@ -181,7 +181,7 @@ def test_the_steps_shares_add_up_to_the_gradient_of_a_cells_own_weight():
     found = minis2s.trace(translator, SOURCE, TARGET)
     grads = translator.model.backward(translator.model.forward(batch_of(translator))[1], dlosses=1)
     assert found.encoder.dweights["gain"].shape == (2, 6, 4)
-    expected = grads.tree.encoder.side.layers[1][0].cell["gain"]
+    expected = grads.tree.encoder.side.recurrent[1].cell["gain"]
     assert_close(found.encoder.dweights["gain"][1].sum(axis=0), expected)
 
 

@@ -6,14 +6,13 @@ import pytest
 from safetensors import safe_open
 
 import minis2s
-from minis2s import Adam, DivergedError, InputError
+from minis2s import DivergedError, InputError
 from minis2s.data.corpus import Corpus
 from minis2s.data.examples import encode_corpus
 from minis2s.training.prepare import prepare
-from minis2s.training.step import train_step
 from minis2s.translation.scores import evaluate
 from minis2s.translation.translator import SearchOptions
-from tests.helpers import SOURCES, TARGETS, make_model
+from tests.helpers import SOURCES, TARGETS, make_model, stepper_on
 
 SMALL = {"hidden": 8, "embedding": 4, "batch_size": 10, "epochs": 3, "dropout": 0.2}
 
@@ -132,9 +131,9 @@ def test_the_length_limit_leaves_room_for_the_training_targets(tmp_path):
 def test_a_loss_that_is_not_finite_stops_before_the_update():
     model = make_model()
     model.params["decoder.fc_out.bias"][0] = np.inf
-    before, batch = model.params.flat.copy(), model.batch(SOURCES, TARGETS)
+    before = model.params.flat.copy()
     with pytest.raises(DivergedError, match=r"not finite at step 1: decoder.fc_out.bias holds inf"):
-        train_step(model, Adam(model.params), model.params.zeros_like(), batch, None, 1)
+        stepper_on(model, SOURCES, TARGETS).step(range(3))
     assert (model.params.flat == before).all()
 
 

@@ -11,10 +11,9 @@ import numpy as np
 from minis2s.backend import Array, Recorder, leaves, map_leaves
 from minis2s.backend.arrays import as_views, joined
 from minis2s.backend.trees import Tree
-from minis2s.layers.packing import rows_without_spares
 from minis2s.model.batch import Batch, pack_batch
 from minis2s.model.config import ModelConfig
-from minis2s.model.noise import Noise
+from minis2s.model.noise import Noise, rows_without_spares
 from minis2s.training.gradients import Gradients, Share
 from minis2s.training.graphs.shapes import Shape
 
@@ -25,17 +24,17 @@ class Inputs(NamedTuple):
     batch: Batch  # with spare rows
     source_mask_rows: Array  # (N,) the row of the dropout masks that each packed row uses
     target_mask_rows: Array
-    forced: Array  # (T,) the coins: 1 where a step is fed the true token
+    free: Array  # (T,) the coins: 1 where a step is fed an argmax
     tokens: Array  # (1,) the loss is the mean over this many
 
 
 def pack_inputs(share: Share, shape: Shape, config: ModelConfig) -> Inputs:
     """This runs on the host."""
     batch = pack_batch(share.sources, share.targets, config, shape.source, shape.target)
-    forced = np.array([t not in share.free_steps for t in range(len(batch.packing.sizes))], int)
+    free = np.array([t in share.free_steps for t in range(len(batch.packing.sizes))], int)
     source_rows = rows_without_spares(batch.source.packing)
     target_rows = rows_without_spares(batch.packing)
-    return Inputs(batch, source_rows, target_rows, forced, np.array([share.tokens]))
+    return Inputs(batch, source_rows, target_rows, free, np.array([share.tokens]))
 
 
 class Recording:
@@ -79,9 +78,7 @@ class Recording:
     def _work(self, gradients: Gradients, inputs: Inputs) -> None:
         noise = self.masks.select_rows(inputs.source_mask_rows, inputs.target_mask_rows)
         if gradients.recipe.teacher_forcing < 1:
-            # Any step may be free, so each computes the argmax, and its coin picks what is fed.
-            every_step = tuple(range(1, len(inputs.forced)))
-            noise = noise._replace(free_steps=every_step, forced=inputs.forced)
+            noise = noise._replace(free_steps=inputs.free != 0)
         weight = (1 / inputs.tokens).astype(self.loss.dtype)
         loss, fed = gradients.forward_and_backward(inputs.batch, noise, weight, gradients.grads)
         self.loss[...] = loss

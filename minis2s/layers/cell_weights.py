@@ -1,2 +1,0 @@
-# MOVED
-from minis2s.cells import initial_weights as initial_weights

@@ -1,0 +1,81 @@
+"""The layers that treat each token on its own: the linear layer, the embedding and dropout.
+
+A backward pass writes the gradients of its weights into `grads`. If the forward pass used the same
+weights twice, give the second backward pass `add=True`, and it adds to what the first one wrote.
+
+Shapes: N tokens, E features in, F features out, V vocabulary. `matmul(a, b)` is a @ b.
+"""
+
+from typing import NamedTuple
+
+from minis2s.backend import Array, array_module, matmul, require_shape, scatter_add
+
+
+class LinearWeights(NamedTuple):
+    weight: Array  # (F, E)
+    bias: Array  # (F,)
+
+
+class LinearCache(NamedTuple):
+    x: Array  # (N, E)
+    weight: Array  # (F, E)
+
+
+def linear_forward(
+    x: Array, weights: LinearWeights, out: Array | None = None
+) -> tuple[Array, LinearCache]:
+    """y = x Wᵀ + b"""
+    require_shape("x", x, (*x.shape[:-1], weights.weight.shape[1]))
+    y = matmul(x, weights.weight.T, out)
+    y += weights.bias
+    return y, LinearCache(x, weights.weight)
+
+
+def linear_backward(
+    dy: Array, cache: LinearCache, grads: LinearWeights, add: bool = False
+) -> Array:
+    """Return dx. Every token used the same W and b, so both products sum over the N tokens."""
+    require_shape("the x of the forward pass", cache.x, ("N", "E"))
+    require_shape("dy", dy, (len(cache.x), len(cache.weight)))
+    require_shape("grads.weight", grads.weight, cache.weight.shape)
+    ones = array_module(dy).ones(len(dy), dy.dtype)
+    matmul(ones, dy, out=grads.bias, add=add)  # db = Σₖ dy[k]
+    matmul(dy.T, cache.x, out=grads.weight, add=add)  # dW = dyᵀ x
+    return matmul(dy, cache.weight)  # dx = dy W
+
+
+class EmbeddingCache(NamedTuple):
+    ids: Array  # (N,)
+    scale: float = 1.0
+
+
+def embedding_forward(ids: Array, table: Array, scale: float = 1.0) -> tuple[Array, EmbeddingCache]:
+    """y[k] = scale · table[ids[k]], from a table (V, E) that has a learned row for each token."""
+    rows = table[ids]
+    y = rows if scale == 1 else scale * rows
+    return y, EmbeddingCache(ids, scale)
+
+
+def embedding_backward(dy: Array, cache: EmbeddingCache, dtable: Array, add: bool = False) -> None:
+    """dtable[v] = scale · Σ dy[k] over every k where ids[k] = v. The ids have no gradient."""
+    require_shape("the ids of the forward pass", cache.ids, ("N",))
+    require_shape("dy", dy, (len(cache.ids), dtable.shape[1]))
+    if not add:
+        dtable.fill(0)
+    drows = dy if cache.scale == 1 else cache.scale * dy
+    scatter_add(dtable, cache.ids, drows)  # `dtable[ids] += drows` would count a repeated id once
+
+
+class DropoutCache(NamedTuple):
+    mask: Array | None  # shaped like x; None where there is no dropout
+
+
+def dropout_forward(x: Array, mask: Array | None) -> tuple[Array, DropoutCache]:
+    """y = x ⊙ mask. The mask is an argument, so that a forward pass can be repeated exactly."""
+    y = x if mask is None else x * mask
+    return y, DropoutCache(mask)
+
+
+def dropout_backward(dy: Array, cache: DropoutCache) -> Array:
+    """dx = dy ⊙ mask, with the same mask as in the forward pass."""
+    return dy if cache.mask is None else dy * cache.mask

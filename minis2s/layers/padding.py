@@ -1,0 +1,79 @@
+"""From padded arrays to packed rows, and back. Each direction is the other's backward pass.
+
+Shapes: T steps, B sequences, N packed rows.
+"""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from minis2s.backend import Array, array_module, require_shape, to_device, to_host
+from minis2s.errors import InputError
+from minis2s.layers.packing import Grid, Packing, plan_packing
+
+
+def pack(x: Array, lengths: Sequence[int] | Array | None = None) -> tuple[Array, Packing]:
+    """x [T, B, ...] → (rows [N, ...], packing). Sequence b has `lengths[b]` steps, or else all T.
+
+    What stands in x after the end of a sequence is never read.
+    """
+    xp = array_module(x)
+    x = xp.asarray(x)
+    require_shape("x", x, ("T", "B", *x.shape[2:]))
+    steps, sequences = x.shape[:2]
+    lengths = _whole_numbers("lengths", [steps] * sequences if lengths is None else lengths)
+    require_shape("lengths", lengths, (sequences,), f": x is [T, B, ...], of shape {x.shape}")
+    if lengths.min() < 0 or not 0 < lengths.max() <= steps:
+        raise InputError(
+            f"lengths must be from 0 to {steps}, the steps of x {x.shape}, and not all 0; "
+            f"these are from {lengths.min()} to {lengths.max()}"
+        )
+    packing = to_device(xp, plan_packing(lengths))
+    grid = packing.grid._replace(shape=(sequences, steps))  # T may exceed the longest length
+    return x[grid.position, grid.sequence], packing._replace(grid=grid)
+
+
+def unpack(rows: Array, packing: Packing) -> Array:
+    """rows [N, ...] → x [T, B, ...], with zeros after the end of each sequence."""
+    if not isinstance(packing, Packing):
+        raise InputError(f"packing must be the second result of pack, not {packing!r:.60}")
+    require_shape("rows", rows, (sum(packing.sizes), *np.shape(rows)[1:]))
+    by_step: Array = by_sequence(rows, packing.grid).swapaxes(0, 1).copy()
+    return by_step
+
+
+def by_sequence(rows: Array, grid: Grid) -> Array:
+    """(N, ...) → (B, T, ...), padded with zeros. Attention needs the sequences to come first."""
+    padded: Array = array_module(rows).zeros((*grid.shape, *rows.shape[1:]), rows.dtype)
+    padded[grid.sequence, grid.position] = rows
+    return padded
+
+
+def as_rows(padded: Array, grid: Grid) -> Array:
+    """(B, T, ...) → (N, ...)"""
+    rows: Array = padded[grid.sequence, grid.position]
+    return rows
+
+
+def packing_of_sizes(sizes: Any, state: Any, xp: ModuleType) -> Packing:
+    """The packing of rows that are sorted already. `state` may have rows of ended sequences too."""
+    sizes = _whole_numbers("sizes", sizes)
+    require_shape("sizes", sizes, ("T",))
+    if sizes.min() < 1 or (np.diff(sizes) > 0).any():
+        raise InputError(
+            f"sizes counts the rows at each step, so each must be at least 1, and none larger than "
+            f"the one before, not {sizes.tolist()!s:.80}. For the lengths of sequences, use pack"
+        )
+    state_rows = [len(part) for part in (() if state is None else state) if np.ndim(part) == 2]
+    sequences = max([sizes[0], *state_rows])
+    lengths = (np.arange(sequences)[:, None] < sizes).sum(axis=1)
+    return to_device(xp, plan_packing(lengths))
+
+
+def _whole_numbers(name: str, values: Any) -> Array:
+    array = to_host(values)
+    if array.size == 0 or array.dtype.kind not in "iu":
+        raise InputError(f"{name} must be a list of whole numbers, not {values!r:.60}")
+    return array.astype(np.int64)
