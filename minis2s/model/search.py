@@ -5,7 +5,7 @@
 Shapes: n sentences that are still searched, K places in a beam, V target vocabulary.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SOS
 
 EMPTY = -np.inf  # the log probability of a place that holds no hypothesis
+
+Progress = Callable[[float], object]  # is told how much of a job is done, from 0 to 1
 
 
 class Hypothesis(NamedTuple):
@@ -37,7 +39,13 @@ class Beams(NamedTuple):
     rows: Array  # (n, K) its row in the decoder's state
 
 
-def greedy_search(model: Seq2Seq, sources: Sentences, limits: Sequence[int]) -> list[list[int]]:
+def ignore(_: object) -> None:
+    """In Python, nothing is printed."""
+
+
+def greedy_search(
+    model: Seq2Seq, sources: Sentences, limits: Sequence[int], show_progress: Progress = ignore
+) -> list[list[int]]:
     """Feed each step's best token to the next, until <eos> or that sentence's limit."""
     xp = array_module(model.params.flat)
     context = _encode(model, sources)
@@ -56,6 +64,7 @@ def greedy_search(model: Seq2Seq, sources: Sentences, limits: Sequence[int]) -> 
                 outputs[sentence].append(token)
 
         tokens_left -= 1
+        show_progress(1 - tokens_left.max() / max(limits))
         unfinished = np.flatnonzero((chosen != EOS) & (tokens_left > 0))
         if len(unfinished) < len(sentences):
             sentences, tokens_left = sentences[unfinished], tokens_left[unfinished]
@@ -64,7 +73,12 @@ def greedy_search(model: Seq2Seq, sources: Sentences, limits: Sequence[int]) -> 
 
 
 def beam_search(
-    model: Seq2Seq, sources: Sentences, limits: Sequence[int], beam: int, length_penalty: float
+    model: Seq2Seq,
+    sources: Sentences,
+    limits: Sequence[int],
+    beam: int,
+    length_penalty: float,
+    show_progress: Progress = ignore,
 ) -> list[list[Hypothesis]]:
     """Each sentence's `beam` hypotheses (fewer if no more exist), the best score first.
 
@@ -91,6 +105,7 @@ def beam_search(
         tokens, log_p = _best_tokens(logits, beams.widths.max(), at_limit.repeat(places))
         beams = _extend(beams, tokens, log_p)
         beams = _set_aside(beams, finished, length_penalty)
+        show_progress(length / (max(limits) + 1))
 
         unfinished = np.flatnonzero((beams.totals > EMPTY).any(axis=1))
         if memory is not None and len(unfinished) < len(beams.sentences):

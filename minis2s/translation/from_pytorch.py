@@ -17,7 +17,6 @@ CLASSIC = (
     "from_pytorch reads the model of the pytorch-seq2seq tutorial's notebook 1, with an LSTM, a "
     "GRU or an RNN: embedding and rnn in both encoder and decoder, and decoder.fc_out"
 )
-NAMES_SHOWN = 3
 
 
 def from_pytorch(
@@ -38,14 +37,16 @@ def from_pytorch(
     target = _vocabulary("target_tokens", target_tokens, tokenizer, lowercase)
     source.reverse = checked("reverse_source", reverse_source, bool)
     model = Seq2Seq(_config(tensors))
-    _require_same_tensors(tensors, model.params)
+    try:
+        model.params.load(tensors)
+    except InputError as error:
+        raise InputError(f"the weights do not fit the classic model: {error}. {CLASSIC}") from None
     for side, vocabulary, name in (("source", source, "encoder"), ("target", target, "decoder")):
         if len(vocabulary) != (rows := len(tensors[f"{name}.embedding.weight"])):
             raise InputError(
                 f"{side}_tokens has {len(vocabulary):,} tokens, but the {name}'s embedding has "
                 f"{rows:,} rows: give the vocabularies that it was trained with, the source's first"
             )
-    model.params.load(tensors)
     return Translator(model, source, target)
 
 
@@ -84,8 +85,7 @@ def _vocabulary(name: str, tokens: Any, tokenizer: str, lowercase: bool | None) 
 def _config(tensors: dict[str, Array]) -> ModelConfig:
     def shape(name: str) -> tuple[int, ...]:
         if name not in tensors or tensors[name].ndim != 2:
-            found = _some(list(tensors))
-            raise InputError(f"the weights lack {name}, and have {found}. {CLASSIC}")
+            raise InputError(f"the weights lack {name}, and begin {list(tensors)[:3]}. {CLASSIC}")
         return tensors[name].shape
 
     source_size, source_width = shape("encoder.embedding.weight")
@@ -104,24 +104,3 @@ def _config(tensors: dict[str, Array]) -> ModelConfig:
         hidden=hidden,
         layers=sum(name.startswith("encoder.rnn.weight_hh_l") for name in tensors),
     )
-
-
-def _require_same_tensors(theirs: Mapping[str, Array], ours: Mapping[str, Array]) -> None:
-    differences = []
-    if missing := [name for name in ours if name not in theirs]:
-        differences.append(f"lack {_some(missing)}")
-    if extra := [name for name in theirs if name not in ours]:
-        differences.append(f"also have {_some(extra)}")
-    if differences:
-        raise InputError(f"the weights {', and '.join(differences)}. {CLASSIC}")
-    for name, tensor in theirs.items():
-        if tensor.shape != ours[name].shape:
-            raise InputError(
-                f"{name} has shape {tensor.shape}, but the encoder and the embeddings call for "
-                f"{ours[name].shape}. {CLASSIC}"
-            )
-
-
-def _some(names: list[str]) -> str:
-    more = ", ..." if len(names) > NAMES_SHOWN else ""
-    return ", ".join(names[:NAMES_SHOWN]) + more or "nothing"

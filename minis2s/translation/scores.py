@@ -18,15 +18,14 @@ from minis2s.data.tokenizers import normalize
 from minis2s.errors import if_out_of_memory, require_one_of, warn
 from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
+from minis2s.model.search import Progress, ignore
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import UNK
 from minis2s.translation.translator import (
     LENGTH_PENALTY,
-    Progress,
     Search,
     SearchOptions,
     Translator,
-    ignore,
     memory_advice,
     moved,
     part_of,

@@ -1,7 +1,7 @@
 """A model with its vocabularies: text in, text out."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from minis2s.errors import (
 )
 from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
-from minis2s.model.search import Hypothesis, beam_search, greedy_search
+from minis2s.model.search import Hypothesis, Progress, beam_search, greedy_search, ignore
 from minis2s.model.seq2seq import Seq2Seq, copy_model
 from minis2s.symbols import UNK
 
@@ -33,8 +33,6 @@ MAX_BEAM = 1000  # it also limits the hypotheses in a batch, to bound the memory
 SPARE_TOKENS = 10  # added to each length limit, so that a very short source has some room too
 LARGEST_WEIGHT = 1e15  # past this, sums of products of two weights can overflow float32
 CHARACTERS_SHOWN = 30  # of an unknown token
-
-Progress = Callable[[float], object]  # is told how much of a job is done, from 0 to 1
 
 
 class Translation(NamedTuple):
@@ -123,10 +121,6 @@ class SearchOptions:
         require_between("length_penalty", self.length_penalty, 0, 10)
 
 
-def ignore(_: object) -> None:
-    """In Python, nothing is printed."""
-
-
 def part_of(show_progress: Progress, before: int, size: int, total: int) -> Progress:
     """The progress of one part of a job. All three numbers are amounts of work."""
     return lambda done: show_progress((before + done * size) / total)
@@ -187,28 +181,25 @@ class Search:
 
     def _search(self, sources: list[list[int]], greedy: bool) -> list[list[Translation]]:
         """Search batches of similar length, and put the results back in order."""
+        model, beam, penalty = self.translator.model, self.options.beam, self.options.length_penalty
         results: list[list[Translation]] = [[] for _ in sources]
         tokens_done, tokens = 0, sum(map(len, sources))
         for indices in self._batches(sources):
             batch = [sources[k] for k in indices]
             limits = [self.translator.length_limit(source) for source in batch]
-            with if_out_of_memory(memory_advice(len(batch), self.options.beam)):
-                found = self._search_batch(batch, limits, greedy)
+            size = sum(map(len, batch))
+            show_progress = part_of(self.show_progress, tokens_done, size, tokens)
+            with if_out_of_memory(memory_advice(len(batch), beam)):
+                if greedy:  # it is quicker than a beam of 1, since it needs no probabilities
+                    outputs = greedy_search(model, batch, limits, show_progress)
+                    found = [[Hypothesis(ids, math.nan, math.nan)] for ids in outputs]
+                else:
+                    found = beam_search(model, batch, limits, beam, penalty, show_progress)
             for k, limit, hypotheses in zip(indices, limits, found, strict=True):
                 results[k] = self._distinct(hypotheses)
                 self.cut += len(hypotheses[0].ids) == limit
-            tokens_done += sum(map(len, batch))
-            self.show_progress(tokens_done / tokens)
+            tokens_done += size
         return results
-
-    def _search_batch(
-        self, batch: list[list[int]], limits: list[int], greedy: bool
-    ) -> list[list[Hypothesis]]:
-        model, options = self.translator.model, self.options
-        if not greedy:
-            return beam_search(model, batch, limits, options.beam, options.length_penalty)
-        unscored = math.nan, math.nan  # greedy search is quicker, since it needs no probabilities
-        return [[Hypothesis(ids, *unscored)] for ids in greedy_search(model, batch, limits)]
 
     def _batches(self, sources: list[list[int]]) -> Iterator[list[int]]:
         """The indices of the sources that are not blank, in batches that fit the memory budget."""

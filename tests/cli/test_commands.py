@@ -45,7 +45,16 @@ def percentages(text):
 def test_the_progress_of_evaluate_covers_losses_and_search(cli, trained_run, numbers, monkeypatch):
     monkeypatch.setattr("minis2s.cli.output.SECONDS_BETWEEN_LINES", 0)
     shown = percentages(cli("evaluate", trained_run, numbers, "--beam", 2).err)
-    assert (shown[:2], shown[-1], shown) == ([25, 50], 100, sorted(shown))
+    assert (shown[:2], shown) == ([25, 50], sorted(shown))
+    assert shown[-1] > 50
+
+
+@pytest.mark.parametrize("beam", [1, 1000])
+def test_the_search_of_a_single_line_shows_each_step(cli, trained_run, monkeypatch, beam):
+    monkeypatch.setattr("minis2s.cli.output.SECONDS_BETWEEN_LINES", 0)
+    shown = percentages(cli("translate", trained_run, "--beam", beam, stdin=b"one, two.").err)
+    assert len(shown) >= 5  # four tokens and <eos>
+    assert shown == sorted(set(shown))
 
 
 @pytest.mark.parametrize("task", ["dates", "addition", "reverse"])

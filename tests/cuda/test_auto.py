@@ -109,7 +109,7 @@ def test_a_gpu_validates_and_decodes_in_larger_batches(cupy, numbers, tmp_path, 
         validated.append(batch_size)
         return 1.0
 
-    def greedy_search(model, sources, limits):
+    def greedy_search(model, sources, *_):
         decoded.append(len(sources))
         return [[] for _ in sources]
 
