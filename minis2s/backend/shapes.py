@@ -27,6 +27,16 @@ def require_shape(name: str, array: Any, shape: Sequence[int | str], hint: str =
     raise InputError(f"{name} must be an array of shape {spelled}, not {given}{hint}")
 
 
+def require_ids(name: str, ids: Array, count: int) -> None:
+    """NumPy would take an id of −1 as the last one. On a GPU, to look would mean waiting."""
+    if ids.dtype.kind not in "iu":
+        raise InputError(f"{name}s must be integers, not {ids.dtype}")
+    if device_of(ids) == "cpu" and ids.size:
+        for extreme in (ids.min(), ids.max()):
+            if not 0 <= extreme < count:
+                raise InputError(f"{name} {extreme} is outside the vocabulary of {count}")
+
+
 def checked_state(
     name: str, state: OptionalState, cell: Any, sequences: int, hidden: int
 ) -> Sequence[Array | None]:

@@ -8,7 +8,8 @@ Shapes: N tokens, E features in, F features out, V vocabulary. `matmul(a, b)` is
 
 from typing import NamedTuple
 
-from minis2s.backend import Array, array_module, matmul, require_shape, scatter_add
+from minis2s.backend import Array, array_module, matmul, scatter_add
+from minis2s.backend.shapes import require_ids, require_shape
 
 
 class LinearWeights(NamedTuple):
@@ -51,6 +52,8 @@ class EmbeddingCache(NamedTuple):
 
 def embedding_forward(ids: Array, table: Array, scale: float = 1.0) -> tuple[Array, EmbeddingCache]:
     """y[k] = scale · table[ids[k]], from a table (V, E) that has a learned row for each token."""
+    ids = array_module(table).asarray(ids)
+    require_ids("id", ids, len(table))
     rows = table[ids]
     y = rows if scale == 1 else scale * rows
     return y, EmbeddingCache(ids, scale)

@@ -3,6 +3,7 @@
 The numbers come from a NumPy generator, so a seed means the same on both devices.
 """
 
+import math
 from types import ModuleType
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from minis2s.backend import Array, device_module, kernels, map_leaves
 from minis2s.backend.trees import Tree
-from minis2s.errors import Seed, checked, require_at_least, seeded_generator
+from minis2s.errors import Seed, checked, require_at_least, require_between, seeded_generator
 from minis2s.layers.cell import Cell
 from minis2s.layers.feedforward import LinearWeights
 from minis2s.layers.recurrent import LoopWeights, RecurrentWeights, WeightsWithCell
@@ -50,9 +51,11 @@ def recurrent_weights(
 
 
 def dropout_mask(
-    shape: tuple[int, int], rate: float, rng: np.random.Generator, dtype: str, xp: ModuleType = np
+    shape: tuple[int, ...], rate: float, rng: Seed, dtype: Any = "float64", xp: ModuleType = np
 ) -> Array:
     """0 with probability `rate`, otherwise 1 / (1 − rate), so that the mean is 1."""
+    require_between("rate", rate, 0, 1)
+    rng = seeded_generator("rng", rng)
     dropped = min(round(rate * LEVELS), LEVELS - 1)  # an entry below this level becomes 0
     scale = LEVELS / (LEVELS - dropped)
 
@@ -60,7 +63,7 @@ def dropout_mask(
         mask: Array = xp.empty(shape, dtype)
         kernels.fill_mask(mask, dropped, scale, rng)
         return mask
-    count = shape[0] * shape[1]
+    count = math.prod(shape)
     draws = (count + 3) // 4  # a random number of 64 bits decides four entries
     levels = rng.integers(1 << 64, size=draws, dtype=np.uint64).view(np.uint16)[:count]
     kept: Array = (xp.asarray(levels.reshape(shape)) >= dropped).astype(dtype)

@@ -104,7 +104,7 @@ def recurrent_forward(
 
 
 def recurrent_backward(
-    dy: Array,
+    dy: Array | None,
     dfinal: OptionalState,
     steps: Sequence[Step],
     weights: LoopWeights,
@@ -115,13 +115,14 @@ def recurrent_backward(
 ) -> tuple[Array, State]:
     """Return (dx, dinitial). Write the weights' gradients into `grads`, or `add` them to it.
 
-    dy (N, H) is the gradient of the outputs, and dfinal is that of the final state.
+    dy (N, H) is the gradient of the outputs, and dfinal is that of the final state. None is zero.
     With `truncate`, the steps are cut into chunks of that many, and no gradient crosses a cut.
     """
-    xp, W_ih, W_hh = array_module(dy), weights.ih.weight, weights.hh.weight
+    xp, W_ih, W_hh = array_module(steps[0].x), weights.ih.weight, weights.hh.weight
     sizes = [len(step.x) for step in steps]
     packing = steps.packing if isinstance(steps, Steps) else packing_of_sizes(sizes, dfinal, xp)
     B, N, H = packing.sequences, sum(sizes), W_hh.shape[1]
+    dy = xp.zeros((N, H), W_hh.dtype) if dy is None else dy
     require_shape("dy", dy, (N, H), PACK_IT)
     require_loop(weights, grads, truncate)
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from minis2s.backend import Array, array_module, in_blocks, kernels, matmul, on_gpu, require_shape
+from minis2s.backend import Array, array_module, in_blocks, kernels, matmul, on_gpu
+from minis2s.backend.shapes import require_ids, require_shape
 
 
 class SoftmaxCache(NamedTuple):
@@ -49,6 +50,7 @@ def cross_entropy_forward(
     """
     require_shape("logits", logits, ("N", "V"))
     require_shape("targets", targets, (len(logits),))
+    require_ids("target", targets, logits.shape[1])
     xp, (tokens, classes) = array_module(logits), logits.shape
     smoothing_term = 0.0
     if smoothing:  # it adds ε (z_target − mean z), since the softmax's denominator cancels

@@ -1,4 +1,4 @@
-"""Token ids, checked and packed. Without the check, NumPy would take an id of −1 as the last one.
+"""Token ids, checked and packed.
 
 A sentence is "framed" once it has <sos> before it and <eos> after it.
 """
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minis2s.backend import Array
+from minis2s.backend.shapes import require_ids
 from minis2s.errors import InputError
 from minis2s.layers.packing import Grid, Packing, plan_packing
 from minis2s.model.config import ModelConfig
@@ -36,7 +37,7 @@ def pack_source(sources: Sequence[Array], config: ModelConfig, room: Array | Non
     """Pack framed sources, on the host. With `room`, they get spare rows: see `plan_packing`."""
     packing = plan_packing(np.array([len(source) for source in sources]), room)
     ids = _packed(sources, packing)
-    check_ids(ids, config.source_vocab_size, "source")
+    require_ids("source id", ids, config.source_vocab_size)
     return Source(ids, packing)
 
 
@@ -54,7 +55,7 @@ def pack_batch(
     inputs = _packed([target[:-1] for target in targets], packing)
     outputs = _packed([target[1:] for target in targets], packing)
     for ids in (inputs, outputs):
-        check_ids(ids, config.target_vocab_size, "target")
+        require_ids("target id", ids, config.target_vocab_size)
     return Batch(pack_source(sources, config, source_room), inputs, outputs, packing)
 
 
@@ -63,14 +64,6 @@ def framed(sentences: Sentences) -> list[Array]:
     if len(sentences) == 0:
         raise InputError("a batch needs at least one sentence")
     return [np.array([SOS, *sentence, EOS]) for sentence in sentences]
-
-
-def check_ids(ids: Array, vocab_size: int, side: str) -> None:
-    if ids.dtype.kind not in "iu":
-        raise InputError(f"{side} ids must be integers, not {ids.dtype}")
-    for extreme in (ids.min(), ids.max()):
-        if not 0 <= extreme < vocab_size:
-            raise InputError(f"{side} id {extreme} is outside the vocabulary of {vocab_size}")
 
 
 def single_step(sentences: int, beam: int, xp: ModuleType) -> Packing:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minis2s.backend import Array, array_module, to_device, to_host
+from minis2s.backend.shapes import require_ids
 from minis2s.errors import InputError, Seed
-from minis2s.model.batch import check_ids, pack_batch, pack_source, single_step
+from minis2s.model.batch import pack_batch, pack_source, single_step
 from minis2s.model.context import Context, Memory
 from minis2s.model.feeding import feed_decoder
 from minis2s.model.noise import NO_NOISE
@@ -37,7 +38,7 @@ def decode_step(decoder: "Decoder", tokens: Any, *state: Array) -> tuple[Array, 
     The state is whatever the encoder, or the step before, returned.
     """
     xp, ids = array_module(decoder.params.flat), _host_ids(tokens, 1)
-    check_ids(ids, decoder.config.target_vocab_size, "target")
+    require_ids("target id", ids, decoder.config.target_vocab_size)
     context = _as_context(decoder, state, len(ids))
     packing = single_step(len(ids), 1, xp)
     logits, finals, _ = decoder.forward(xp.asarray(ids), packing, context, NO_NOISE)

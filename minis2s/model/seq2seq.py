@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from minis2s import layers
 from minis2s.backend import Array, array_module, device_module, to_device
-from minis2s.backend.shapes import require_truncate
+from minis2s.backend.shapes import require_shape, require_truncate
 from minis2s.cells import find_cell
 from minis2s.errors import Seed, seeded_generator
 from minis2s.layers.cell import Cell, State
@@ -169,8 +169,9 @@ class Seq2Seq:
         dlosses: Array | float | None = None,
         *,
         truncate: int = 0,
+        add: bool = False,
     ) -> Parameters:
-        """The gradient of the mean loss for every parameter. `out` is overwritten, not added to.
+        """The gradient of the mean loss for every parameter: written into `out`, or added to it.
 
         With `dlosses` (N,), it is that of Σ dlosses ⊙ losses, over the packed target tokens.
         With `truncate`, no gradient passes between one chunk of that many steps and the next.
@@ -178,14 +179,19 @@ class Seq2Seq:
         require_truncate(truncate)
         if cache.stamp != self.params.stamp:
             raise RuntimeError("the weights have changed since this cache: run forward again")
-        grads, packing = self.params.zeros_like() if out is None else out, cache.batch.packing
+        grads = self.params.zeros_like() if out is None or add else out
+        packing = cache.batch.packing
         dlosses = 1 / packing.tokens if dlosses is None else dlosses
+        if getattr(dlosses, "size", 1) > 1:
+            require_shape("dlosses", dlosses, packing.real.shape)
 
         dlosses = packing.real.astype(self.config.dtype) * dlosses
         dlogits = layers.cross_entropy_backward(dlosses, cache.loss)
         dcontext = self.decoder.backward(dlogits, cache.decoder, grads.tree.decoder, truncate)
         self.encoder.backward(dcontext, cache.encoder, grads.tree.encoder, truncate)
-        return grads
+        if add and out is not None:
+            out.flat += grads.flat
+        return grads if out is None else out
 
 
 def copy_model(model: Seq2Seq, device: str, **changes: Any) -> Seq2Seq:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from minis2s import layers
+from minis2s import InputError, layers
 from minis2s.backend import to_host
 from tests.helpers import assert_close, assert_gradient, normal, seeds, unwritten, widths
 
@@ -88,3 +88,70 @@ def test_linear_matches_pytorch(xp, torch, rng):
     assert_close(y, expected.detach())
     for grad, leaf in zip([dx, *grads], leaves, strict=True):
         assert_close(grad, leaf.grad)
+
+
+def test_a_layer_that_is_called_twice_adds_up_its_gradients(xp, device, rng):
+    table = layers.embedding_weights(5, 3, rng, device=device)
+    linear = layers.linear_weights(3, 3, rng, device=device)
+    ids, dy = xp.asarray([[4, 1, 4], [0, 1, 2]]), normal(xp, rng, 3, 3)
+
+    def forward():
+        (a, first), (b, second) = (layers.embedding_forward(row, table) for row in ids)
+        h, inner = layers.linear_forward(a, linear)
+        y, outer = layers.linear_forward(h * b, linear)
+        return (y * dy).sum(), (h, b, first, second, inner, outer)
+
+    h, b, first, second, inner, outer = forward()[1]
+    dtable, dlinear = unwritten(table), layers.LinearWeights(*map(unwritten, linear))
+    dproduct = layers.linear_backward(dy, outer, dlinear)
+    da = layers.linear_backward(dproduct * b, inner, dlinear, add=True)
+    layers.embedding_backward(dproduct * h, second, dtable)
+    layers.embedding_backward(da, first, dtable, add=True)
+    for tensor, grad in zip((table, *linear), (dtable, *dlinear), strict=True):
+        assert_gradient(lambda: forward()[0], tensor, grad)
+
+
+def test_initial_weights_have_pytorchs_shapes_and_ranges(torch):
+    ours = [*layers.linear_weights(25, 400, 0)]
+    ours += [
+        tensor for linear in layers.recurrent_weights(9, 100, layers.GRU, 0) for tensor in linear
+    ]
+    w_ih, w_hh, b_ih, b_hh = torch.nn.GRU(9, 100).parameters()
+    theirs = [*torch.nn.Linear(25, 400).parameters(), w_ih, b_ih, w_hh, b_hh]
+    for one, other in zip(ours, theirs, strict=True):
+        assert one.shape == other.shape
+        assert abs(one).max() == pytest.approx(other.abs().max().item(), rel=0.1)
+    assert layers.embedding_weights(90, 80, 0, dtype="float32").dtype == np.float32
+
+
+LINEAR = layers.linear_weights(3, 2, 0)
+
+
+def linear_passes(x, dy):
+    layers.linear_backward(dy, layers.linear_forward(x, LINEAR)[1], layers.zeros_like(LINEAR))
+
+
+def loss_passes(logits, targets, dlosses):
+    layers.cross_entropy_backward(
+        dlosses, layers.cross_entropy_forward(logits, np.array(targets))[1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: linear_passes(np.ones((4, 2)), None), r"x must be .* \(4, 3\), not \(4, 2\)"),
+        (lambda: linear_passes(np.ones((5, 4, 3)), None), r"\(N, E\), not \(5, 4, 3\)"),
+        (lambda: linear_passes(np.ones((4, 3)), np.ones(2)), r"dy must be .* \(4, 2\), not \(2,\)"),
+        (lambda: layers.embedding_forward([0, -1], np.ones((3, 2))), "id -1 is outside"),
+        (lambda: layers.embedding_forward([0.0], np.ones((3, 2))), "ids must be integers"),
+        (lambda: loss_passes(np.ones((2, 3)), [0, 1], 0.5), r"dlosses must be .* \(2,\), not a f"),
+        (lambda: loss_passes(np.ones((2, 3)), [0, -100], None), "target -100 is outside"),
+        (lambda: loss_passes(np.ones((4, 2, 3)), [0], None), r"\(N, V\), not \(4, 2, 3\)"),
+        (lambda: layers.linear_weights(0, 2, 0), "inputs must be at least 1"),
+        (lambda: layers.dropout_mask((2, 2), 1.5, 0), "rate must be from 0 to 1"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call()

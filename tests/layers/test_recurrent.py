@@ -163,6 +163,9 @@ def test_none_stands_for_zeros(xp, rng):
         expected = loop.forward()[:2], loop.gradients()
         loop.initial, loop.dfinal = None, dfinal
         assert_all_close((loop.forward()[:2], loop.gradients()), expected)
+    loop.dy = 0 * loop.dy
+    expected, loop.dy = loop.gradients(), None
+    assert_all_close(loop.gradients(), expected)
 
 
 @pytest.mark.parametrize("directions", [1, 2])
