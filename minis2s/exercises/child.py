@@ -25,7 +25,7 @@ AT_WORK = ("running", "disk-sleep")
 IDLE_SECONDS = 10 if IS_LINUX else 60
 MEMORY_GB = 1
 RESULT_MB = 10  # the largest right result has less than a hundredth of this
-PRINTED_CHARACTERS = 10_000  # the rest is dropped, so printing never makes an answer wrong
+PRINTED_BYTES = 10_000  # the rest is dropped, so printing never makes an answer wrong
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 2  # for a child that is being stopped to say where it is
 
@@ -148,18 +148,27 @@ def _listen(stream: IO[bytes], at_end: Callable[[], None]) -> SimpleQueue[Any]:
     return queue
 
 
-class Terminal(io.StringIO):
-    """The child's screen and keyboard."""
+class Screen(io.BytesIO):
+    def write(self, data: Any) -> int:
+        super().write(data[: PRINTED_BYTES - self.tell()])
+        return len(data)
 
-    def write(self, text: str) -> int:
-        super().write(text[: PRINTED_CHARACTERS - self.tell()])
-        return len(text)
+    def close(self) -> None:
+        """exit() closes the terminal, and what was printed must outlast that."""
+
+
+class Terminal(io.TextIOWrapper):
+    """The child's standard streams: a screen of limited size, and no keyboard."""
+
+    def __init__(self) -> None:
+        self.screen = Screen()
+        super().__init__(self.screen, "utf-8", "backslashreplace", write_through=True)
 
     def readline(self, size: int = -1) -> str:  # type: ignore[override]
         raise RuntimeError("nobody can type during a check: remove breakpoint() and input()")
 
-    def close(self) -> None:
-        """exit() closes the keyboard, and what was printed must outlast that."""
+    def printed(self) -> str:
+        return self.screen.getvalue().decode(errors="replace")
 
 
 def serve() -> None:
@@ -169,13 +178,13 @@ def serve() -> None:
         os.dup2(os.open(os.devnull, os.O_RDWR), standard_stream)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it even in the middle of C code
-    terminal = Terminal()
+    terminal, home = Terminal(), os.getcwd()
 
     def leave() -> None:
         try:
             stack = traceback.extract_stack(sys._current_frames()[main_thread().ident or 0])
             lines = {frame.filename: frame.lineno for frame in stack}
-            _send(to_parent, Reply(printed=terminal.getvalue(), lines=lines))
+            _send(to_parent, Reply(printed=terminal.printed(), lines=lines))
         finally:
             os._exit(0)
 
@@ -183,8 +192,9 @@ def serve() -> None:
     _send(to_parent, os.getpid())
     while True:
         function, arguments = pickle.loads(requests.get())
+        os.chdir(home)  # in case the last call has left it
         sys.stdin = sys.stdout = sys.stderr = terminal = Terminal()
-        reply = Reply(function(*arguments), terminal.getvalue())
+        reply = Reply(function(*arguments), terminal.printed())
         if len(pickle.dumps(reply)) > RESULT_MB * 1e6:
             reply = Reply(cause="output-limit", message=f"returns over {RESULT_MB} MB")
         _send(to_parent, reply)

@@ -1,8 +1,11 @@
+import os
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from minis2s.cells import CELLS
+from minis2s.exercises import attempt, marking
 from minis2s.exercises.attempt import Answer
 from minis2s.exercises.catalogue import EXERCISES
 from minis2s.exercises.child import Child
@@ -27,6 +30,36 @@ def solved(tmp_path):
 def child():
     with closing(Child()) as child:
         yield child
+
+
+@pytest.fixture
+def one_child(child, monkeypatch):
+    """Mark each folder in the child that is running already, since a start takes so long."""
+
+    def call(*request):
+        return child.call(_call_in, os.getcwd(), *request)
+
+    def reused():
+        child.call(_forget_files)
+        return SimpleNamespace(call=call, close=lambda: None)
+
+    monkeypatch.setattr(marking, "Child", reused)
+
+
+@pytest.fixture
+def quickly(one_child, monkeypatch):
+    """For the tests of whole folders, whose mistakes all show in the first case."""
+    for name, exercise in EXERCISES.items():
+        monkeypatch.setitem(EXERCISES, name, exercise._replace(cases=exercise.cases[:1]))
+
+
+def _call_in(folder, function, *arguments):
+    os.chdir(folder)
+    return function(*arguments)
+
+
+def _forget_files():
+    attempt._run_files_once.cache_clear()
 
 
 @pytest.fixture

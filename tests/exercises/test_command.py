@@ -28,6 +28,7 @@ def verdicts(marks):
     return [mark["verdict"] for mark in marks.values()]
 
 
+@pytest.mark.usefixtures("quickly")
 def test_untouched_exercises_say_where_to_start(cli, tmp_path):
     assert cli("exercises", "work").status == 0
     result = cli("exercises", "work", "--check")
@@ -43,6 +44,7 @@ def test_untouched_exercises_say_where_to_start(cli, tmp_path):
     assert "must pass first: linear," in cli("exercises", "work", "--train").err
 
 
+@pytest.mark.usefixtures("one_child")
 def test_right_answers_pass_and_the_cell_trains_as_ours_does(cli, solved):
     result = cli("exercises", "work", "--check")
     assert (result.status, "14 of 14 pass" in result.out) == (0, True)
@@ -57,6 +59,7 @@ def test_a_handout_runs_as_a_script(solved):
     subprocess.run([sys.executable, "-c", code, solved], check=True, cwd=ROOT)
 
 
+@pytest.mark.usefixtures("quickly")
 def test_the_json_holds_the_cause_and_what_was_printed(cli, solved):
     edit(solved / "backward.py", {"return dy * x *": "print('hello'); return x *"})
     edit(solved / "training.py", {"Array = NDArray[Any]": "print('noise'); Array = NDArray[Any]"})
@@ -71,6 +74,7 @@ def test_the_json_holds_the_cause_and_what_was_printed(cli, solved):
     ("line", "message"),
     [("@ @", "line 1: SyntaxError"), ("raise SystemExit(0)", "ends the program")],
 )
+@pytest.mark.usefixtures("quickly")
 def test_a_file_that_cannot_run_fails_its_own_exercises_alone(cli, solved, line, message):
     path = solved / "attention.py"
     path.write_text(f"{line}\n{path.read_text('utf-8')}", "utf-8")
@@ -79,6 +83,7 @@ def test_a_file_that_cannot_run_fails_its_own_exercises_alone(cli, solved, line,
     assert message in marks["attention"]["hint"]
 
 
+@pytest.mark.usefixtures("quickly")
 def test_deleting_an_exercise_does_not_pass_it(cli, solved):
     for name in ("seq2seq.py", "attention.py", "training.py"):
         (solved / name).unlink()
@@ -88,7 +93,15 @@ def test_deleting_an_exercise_does_not_pass_it(cli, solved):
     assert "has no rnn_forward" in marks["rnn"]["hint"]
 
 
+@pytest.mark.usefixtures("quickly")
+def test_a_file_is_marked_as_an_editor_on_windows_saves_it(cli, solved):
+    for path in solved.glob("*.py"):
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    assert check(cli)[0] == 0
+
+
 @pytest.mark.parametrize("seed", range(max(len(handouts.NORM_BUGS), len(handouts.COSINE_BUGS))))
+@pytest.mark.usefixtures("quickly")
 def test_each_hidden_bug_is_one_line_and_is_caught(cli, tmp_path, seed):
     cli("exercises", "work", "--seed", seed)
     assert verdicts(check(cli)[1])[-2:] == ["wrong", "wrong"]
@@ -146,11 +159,13 @@ def test_a_class_is_marked_in_one_table_and_one_csv_file(cli, solved, tmp_path):
     assert slip == work | {"folder": "slip", "passed": "13", "cell": "wrong"}
     assert list(late.values()) == ["late.zip", "0", "14", *["missing"] * 14]
 
-    reports = json.loads(cli("exercises", "work", "slip", "--check", "--json").out)
-    assert [(r["folder"], r["passed"]) for r in reports] == [("work", 14), ("slip", 13)]
-    assert reports[1]["exercises"][6]["borrowed"] == ["cell"]
+    part = ["--only", "cell", "bptt"]
+    reports = json.loads(cli("exercises", "work", "slip", "--check", "--json", *part).out)
+    assert [(r["folder"], r["passed"]) for r in reports] == [("work", 2), ("slip", 1)]
+    assert reports[1]["exercises"][1]["borrowed"] == ["cell"]
 
 
+@pytest.mark.usefixtures("quickly")
 def test_a_part_of_the_assignment_is_set_and_marked(cli, tmp_path):
     result = cli("exercises", "work", "--only", "clip", "handover")
     written = {path.name for path in (tmp_path / "work").iterdir()}
@@ -168,6 +183,7 @@ def test_a_part_of_the_assignment_is_set_and_marked(cli, tmp_path):
     ]
 
 
+@pytest.mark.usefixtures("quickly")
 def test_training_needs_answers_that_pass_without_ours(cli, solved):
     changes = {
         "dy * x * (s - s * s)": "dy * x",
@@ -190,12 +206,14 @@ def test_folder_names_stay_text(cli):
     assert all(f"\n{name} " in result.out for name in ["007", *escaped])
 
 
+@pytest.mark.usefixtures("quickly")
 def test_what_an_answer_prints_or_raises_stays_text(cli, solved):
-    line = r"print('\x1b[2J\udcff'); raise Exception('\x9b\n14 of 14 pass.' + 'x' * 5000)"
+    line = r"print('\x1b[2J\udcff'); raise Exception('\udcff\x9b\n14 of 14 pass.' + 'x' * 5000)"
     edit(solved / "backward.py", {"return dy * x *": f"{line}; return"})
     for options in ([], ["--json"]):
         out = cli("exercises", "work", "--check", "--only", "gate", *options).out
-        assert "\\u001b[2J\\udcff" in out
+        assert "\\u001b[2J" in out
+        assert "Exception: \\udcff\\u009b" in out
         assert not re.search("\x1b|\x9b|\n14 of 14|x{1000}", out)
 
 

@@ -16,21 +16,19 @@ from minis2s.exercises.marking import mark_folder
 from tests.exercises.answers import edit
 
 GATE = "return dy * x * (s - s * s), dy * s"
+IMPORTS = "import minis2s, os, pdb, sys"
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it uses signals and /proc")
 
 
-@pytest.fixture(autouse=True)
-def _low_limits(monkeypatch):
+@pytest.fixture
+def low_limits(monkeypatch):
     monkeypatch.setattr(limits, "CPU_SECONDS", 0.5)
     monkeypatch.setattr(limits, "IDLE_SECONDS", 0.5)
 
 
 def gate_with(line, folder):
     """The mark of `gate` with this line before its answer. The next exercise must still pass."""
-    edit(
-        folder / "backward.py",
-        {GATE: f"{line}\n    {GATE}", "import minis2s": "import minis2s, os, pdb, time"},
-    )
+    edit(folder / "backward.py", {GATE: f"{line}\n    {GATE}", "import minis2s": IMPORTS})
     marks = mark_folder(folder, ["gate", "embedding"])
     assert marks["embedding"].verdict == "ok"
     return marks["gate"]
@@ -40,20 +38,13 @@ def gate_with(line, folder):
     ("line", "cause", "message"),
     [
         ("while True: pass", "time-limit", "Does the loop end?"),
-        ("while True: print('x' * 1000)", "time-limit", "Does the loop end?"),
-        ("while True: os.write(1, b'x' * 1000)", "time-limit", "Does the loop end?"),
         ("sum(range(10**15))", "time-limit", "Does the loop end?"),
-        ("while True: time.sleep(0.1)", "time-limit", "What does it wait for?"),
-        ("breakpoint()", "error", "remove breakpoint()"),
-        ("pdb.set_trace()", "error", "remove breakpoint()"),
-        ("input()", "error", "remove breakpoint() and input()"),
-        ("raise KeyboardInterrupt", "error", "this ends the program"),
         ("os._exit(0)", "crash", "Python itself ended"),
         ("return np.zeros(10**7 // 4), dy", "output-limit", "returns over 10 MB"),
     ],
 )
 def test_an_answer_that_runs_away_is_wrong_and_the_next_is_marked(
-    solved, monkeypatch, line, cause, message
+    solved, low_limits, monkeypatch, line, cause, message
 ):
     monkeypatch.setattr(limits, "GRACE_SECONDS", 0.1)
     found = gate_with(line, solved)
@@ -61,29 +52,59 @@ def test_an_answer_that_runs_away_is_wrong_and_the_next_is_marked(
     assert message in found.hint
 
 
+@pytest.mark.usefixtures("one_child")
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("breakpoint()", "remove breakpoint()"),
+        ("pdb.set_trace()", "remove breakpoint()"),
+        ("input()", "remove breakpoint() and input()"),
+        ("raise KeyboardInterrupt", "this ends the program"),
+    ],
+)
+def test_an_answer_cannot_use_the_keyboard(solved, line, message):
+    found = gate_with(line, solved)
+    assert (found.verdict, message in found.hint) == ("wrong", True)
+
+
+@linux_only
+def test_an_answer_that_waits_is_stopped_with_the_program_that_it_started(solved, low_limits):
+    line = "import subprocess; p = subprocess.Popen(['sleep', '60']); print(p.pid); p.wait()"
+    found = gate_with(line, solved)
+    assert (found.cause, "What does it wait for?" in found.hint) == ("time-limit", True)
+    assert ends(int(found.printed[0]))
+
+
 def test_an_answer_that_fills_the_memory_is_stopped(solved, monkeypatch):
     monkeypatch.setattr(limits, "MEMORY_GB", 0.2)
-    monkeypatch.setattr(limits, "CPU_SECONDS", 10)
     assert gate_with("a = [np.ones(10**5) for _ in range(2000)]", solved).cause == "memory-limit"
 
 
-def test_a_stopped_answer_is_shown_its_line_and_what_it_printed(solved):
+def test_a_stopped_answer_is_shown_its_line_and_what_it_printed(solved, low_limits):
     found = gate_with("while True: print('x' * 1000)", solved)
     lines = (solved / "backward.py").read_text("utf-8").splitlines()
+    assert found.cause == "time-limit"
     assert f"line {lines.index(f'    {GATE}')}: still running" in found.hint
     assert found.printed[0] == "x" * 1000
-    assert len("".join(found.printed)) <= limits.PRINTED_CHARACTERS
+    assert len("".join(found.printed)) <= limits.PRINTED_BYTES
 
 
 def test_a_right_answer_may_print_without_limit(solved, capfd):
-    assert (
-        gate_with("print('x' * 2 * 10**7); os.write(1, b'x'); os.write(2, b'x')", solved).verdict
-        == "ok"
-    )
+    line = "sys.stdout.reconfigure(encoding='utf-8'); print('x' * 2 * 10**7)"
+    line += "; sys.stdout.buffer.write(b'x'); os.write(1, b'x'); os.write(2, b'x')"
+    assert gate_with(line, solved).verdict == "ok"
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_file_that_never_ends_is_broken_and_the_others_are_marked(solved):
+def test_a_student_may_change_the_current_folder(solved, monkeypatch):
+    monkeypatch.chdir(solved.parent)
+    edit(solved / "backward.py", {"# 7.": "os.chdir(os.path.dirname(__file__))\n# 7."})
+    edit(solved / "backward.py", {GATE: f"os.chdir('..'); {GATE}", "import minis2s": IMPORTS})
+    marks = mark_folder(Path("work"), ["gate", "handover"])
+    assert [mark.verdict for mark in marks.values()] == ["ok", "ok"]
+
+
+def test_a_file_that_never_ends_is_broken_and_the_others_are_marked(solved, low_limits):
     edit(solved / "backward.py", {"# 7.": "while True: pass\n# 7."})
     marks = mark_folder(solved, ["linear", "handover"])
     assert [mark.verdict for mark in marks.values()] == ["broken", "ok"]
@@ -91,7 +112,7 @@ def test_a_file_that_never_ends_is_broken_and_the_others_are_marked(solved):
 
 
 @linux_only
-def test_a_child_that_is_kept_from_the_cpu_is_not_stopped():
+def test_a_child_that_is_kept_from_the_cpu_is_not_stopped(low_limits):
     """It shares one core with a rival that outranks it, for longer than either limit."""
     child = limits.Child()
     child.call(os.nice, 19)
@@ -100,7 +121,7 @@ def test_a_child_that_is_kept_from_the_cpu_is_not_stopped():
     try:
         for pid in (rival.pid, child.watched.pid):
             os.sched_setaffinity(pid, core)
-        Timer(1.5, rival.kill).start()
+        Timer(1, rival.kill).start()
         assert child.call(sum, range(5_000_000)).value == sum(range(5_000_000))
     finally:
         rival.kill()
@@ -130,16 +151,18 @@ def test_no_child_outlives_the_command(solved, ctrl_c):
     else:
         command.kill()
     assert command.communicate()[1] == (b"interrupted\n" if ctrl_c else b"")
-    for _ in range(400):
-        if has_ended(child):
-            return
-        time.sleep(0.05)
-    child.kill()
-    pytest.fail("the child still ran")
+    assert ends(child.pid)
 
 
-def has_ended(process):
+def ends(pid):
+    """Wait for a process to end. If it does not, kill it."""
     try:
-        return process.status() == "zombie"
+        process = psutil.Process(pid)
+        for _ in range(400):
+            if process.status() == "zombie":
+                return True
+            time.sleep(0.05)
+        process.kill()
     except psutil.NoSuchProcess:
         return True
+    return False

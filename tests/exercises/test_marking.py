@@ -1,6 +1,5 @@
 import inspect
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,6 +131,7 @@ def failed(folder, names=EXERCISES):
     }
 
 
+@pytest.mark.usefixtures("quickly")
 def test_importing_the_solutions_costs_only_the_exercises_that_use_them(solved):
     imported = "from minis2s.exercises.solutions import cell_backward\n# 7."
     edit(solved / "backward.py", {"# 7.": imported})
@@ -168,27 +168,24 @@ LONGER_CACHE = {
         ("linear", {'nh,he->ne", dy,': 'nh,he->ne", -dy,'} | LINEAR_IN_BPTT),
     ],
 )
+@pytest.mark.usefixtures("quickly")
 def test_one_mistake_costs_one_mark(solved, name, changes):
     edit(solved / "backward.py", changes)
     assert list(failed(solved)) == [name]
 
 
+@pytest.mark.usefixtures("quickly")
 def test_a_second_mistake_gets_its_own_hint(solved):
     edit(solved / "backward.py", WRONG_CELL | {"range(T - 1, -1, -1)": "range(T - 1, 0, -1)"})
     assert failed(solved) == {"cell": "cell-drops-dc-next", "bptt": "skips-step-0"}
 
 
+@pytest.mark.usefixtures("quickly")
 def test_a_file_is_marked_with_our_version_of_one_that_is_broken_or_missing(solved):
     edit(solved / "backward.py", {"# 7.": "@ @"})
     assert failed(solved, ["cell", "masked_lstm", "handover"]) == {"cell": "broken"}
     (solved / "backward.py").unlink()
     assert failed(solved, ["cell", "masked_lstm", "handover"]) == {"cell": "missing"}
-
-
-def test_a_file_may_change_the_current_folder(solved, monkeypatch):
-    monkeypatch.chdir(solved.parent)
-    edit(solved / "backward.py", {"# 7.": "import os; os.chdir(os.path.dirname(__file__))\n# 7."})
-    assert not failed(Path("work"))
 
 
 def test_the_bug_hunt_holds_no_line_of_another_answer(solved):

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from minis2s import check_gradients
 from minis2s.exercises import small_model
 from tests.exercises.answers import edit
@@ -17,12 +19,12 @@ def test_the_small_models_gradients_agree_with_finite_differences(solved, rng):
     assert check_gradients(loss, weights, grads, max_entries=5).ok
 
 
+@pytest.mark.usefixtures("quickly")
 def test_the_students_own_bptt_trains_a_model(cli, solved):
     result = cli("exercises", "work", "--train")
     assert result.status == 0
-    assert (
-        int(re.search(r"It reverses (\d+) of 500", result.out)[1]) > 400
-    )  # untrained, it is about 0
+    reversed_rightly = int(re.search(r"It reverses (\d+) of 500", result.out)[1])
+    assert reversed_rightly > 400  # untrained, it is about 0
 
 
 def test_every_step_calls_the_students_loop(solved, rng, capsys):
