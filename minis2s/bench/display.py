@@ -1,6 +1,7 @@
 """The results as tables and pictures."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
@@ -16,12 +17,31 @@ if TYPE_CHECKING:
 LEGEND = """\
 ms is the median; +/- is half the distance between the quartiles. GFLOP/s counts matrix products
 only, and share is against that device's own large matmul. MB is the peak of its arrays."""
+PROFILE_LEGEND = """\
+The limit is the one of the device's two rates that allows the phase the lower speed, and share is
+the phase's speed against it. MB is the least that must be read and written. Arrays that stay in a
+cache can give a share above 100%."""
 SIZES = {"batch_size": "batch size", "hidden": "hidden", "length": "length"}
 PLOTTED = {  # a row's field, and the factor that gives this unit
     "milliseconds a step": ("seconds", 1e3),
     "target tokens a second": ("tokens_per_second", 1),
     "% of own matmul rate": ("matmul_share", 100),
 }
+COLOURS = {
+    "embeddings": "tab:brown",
+    "dropout": "tan",
+    "per-step products": "tab:blue",
+    "large products": "lightskyblue",
+    "cell": "tab:orange",
+    "bridge": "pink",
+    "attention": "tab:purple",
+    "output layer": "tab:green",
+    "loss": "gold",
+    "clipping": "lightcoral",
+    "optimizer": "darkred",
+    "other": "lightgrey",
+}
+STAGE_MARKERS = {"forward": ">", "backward": "<", "update": "o"}
 MARKERS, LINES = "os^Dv", ("-", "--", ":", "-.")
 # Older files do not state these, since the benchmark had only this model then.
 FIRST_MODEL = {
@@ -110,7 +130,10 @@ def describe_model(result: Result) -> str:
 
 def describe_hardware(result: Result, name: str) -> str:
     device = result["devices"][name]
-    return f"{one_line(device)}; {result['dtype']} matmul {device['matmul_gflops']:,.0f} GFLOP/s"
+    rates = f"{result['dtype']} matmul {device['matmul_gflops']:,.0f} GFLOP/s"
+    if "memory_gbps" in device:
+        rates += f", memory {device['memory_gbps']:,.1f} GB/s"
+    return f"{one_line(device)}; {rates}"
 
 
 def cpu_notes(result: Result) -> list[str]:
@@ -177,6 +200,32 @@ def sweep_table(series: Sequence[Series]) -> str:
             table.append(cells)
     verdicts = [_verdict(each, base, steps) for each in series[1:]]
     return "\n".join([*lines, "", _tabulate(table, words=2), "", *verdicts, LEGEND])
+
+
+def profile_table(result: Result) -> str:
+    lines = [f"model: {describe_model(result)}", f"size: {describe_size(result['size'])}"]
+    for name, profile in result["profiles"].items():
+        step, total = profile["seconds"], sum(row["seconds"] for row in profile["phases"])
+        table = [
+            {
+                "stage": row["stage"],
+                "phase": f"{row['loop']}: {row['part']}" if row["loop"] else row["part"],
+                "limit": row["limit"] or "-",
+                "ms": f"{1e3 * row['seconds']:,.3f}",
+                "of step": f"{row['seconds'] / step:.1%}",
+                "MFLOP": f"{row['operations'] / 1e6:,.2f}",
+                "MB": f"{row['bytes'] / 1e6:,.2f}",
+                "share": _percent(row["share"]) if row["share"] else "-",
+            }
+            for row in profile["phases"]
+        ]
+        whole = "the whole step" if name == "cpu" else "the card's work in a whole step"
+        lines += ["", f"{name}: {describe_hardware(result, name)}", _tabulate(table, words=3)]
+        lines.append(
+            f"The phases add up to {1e3 * total:,.2f} ms. Timed apart from them, {whole} takes "
+            f"{1e3 * step:,.2f} ms ({total / step:.0%})."
+        )
+    return "\n".join([*lines, "", *cpu_notes(result), PROFILE_LEGEND])
 
 
 def _tabulate(rows: Sequence[Mapping[str, str]], words: int) -> str:
@@ -253,6 +302,51 @@ def draw_sweep(figure: "Figure", series: Sequence[Series]) -> None:
     models = "\n".join(dict.fromkeys(each.model for each in series))
     figure.suptitle(_as_text(f"The training step\n{models}"), fontsize="medium", wrap=True)
     figure.legend(legend.values(), legend, loc="outside lower center", frameon=False)
+
+
+def draw_profile(figure: "Figure", result: Result) -> None:
+    """For each device, the stacked times and the roofline. A part has one colour in both."""
+    profiles, legend = result["profiles"], {}
+    figure.set_size_inches(11, 1.4 + 3.8 * len(profiles))
+    grid = figure.subplots(len(profiles), 2, squeeze=False)
+
+    for (name, profile), (bars, roofline) in zip(profiles.items(), grid, strict=True):
+        device, ends = result["devices"][name], defaultdict[str, float](float)
+        for row in profile["phases"]:
+            bar = row["stage"] or "other"
+            if bar in ("forward", "backward"):
+                bar += (
+                    f", {row['loop'].split()[0]}'s loops" if row["loop"] else ", outside the loops"
+                )
+            time, colour = 1e3 * row["seconds"], COLOURS[row["part"]]
+            legend[row["part"]] = bars.barh(bar, time, left=ends[bar], color=colour, ec="white")
+            ends[bar] += time
+            if row["operations"] and row["seconds"]:
+                point = row["operations"] / row["bytes"], row["operations"] / row["seconds"] / 1e9
+                roofline.loglog(*point, STAGE_MARKERS[row["stage"]], color=colour, ms=8, mec="k")
+        bars.invert_yaxis()
+        bars.set_xlim(0, 1.05 * max(ends.values()))
+        bars.set_xlabel(f"milliseconds, of {1e3 * profile['seconds']:,.1f} in a step")
+        bars.set_title(_as_text(f"{name}: {device['name']}"))
+        _draw_roof(roofline, device["matmul_gflops"], device["memory_gbps"])
+
+    for stage, marker in STAGE_MARKERS.items():
+        (legend[stage],) = roofline.plot([], [], marker, color="white", ms=8, mec="k")
+    title = f"One training step: {describe_size(result['size'])}\n{describe_model(result)}"
+    figure.suptitle(_as_text(title), fontsize="medium", wrap=True)
+    figure.legend(legend.values(), legend, loc="outside lower center", frameon=False, ncols=7)
+
+
+def _draw_roof(axes: Any, gflops: float, gbps: float) -> None:
+    """Memory limits the work to the left of the ridge, and arithmetic that to its right."""
+    ridge, (left, right) = gflops / gbps, axes.get_xlim()
+    x = [min(left, ridge / 2), ridge, max(right, 2 * ridge)]
+    axes.loglog(x, [x[0] * gbps, gflops, gflops], "k-", zorder=1)
+    axes.set_title(f"The limits: {gbps:,.0f} GB/s, and {gflops:,.0f} GFLOP/s")
+    axes.set(xlabel="operations for each byte", ylabel="GFLOP/s")
+    axes.grid(True, alpha=0.3)
+    _plain_ticks(axes.xaxis)
+    _plain_ticks(axes.yaxis)
 
 
 def _plain_ticks(axis: Any) -> None:

@@ -111,9 +111,7 @@ def begin(plan: Plan, device: str, announce: Announce) -> Result:
 
     for name, description in result["devices"].items():
         announce(f"{name}: matmul")
-        description["matmul_gflops"] = machine.matmul_gflops(
-            name, plan.recipe.dtype, 3 * plan.seconds
-        )
+        description["matmul_gflops"] = machine.matmul_gflops(name, plan.recipe.dtype, plan.seconds)
     return result
 
 
@@ -147,6 +145,8 @@ def run_suite(plan: Plan, device: str, announce: Announce) -> Result:
             leave_out(column, case, "out of memory")
         if device == "cuda":
             machine.release_gpu_memory(device_module("cuda"))
+    if not result["results"]:
+        raise MemoryError("no size fits")
     return result
 
 

@@ -1,7 +1,7 @@
 """The pieces of work that are timed. Each runs the code that training runs, on random tokens."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from inspect import isclass, isfunction
@@ -107,17 +107,17 @@ def workloads(cell: str) -> dict[str, Callable[[Case, Seq2Seq], Work]]:
 
 @contextmanager
 def watching(
-    labels: Mapping[Any, Any], before: Callable[..., None], after: Callable[[], None]
+    functions: Container[Any], before: Callable[..., None], after: Callable[[], None]
 ) -> Iterator[None]:
-    """Call before(label, *arguments) and after() around each call of a function that has a label.
+    """Call before(function, *arguments) and after() around each call of one of these functions.
 
-    This is why the layers need no timing code. For a while, every name that the package has for
-    such a function, in a module or in a class, means a wrapper around it.
+    For a while, every name that the package has for such a function, in a module or in a class,
+    means a wrapper around it.
     """
 
     def wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*arguments: Any, **options: Any) -> Any:
-            before(labels[function], *arguments)
+            before(function, *arguments)
             result = function(*arguments, **options)
             after()
             return result
@@ -125,11 +125,12 @@ def watching(
         return wrapper
 
     modules = [module for name, module in sys.modules.items() if name.startswith("minis2s.")]
+    modules.remove(sys.modules[matmul.__module__])  # a product that calls itself is one product
     classes = {value for module in modules for value in vars(module).values() if isclass(value)}
     with ExitStack() as undo:
         for owner in [*modules, *classes]:
             for name, value in vars(owner).items():
-                if isfunction(value) and value in labels:
+                if isfunction(value) and value in functions:
                     setattr(owner, name, wrapped(value))
                     undo.callback(setattr, owner, name, value)
         yield
@@ -152,10 +153,10 @@ def _count_operations(work: str, case: Case) -> int:
     """Run the work once on the CPU, and count. So no formula can fall behind the model."""
     counts, run = [], workloads(case.recipe.cell)[work](case, case.model("cpu"))
 
-    def count(_label: str, a: Array, b: Array, *_: object) -> None:
+    def count(_function: object, a: Array, b: Array, *_: object) -> None:
         if a.ndim > 1 and b.ndim > 1:  # a product with a vector only sums rows or columns
             counts.append(product_cost(a, b)[0])
 
-    with watching({matmul: "product"}, before=count, after=lambda: None):
+    with watching([matmul], before=count, after=lambda: None):
         run()
     return sum(counts)

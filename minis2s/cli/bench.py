@@ -7,12 +7,13 @@ from typing import Any
 
 from minis2s.backend import DEVICES
 from minis2s.bench import display
+from minis2s.bench.profile import run_profile
 from minis2s.bench.suite import GPU_BATCH_SIZE, GPU_HIDDEN, Plan, run_suite
 from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_json, given_options
 from minis2s.cli.figures import add_plot, new_figure, save_figure
 from minis2s.cli.output import say
 from minis2s.data.examples import MAX_TOKENS
-from minis2s.errors import InputError, flag, require_at_least, require_between
+from minis2s.errors import InputError, flag, if_out_of_memory, require_at_least, require_between
 from minis2s.model.config import ATTENTIONS, DTYPES
 from minis2s.symbols import SPECIALS
 from minis2s.training.presets import PRESETS
@@ -22,7 +23,7 @@ from minis2s.translation.weight_files import load
 
 SWEEP = {"hidden": [32, 128, 512], "batch_size": [1, 16, 96], "length": [16]}
 VOCABULARY = 4000
-SECONDS = 0.3
+SECONDS, PROFILE_SECONDS = 0.3, 2
 SHORTEST = 3  # a source holds <sos>, a token and <eos>
 MODEL_OPTIONS = ("layers", "cell", "attention", "bidirectional", "embedding", "dtype")
 # Whatever the run or the preset did, the step that is timed has these settings.
@@ -39,7 +40,9 @@ def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", nargs="?", help=f"{RUN_HELP}, to take the model and the sizes from")
     add("--preset", choices=PRESETS, help="take the model and the batch size from this preset")
-    add("--seconds", type=float, metavar="X", help=f"time for each row; default: {SECONDS}")
+    add("--profile", action="store_true", help="split one training step into its phases")
+    seconds = f"time for each row; default: {SECONDS}, and {PROFILE_SECONDS} for a profile"
+    add("--seconds", type=float, metavar="X", help=seconds)
     add("--compare", type=Path, nargs="+", metavar="FILE", help="show saved --json files")
     add("--device", choices=DEVICES, default="auto", help="default: auto, the CPU and any GPU")
     add_json(parser)
@@ -68,21 +71,27 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     figure = new_figure(args.plot)
+    shown: Any
     if args.compare:
         others = ("run", "preset", "seconds", "vocabulary", *SWEEP, *MODEL_OPTIONS)
-        if given_options(args, others) or args.json:
+        if given_options(args, others) or args.json or args.profile:
             raise InputError("--compare shows saved results, and goes with no option but --plot")
-        series = display.read_series(args.compare)
-        print(display.sweep_table(series))
+        shown = display.read_series(args.compare)
     else:
-        result = run_suite(_plan(args), args.device, say)
-        series = display.series_of(result)
-        print(json.dumps(result, indent=1) if args.json else display.sweep_table(series))
-        for each in series if args.json else ():
-            for note in each.notes:
-                say(f"{each.label}: {note}")
+        with if_out_of_memory("lower --batch-size, --length, --hidden or --vocabulary"):
+            result = (run_profile if args.profile else run_suite)(_plan(args), args.device, say)
+        shown = result if args.profile else display.series_of(result)
+
+    if args.json:
+        print(json.dumps(result, indent=1))
+        if args.profile:
+            say("\n".join(display.cpu_notes(result)))
+        else:
+            say("\n".join(f"{each.label}: {note}" for each in shown for note in each.notes))
+    else:
+        print((display.profile_table if args.profile else display.sweep_table)(shown))
     if figure is not None:
-        display.draw_sweep(figure, series)
+        (display.draw_profile if args.profile else display.draw_sweep)(figure, shown)
         save_figure(figure, args.plot)
     return 0
 
@@ -105,7 +114,11 @@ def _plan(args: argparse.Namespace) -> Plan:
     sizes = {name: sorted(set(values)) for name, values in (sizes | own_sizes).items()}
     for length in sizes["length"]:
         require_between("length", length, SHORTEST, MAX_TOKENS)
-    seconds = SECONDS if args.seconds is None else args.seconds
+    for name in own_sizes:
+        if args.profile and len(sizes[name]) > 1:
+            raise InputError(f"--profile splits one step, so {flag(name)} takes one value")
+    default_seconds = PROFILE_SECONDS if args.profile else SECONDS
+    seconds = default_seconds if args.seconds is None else args.seconds
     require_at_least("seconds", seconds, 0)
 
     options: dict[str, Any] = given_options(args, MODEL_OPTIONS)

@@ -308,7 +308,14 @@ def test_a_larger_size_that_does_not_fit_the_card_is_named(
     assert cli("bench").out.count(f"{LARGEST}: out of memory") == 2
 
 
-def eager_product(a, b, out=None):
+def test_if_no_size_fits_the_error_names_the_options_to_lower(cli, monkeypatch):
+    monkeypatch.setattr(workloads.Case, "pairs", lambda case: np.empty(1 << 55))
+    result = cli("bench", *SMALL, "--device", "cpu")
+    assert (bool(result.status), result.out) == (True, "")
+    assert "out of memory: lower --batch-size, --length" in result.err
+
+
+def eager_product(a, b, out=None, add=False):
     return array_module(a).matmul(a, b, out=out)
 
 
