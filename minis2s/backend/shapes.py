@@ -11,6 +11,7 @@ from minis2s.errors import InputError, checked, require_at_least
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]  # by name
 OptionalState: TypeAlias = Sequence[Array | None] | None  # None stands for zeros
+PACK_IT = ": it has a row for each token, as layers.pack returns them"
 
 
 def require_shape(name: str, array: Any, shape: Sequence[int | str], hint: str = "") -> None:

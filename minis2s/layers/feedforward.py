@@ -9,7 +9,7 @@ Shapes: N tokens, E features in, F features out, V vocabulary. `matmul(a, b)` is
 from typing import NamedTuple
 
 from minis2s.backend import Array, array_module, matmul, scatter_add
-from minis2s.backend.shapes import require_ids, require_shape
+from minis2s.backend.shapes import PACK_IT, require_ids, require_shape
 
 
 class LinearWeights(NamedTuple):
@@ -36,7 +36,7 @@ def linear_backward(
     dy: Array, cache: LinearCache, grads: LinearWeights, add: bool = False
 ) -> Array:
     """Return dx. Every token used the same W and b, so both products sum over the N tokens."""
-    require_shape("the x of the forward pass", cache.x, ("N", "E"))
+    require_shape("the x of the forward pass", cache.x, ("N", "E"), PACK_IT)
     require_shape("dy", dy, (len(cache.x), len(cache.weight)))
     require_shape("grads.weight", grads.weight, cache.weight.shape)
     ones = array_module(dy).ones(len(dy), dy.dtype)
@@ -61,7 +61,7 @@ def embedding_forward(ids: Array, table: Array, scale: float = 1.0) -> tuple[Arr
 
 def embedding_backward(dy: Array, cache: EmbeddingCache, dtable: Array, add: bool = False) -> None:
     """dtable[v] = scale · Σ dy[k] over every k where ids[k] = v. The ids have no gradient."""
-    require_shape("the ids of the forward pass", cache.ids, ("N",))
+    require_shape("the ids of the forward pass", cache.ids, ("N",), PACK_IT)
     require_shape("dy", dy, (len(cache.ids), dtable.shape[1]))
     if not add:
         dtable.fill(0)

@@ -21,7 +21,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from minis2s.backend import Array, array_module, concatenate, for_products, matmul
-from minis2s.backend.shapes import OptionalState, checked_state, require_loop, require_shape
+from minis2s.backend.shapes import (
+    PACK_IT,
+    OptionalState,
+    checked_state,
+    require_loop,
+    require_shape,
+)
 from minis2s.errors import InputError
 from minis2s.layers.cell import Cell, State
 from minis2s.layers.feedforward import LinearWeights, linear_forward
@@ -29,7 +35,6 @@ from minis2s.layers.packing import Packing
 from minis2s.layers.padding import packing_of_sizes
 
 Sizes: TypeAlias = Packing | Sequence[int]
-PACK_IT = ": it has a row for each token, as pack returns them"
 
 
 class RecurrentWeights(NamedTuple):

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from minis2s.backend import Array, array_module, in_blocks, kernels, matmul, on_gpu
-from minis2s.backend.shapes import require_ids, require_shape
+from minis2s.backend.shapes import PACK_IT, require_ids, require_shape
 
 
 class SoftmaxCache(NamedTuple):
@@ -48,7 +48,7 @@ def cross_entropy_forward(
     `logits` is by far the largest array of a training step, so its memory is reused: here it is
     overwritten with the probabilities, and in the backward pass with the gradient.
     """
-    require_shape("logits", logits, ("N", "V"))
+    require_shape("logits", logits, ("N", "V"), PACK_IT)
     require_shape("targets", targets, (len(logits),))
     require_ids("target", targets, logits.shape[1])
     xp, (tokens, classes) = array_module(logits), logits.shape
