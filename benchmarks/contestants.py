@@ -11,7 +11,7 @@ import torch
 
 from benchmarks import rivals
 from minis2s.backend import device_of
-from minis2s.data.batching import sorted_batches
+from minis2s.data.examples import sorted_batches
 from minis2s.training.step import Stepper
 
 OURS, EAGER = "minis2s", "minis2s, --no-graphs"

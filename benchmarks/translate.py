@@ -13,8 +13,8 @@ import numpy as np
 import minis2s
 from benchmarks import machine, rivals
 from minis2s.bench.machine import timed
-from minis2s.data.batching import sorted_batches
 from minis2s.data.datasets import load_split
+from minis2s.data.examples import sorted_batches
 from minis2s.model.search import beam_search, greedy_search
 from minis2s.translation.translator import BATCH_SIZES, LENGTH_PENALTY
 

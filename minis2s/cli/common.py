@@ -57,10 +57,11 @@ def add_data(parser: Parser) -> None:
         help="the columns to use, by name or by number from 1; 1+3 joins two",
     )
     add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
+    add("--pattern", metavar="REGEX", help="for any other lines: two groups, source and target")
 
 
 def reading_options(args: argparse.Namespace) -> ReadOptions:
-    return ReadOptions(args.encoding, args.format, args.columns, args.header)
+    return ReadOptions(args.encoding, args.format, args.columns, args.header, args.pattern)
 
 
 def add_encoding(parser: Parser) -> None:

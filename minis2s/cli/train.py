@@ -1,7 +1,7 @@
 """Train a model, and save it in a run folder."""
 
 import argparse
-import warnings
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -11,20 +11,18 @@ from minis2s.cli.common import (
     add_data,
     add_device,
     add_model_options,
+    add_training_options,
     reading_options,
     recipe_options,
 )
-from minis2s.cli.output import say
-from minis2s.cli.progress import show_training
-from minis2s.data.tokenizers import TOKENIZERS
+from minis2s.cli.output import progress_bar, say
 from minis2s.diagnosis.bugs import BUGS
-from minis2s.errors import TrainingWarning
-from minis2s.training.job import Prepared
-from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
 from minis2s.training.parallel import Ranks, run_ranks
-from minis2s.training.prepare import prepare
+from minis2s.training.prepare import Prepared, prepare
 from minis2s.training.presets import PRESETS
 from minis2s.training.run import writing_to
+from minis2s.training.trainer import Progress, Trainer, Validated
+from minis2s.translation.scores import perplexity
 from minis2s.translation.weight_files import BEST
 
 
@@ -40,54 +38,11 @@ def add_arguments(parser: Parser) -> None:
     add_cell_file(parser)
     add_device(parser)
     add_model_options(parser)
-
-    add = parser.add_argument_group("text").add_argument
-    add("--tokenizer", choices=TOKENIZERS, help="how both sides are split into tokens")
-    add("--source-tokenizer", choices=TOKENIZERS, help="the same, for the source alone")
-    add("--target-tokenizer", choices=TOKENIZERS, help="the same, for the target alone")
-    add("--lowercase", action=argparse.BooleanOptionalAction, help="convert the text to lower case")
-    add(
-        "--min-count",
-        type=int,
-        metavar="N",
-        help="tokens seen fewer than N times become <unk>; not for subwords",
-    )
-    add("--subwords", type=int, metavar="N", help="size of each subword vocabulary")
-
-    add = parser.add_argument_group("training").add_argument
-    add("--epochs", type=int, metavar="N", help="passes over the training pairs")
-    add("--max-steps", type=int, metavar="N", help="stop at step N; 0 saves the initial weights")
-    add(
-        "--patience",
-        type=int,
-        metavar="N",
-        help="stop after N epochs without a lower validation loss; 0 for never",
-    )
-    add("--keep-last", action=argparse.BooleanOptionalAction, help="not the lowest-loss epoch")
-    add("--batch-size", type=int, metavar="N", help="pairs per batch")
-    add("--similar-lengths", action=argparse.BooleanOptionalAction, help="batch pairs by length")
-    add("--embedding-range", type=float, metavar="X", help="embeddings start uniform in +/- X")
-    add(
-        "--unigram-bias",
-        action=argparse.BooleanOptionalAction,
-        help="start the output bias at the tokens' log frequencies",
-    )
-    add("--optimizer", choices=OPTIMIZERS, help="the rule that updates the weights")
-    add("--lr", type=float, metavar="X", help="learning rate")
-    add("--schedule", choices=SCHEDULES, help="how the learning rate changes over the epochs")
-    add("--clip", type=float, metavar="X", help="limit on the gradient's norm; 0 for none")
-    add("--graphs", action=argparse.BooleanOptionalAction, help="replay CUDA graphs on a GPU")
-
-    add = parser.add_argument_group("experiments").add_argument
-    add("--truncate", type=int, metavar="K", help="truncate BPTT to chunks of K steps")
-    add("--plant", choices=BUGS, metavar="NAME", help="train with a bug from gradcheck --help")
+    add_training_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", TrainingWarning)
-        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-        return run_ranks(args.device, partial(_train, args)) if args.mpi else _train(args, None)
+    return run_ranks(args.device, partial(_train, args)) if args.mpi else _train(args, None)
 
 
 def _train(args: argparse.Namespace, ranks: Ranks | None) -> int:
@@ -107,31 +62,30 @@ def _train(args: argparse.Namespace, ranks: Ranks | None) -> int:
     trainer = prepared.trainer
     if ranks:
         ranks.join(trainer.stepper)
-    with writing_to(folder, prepared) as events:
+    with writing_to(folder, prepared, say) as events:
         if trainer.finished:
             more = "--patience" if trainer.out_of_patience else "--epochs or --max-steps"
             say(f"{folder} is finished, at step {trainer.progress.step:,}: raise {more} to go on")
         else:
             _introduce(prepared, args)
-            show_training(events, trainer.progress.step, trainer.total_steps)
+            _show_training(events, trainer.progress.step, trainer.total_steps)
     if best := trainer.history.best:
         if trainer.out_of_patience:
             say(f"stopped early: the validation loss has not improved since epoch {best['epoch']}")
+        if trainer.recipe.keep_last and best["step"] == trainer.stepper.planned_steps:
+            say(_kept_last(trainer))
         print(f"{folder / BEST}: validation loss {best['valid_loss']:.4f}")
     return 0
 
 
 def _introduce(prepared: Prepared, args: argparse.Namespace) -> None:
     trainer, recipe = prepared.trainer, prepared.trainer.recipe
-    for line in prepared.summary:
-        say(line)
     say(
         f"model: preset {prepared.origin.preset}, {recipe.layers} x {recipe.hidden} {recipe.cell}, "
         f"{trainer.model.params.flat.size:,} parameters, {recipe.dtype}"
     )
     if recipe.plant:
         say(f"planted: {BUGS[recipe.plant].description}")
-    say(prepared.device_note)
     if prepared.saved:
         say(f"resuming after step {trainer.progress.step:,}")
         return
@@ -139,3 +93,35 @@ def _introduce(prepared: Prepared, args: argparse.Namespace) -> None:
         say("nothing is saved yet, so the run starts from the beginning")
     if args.start_from:
         say(f"starting from the weights and the vocabularies of {args.start_from}")
+
+
+def _show_training(events: Iterable[Progress | Validated], done: int, steps: int) -> None:
+    with progress_bar("training", at_once=True) as show:
+        for event in events:
+            if isinstance(event, Validated):
+                say(_validated(event))
+            else:
+                place = f"step {event.step:,} of {steps:,}"
+                show((event.step - done) / (steps - done), _status(event), place)
+
+
+def _status(progress: Progress) -> str:
+    if progress.train_loss is None:
+        return "initial weights"
+    rate = progress.tokens / progress.train_seconds
+    return f"epoch {progress.epoch}: loss {progress.train_loss:.3f}, {rate:,.0f} tokens/s"
+
+
+def _validated(event: Validated) -> str:
+    return (
+        f"{_status(event.progress)}; validation loss {event.valid_loss:.3f}, "
+        f"perplexity {perplexity(event.valid_loss):.5g}{' (best)' if event.is_lowest else ''}"
+    )
+
+
+def _kept_last(trainer: Trainer) -> str:
+    lowest = min(trainer.history.log, key=lambda line: line["valid_loss"])
+    return (
+        f"kept the weights of the last epoch, {trainer.progress.epoch}, as --keep-last is on. The "
+        f"lowest validation loss was {lowest['valid_loss']:.4f}, after epoch {lowest['epoch']}"
+    )

@@ -7,6 +7,7 @@ import os
 import select
 import sys
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,9 @@ from minis2s.cli.common import (
     search_options,
 )
 from minis2s.cli.output import progress_bar, results_are_read, say
+from minis2s.data.corpus import MAX_CHARACTERS
 from minis2s.data.examples import MAX_TOKENS
-from minis2s.data.lines import check_encoding, decode_lines, read_lines
-from minis2s.data.reading import MAX_CHARACTERS
+from minis2s.data.reading import ReadOptions, decode_lines, read_lines
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, printable, warn
 from minis2s.translation.translator import Search, moved
@@ -53,7 +54,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = search_options(args)
-    check_encoding(args.encoding)
+    encoding = ReadOptions(args.encoding).encoding  # which checks it
     if args.n_best is not None and not 1 <= args.n_best <= args.beam:
         raise InputError(f"--n-best must be from 1 to --beam, {args.beam}, not {args.n_best}")
     if not results_are_read():
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
         print("".join(f"{result}\n" for result in results), end="", flush=True)
         waiting.clear()
 
-    lines = _input_lines(args.file, args.encoding, before_waiting=answer)
+    lines = _input_lines(args.file, encoding, before_waiting=answer)
     say(note)
     for number, line in enumerate(lines, start=1):
         if not results_are_read():  # as under `| head`
@@ -107,11 +108,12 @@ def _work(file: str, vocabulary: Vocabulary, beam: int) -> int | None:
 
 def _input_lines(file: str, encoding: str, before_waiting: Callable[[], None]) -> Iterator[str]:
     if file != "-":
-        return read_lines(Path(file), encoding, long_lines="cut")
+        lines = read_lines(Path(file), encoding)
+        return chain(list(islice(lines, 1)), lines)  # a missing file is refused at once
     if sys.stdin is None:
         raise InputError("standard input is closed: give a FILE to translate")
-    stream = io.BufferedReader(Watched(sys.stdin.buffer, before_waiting))
-    return decode_lines(stream, "standard input", encoding, long_lines="cut")
+    stream = Watched(sys.stdin.buffer, before_waiting)
+    return decode_lines(stream, "standard input", encoding)
 
 
 def _beginning(line: str, vocabulary: Vocabulary) -> str:

@@ -1,10 +1,18 @@
-"""Which columns hold the source and the target: one rule, whatever the file's format."""
+"""From a table's rows to pairs. One rule finds the header, and one the columns, in every format."""
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, tee
+from statistics import median_high
+from typing import Any
 
-from minis2s.errors import InputError
+from minis2s.data import corpus
+from minis2s.errors import InputError, printable
+
+SAMPLE = 1000  # rows, from which the layout is worked out
+TITLE_ROWS = 10  # the most that may stand above a header
 
 SOURCE = "source|src|input|original|question|prompt|instruction"
 TARGET = "target|tgt|trg|output|translation|translated|reference|answer|completion|response"
@@ -13,133 +21,239 @@ LANGUAGE = (
     "english|german|deutsch|french|spanish|italian|portuguese|dutch|russian|chinese|japanese"
     "|korean|arabic|hindi|en|de|fr|es|it|pt|nl|ru|zh|ja|ko|eng|deu|fra|spa"
 )
+LABEL = re.compile(  # a common name for a column
+    rf"({SOURCE}|{TARGET}|{TEXT}|{LANGUAGE})([ _.-]?({TEXT})|[ _.-]({LANGUAGE})| ?\(.*\))?"
+    rf"|(\w+_)?({SOURCE}|{TARGET})s?(_\w+)?"
+    r"|id|key|lemma|form|tags|word|pronunciation"
+)
+IN_A_LANGUAGE = re.compile(rf"(.*\.)?(({TEXT})[ _])?({LANGUAGE})([ _]({TEXT}))?")
 ABOUT_A_TEXT = re.compile(r"(\b|_)(id|lang|language|locale|url|file|len|length|score)s?\b")
-NUMBER = r"[-+\d.,]+(e[-+]\d+)?$"
-CREDIT = r".*(CC[- ]?(BY|0)|©|https?://|[Aa]ttribution|[Tt]atoeba)"
-NOT_A_SIDE = re.compile(f"{NUMBER}|{CREDIT}")
+REMARK = re.compile(
+    r"[-+\d.,]+(e[-+]\d+)?$|.*(CC[- ]?(BY|0)|©|https?://|[Aa]ttribution|[Tt]atoeba)"
+)
 
-NumberedRow = tuple[int, Sequence[Any]]  # a line number, and the cells
-Chosen = tuple[list[int], list[int]]  # the columns that are joined as the source, and as the target
-
-
-class Table(NamedTuple):
-    names: list[str]  # in lower case, with a dot after an outer key; empty without a header
-    width: int
-    sample: list[NumberedRow]  # the first rows
-    rest: Iterable[NumberedRow]
-    unit: str = "line"  # what a row's number counts
-    is_json: bool = False  # then a cell may hold anything, even an escape that is no character
-
-    def column(self, k: int) -> list[str]:
-        """The sample's cells that are not blank."""
-        return [str(cells[k]) for _, cells in self.sample if k < len(cells) and cells[k]]
-
-    def varies(self, k: int) -> bool:
-        return len(self.column(k)) < 2 or len(set(self.column(k))) > 1
-
-    def is_category(self, k: int) -> bool:
-        """Whether a column holds a few values again and again, such as a language or a corpus.
-
-        Few is under the square root of the number of rows. Two rows are not enough to tell.
-        """
-        cells = self.column(k)
-        return len(cells) > max(2, len(set(cells)) ** 2)
+Row = tuple[int, list[Any]]  # a line number, and the cells
+Sides = list[list[int]]  # the columns that are joined as the source, and those of the target
 
 
-def choose_columns(table: Table, asked: Sequence[str] | None, file: str) -> Chosen:
-    if asked:
-        return _find(table, asked, asked[0], file), _find(table, asked, asked[1], file)
-    pair = _by_role(table) or _by_language(table.names) or _by_position(table)
-    if pair is None or (table.width > 2 and table.is_category(pair[0])):
-        raise InputError(
-            f"{file} has {table.width} columns, and it is not clear which two are the pair. They "
-            f"are {describe(table)}. Choose with --columns SOURCE TARGET, and join several as A+B"
+class UnclearError(InputError):
+    """The file is refused, but --columns with two of `names` would read it."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(printable(message))
+        self.names = names
+
+
+@dataclass
+class Table:
+    file: str
+    rows: Iterator[Row]  # all of them, even the blank ones
+    unit: str = "line"  # what their numbers count
+    names: Sequence[str] = ()  # in lower case, with a dot after an outer key
+    keys_line: int = 0  # the JSON object whose keys the names are. Other keys follow a row's cells
+    why_one_cell: str = corpus.BLANK_SIDE
+
+    def __post_init__(self) -> None:
+        ahead, self.rows = tee(self.rows)
+        self.sample = list(islice((row for row in ahead if trimmed(row[1])), SAMPLE))
+        self.header: Row = (0, [])
+
+    def read(self, asked: Sequence[str], header: bool | None, like: Sequence[str]) -> corpus.Corpus:
+        """`like` names the training file's columns. They are taken here too, where in doubt."""
+        if not self.names and header is not False:
+            self._find_header(asked, header, like)
+        widths = [len(trimmed(cells)) for _, cells in self.sample]
+        self.width = len(self.names) or max(2, median_high(widths or [0]))
+        has_them = all(len(self._named(name)) == 1 for name in _parts(*like))
+        is_clear = asked or not self.names or _has_both_roles(like) or _has_both_roles(self.names)
+        wanted = like if like and (has_them or not is_clear) else asked
+        sides = [self._find(side, wanted) for side in wanted] if wanted else self._choose()
+        found = corpus.collect_pairs(self._outcomes(sides, asked), self.file, self.unit)
+
+        source, target = columns = ["+".join(map(self._label, side)) for side in sides]
+        notes = []
+        if self.width > 2 or columns not in (["1", "2"], ["source", "target"]):
+            notes += [
+                f"{self.file}: took column {source} as the source, and {target} as the target"
+            ]
+        if not self.names and header is None:
+            where, first = self._at(found.lines[0]), tuple(text[:30] for text in found.pairs[0])
+            notes += [f"{where} is the first pair, {first}. If it is a header, give --header"]
+        return found._replace(notes=notes, reading={"columns": columns, "header": bool(self.names)})
+
+    def _outcomes(self, sides: Sides, asked: Sequence[str]) -> Iterator[corpus.Outcome]:
+        """Each row's pair, or the reason why it has none."""
+        header_line, header = self.header
+        for line, cells in self.rows:
+            source, target = self._text(line, cells, sides[0]), self._text(line, cells, sides[1])
+            if len(cells) > self.width and line > header_line:
+                self._check_surplus(line, cells[self.width :], bool(source and target), asked)
+            if not (source or target or trimmed(cells)):
+                yield line, corpus.BLANK
+            elif line < header_line:
+                yield line, "pair(s) above the header" if source and target else corpus.TITLE
+            elif header and trimmed(cells) == header:  # files that were joined repeat it
+                yield line, corpus.HEADER
+            elif source and target:
+                yield line, (source, target)
+            else:
+                yield line, self.why_one_cell if len(cells) == 1 else corpus.BLANK_SIDE
+
+    def _text(self, line: int, cells: list[Any], side: list[int]) -> str:
+        text = ""
+        for k in side:
+            if k < len(cells) and cells[k] is not None:
+                if not isinstance(cells[k], str) or corpus.NOT_TEXT.search(cells[k]):
+                    raise InputError(f"{self._at(line)}: the value of {self._label(k)} is not text")
+                text += f" {cells[k]}"
+        return text.strip()
+
+    def _check_surplus(self, line: int, surplus: Any, is_pair: bool, asked: Sequence[str]) -> None:
+        """Refuse a row if a side may be in the cells past the last column, or under other keys."""
+        if self.keys_line and not asked and (not is_pair or any(map(role, surplus))):
+            raise UnclearError(
+                f"{self._at(line)} has the keys {corpus.listed(surplus)}, but {self.unit} "
+                f"{self.keys_line} has {corpus.listed(self.names)}. Give all records the same "
+                "keys, or give --columns SOURCE TARGET to drop the records that lack those two",
+                [*self.names, *surplus],
+            )
+        is_by_number = asked and _parts(*asked)[0].isdecimal()
+        if not self.keys_line and not is_by_number and trimmed(surplus):
+            raise InputError(
+                f"{self._at(line)} has {self.width + len(trimmed(surplus))} columns where the "
+                f"table has {self.width}, so a sentence may be split in two: mend it, or give "
+                "--columns by number, such as 1 2, to ignore the rest"
+            )
+
+    def _find_header(self, asked: Sequence[str], certain: bool | None, like: Sequence[str]) -> None:
+        """The row with the names asked for; or with a source and a target; or else the first."""
+        top = {line: trimmed(cells) for line, cells in self.sample[: TITLE_ROWS + 1]}
+        full = {k: [cell.lower() for cell in row] for k, row in top.items() if any(row[:-1])}
+        named = [k for k in full if has_names(full[k], asked)]
+        with_roles = [k for k in full if _has_both_roles(labels(full[k]))]
+        line = [*named, *with_roles, *full, 0][0]
+        names = full.pop(line, [])
+        if with_roles and not named:
+            places = sorted((role(name), k) for k, name in enumerate(names) if role(name))
+            source, target = places[0][1], places[-1][1]
+            if above := [k for k in full if k < line and len(full[k]) > max(source, target)]:
+                raise UnclearError(
+                    f"{self._at(line)} looks like a header, but {self.unit} {above[0]} above it "
+                    "could be a pair. If all rows are pairs, give --no-header. Otherwise name the "
+                    f"real header, as in --columns {shlex.join([names[source], names[target]])}",
+                    names,
+                )
+        # pandas calls columns without names 0 and 1. Above text, those are not a pair.
+        is_numbered = names[-2:] == ["0", "1"] and not any(r[-1].isdecimal() for r in full.values())
+        if named or certain or len(labels(names)) > 1 or is_numbered or has_names(names, like):
+            self.names, self.header = names, (line, top.get(line, []))
+            self.sample = [row for row in self.sample if row[0] > line]
+
+    def _choose(self) -> Sides:
+        sources = [k for k, name in enumerate(self.names) if role(name) == "source"]
+        targets = [k for k, name in enumerate(self.names) if role(name) == "target"]
+        languages = [k for k, name in enumerate(self.names) if IN_A_LANGUAGE.fullmatch(name)]
+        pair = []
+        if len(sources) == len(targets) == 1:
+            pair = sources + targets
+        elif len(languages) == 2 and not any(map(role, self.names[: languages[0]])):
+            pair = languages
+        elif not (sources and targets) and self._has_pair_first():
+            pair = [0, 1]
+        # A column of a few values, such as languages, is no source. Few is under √rows.
+        cells = self._column(pair[0]) if pair and self.width > 2 else []
+        if pair and len(cells) <= max(2, len(set(cells)) ** 2):
+            return [[k] for k in pair]
+        joined = ["+".join(map(self._label, side[:3])) for side in (sources, targets)]
+        example = shlex.join(joined) if len(sources) > 1 and targets else "1+3 2"
+        raise UnclearError(
+            f"{self.file} has {self.width} columns, and it is not clear which two are the pair. "
+            f"They are {self._describe()}. Choose with --columns SOURCE TARGET. You can join "
+            f"several, as in --columns {example}",
+            self.names,
         )
-    return [pair[0]], [pair[1]]
+
+    def _has_pair_first(self) -> bool:
+        """Two columns; or three, of which the last is a credit, a number or always the same."""
+        first, second, *_ = [*self.names, "?", "?"]
+        is_backwards = (role(first), role(second)) in [("target", None), (None, "source")]
+        if first in ("", "id", "index", "key") or second == "id" or is_backwards:
+            return False
+        ends_in_a_remark = _is_remark(self._column(2)) and not _is_remark(self._column(0))
+        return self.width == 2 or (self.width == 3 and ends_in_a_remark)
+
+    def _find(self, side: str, asked: Sequence[str]) -> list[int]:
+        """Numbers count places, unless all that is asked for are names, as pandas' 0 and 1 are."""
+        all_are_names = set(_parts(*asked)) <= set(self.names)
+        found = []
+        for part in [side] if side in self.names else _parts(side):
+            is_a_place = part.isdecimal() and not all_are_names and 1 <= int(part) <= self.width
+            matches = [int(part) - 1] if is_a_place else self._named(part)
+            if len(matches) != 1:
+                problem = f"{len(matches)} columns named {part}" if matches else f"no column {part}"
+                raise InputError(
+                    f"{self.file} has {problem}. Its columns are {self._describe()}. Give "
+                    "--columns names that each of your files has, or numbers counted from 1"
+                )
+            found += matches
+        return found
+
+    def _named(self, name: str) -> list[int]:
+        whole = [k for k, known in enumerate(self.names) if known == name]
+        return whole or [k for k, known in enumerate(self.names) if known.endswith(f".{name}")]
+
+    def _column(self, k: int) -> list[str]:
+        return [text for _, cells in self.sample for text in trimmed(cells[k : k + 1])]
+
+    def _label(self, k: int) -> str:
+        """The column as --columns would name it."""
+        name = self.names[k] if self.names else ""
+        return name if name and name.isprintable() and self.names.count(name) == 1 else str(k + 1)
+
+    def _describe(self) -> str:
+        """Each column with its first cell."""
+        shown = range(min(self.width, corpus.MOST_SHOWN + 1))
+        firsts = [next(iter(self._column(k)), "") for k in shown]
+        return corpus.listed([f"{self._label(k)} ({firsts[k][:30]!r})" for k in shown])
+
+    def _at(self, line: int) -> str:
+        return f"{self.file}, {self.unit} {line}"
 
 
 def role(name: str) -> str | None:
     """The side that a name such as `src` or `target_text` speaks of. Its last such word counts."""
     words = re.findall(rf"(?<![a-z])({SOURCE}|{TARGET})(?:{TEXT})?s?(?![a-z])", name)
-    if words:
+    if words and not ABOUT_A_TEXT.search(name):
         return "source" if re.fullmatch(SOURCE, words[-1]) else "target"
     return "source" if re.fullmatch(TEXT, name) else None
 
 
-def describe(table: Table, most: int = 8, characters: int = 30) -> str:
-    """Each column as --columns would name it, with its first cell."""
-    shown = []
-    for k in range(min(table.width, most)):
-        first = next(iter(table.column(k)), "")
-        shown.append(f"{label(table, k)} ({first[:characters]!r})")
-    return ", ".join(shown) + (", ..." if table.width > most else "")
+def labels(names: Sequence[str]) -> set[str]:
+    return {name for name in names if LABEL.fullmatch(name)}
 
 
-def label(table: Table, k: int) -> str:
-    return table.names[k] if k < len(table.names) and table.names[k] else str(k + 1)
+def _has_both_roles(names: Iterable[str]) -> bool:
+    return {"source", "target"} <= set(map(role, names))
 
 
-def _by_role(table: Table) -> tuple[int, int] | None:
-    names = table.names
-    roles = [None if ABOUT_A_TEXT.search(name) else role(name) for name in names]
-    sources = [k for k, side in enumerate(roles) if side == "source"]
-    targets = [k for k, side in enumerate(roles) if side == "target"]
-    pairs = [(source, target) for source in sources for target in targets]
-    # "source" often means where a pair came from. Each line narrows the choice, if it can.
-    outer = [name.rpartition(".")[0] for name in names]
-    inner = [name.rpartition(".")[2] for name in names]
-    pairs = [(s, t) for s, t in pairs if outer[s] == outer[t]] or pairs
-    pairs = [(s, t) for s, t in pairs if role(inner[s]) and role(inner[t])] or pairs
-    pairs = [(s, t) for s, t in pairs if not table.is_category(s)] or pairs
-    pairs = [(s, t) for s, t in pairs if (inner[s], inner[t]) == ("source", "target")] or pairs
-    return pairs[0] if len(pairs) == 1 else None
+def has_names(row: Sequence[str], columns: Sequence[str]) -> bool:
+    """Whether `columns` holds any name, and the row has all of them."""
+    names = {part for part in _parts(*columns) if not part.isdecimal()}
+    return bool(names) and (names <= set(row) or set(columns) <= set(row))
 
 
-def _by_language(names: list[str]) -> tuple[int, int] | None:
-    """Two columns that are named for languages, unless one before them may be the source."""
-    pattern = rf"(.*\.)?(({TEXT})[ _])?({LANGUAGE})([ _]({TEXT}))?"
-    found = [k for k, name in enumerate(names) if re.fullmatch(pattern, name)]
-    if len(found) != 2 or any(map(role, names[: found[0]])):
-        return None
-    return found[0], found[1]
+def _parts(*sides: str) -> list[str]:
+    return [part.strip() for side in sides for part in side.split("+")]
 
 
-def _by_position(table: Table) -> tuple[int, int] | None:
-    """Two columns; or three, of which the last is a credit, a number or always the same."""
-
-    def is_no_side(k: int) -> bool:
-        cells = table.column(k)
-        return not table.varies(k) or 2 * sum(bool(NOT_A_SIDE.match(c)) for c in cells) > len(cells)
-
-    first, second, *_ = [*table.names, "?", "?"]
-    if first in ("", "id", "index", "key") or second == "id":
-        return None
-    if table.width != 2 and (table.width != 3 or is_no_side(0) or not is_no_side(2)):
-        return None
-    backwards = [("target", "source"), ("target", None), (None, "source")]
-    return (1, 0) if (role(first), role(second)) in backwards else (0, 1)
+def trimmed(cells: Sequence[Any]) -> list[str]:
+    """The cells as text without spaces around it, up to the last one that is not blank."""
+    texts = ["" if cell is None else str(cell).strip() for cell in cells]
+    while texts and not texts[-1]:
+        texts.pop()
+    return texts
 
 
-def parts_of(column: str) -> list[str]:
-    return [part.strip() for part in column.split("+")]
-
-
-def _find(table: Table, asked: Sequence[str], column: str, file: str) -> list[int]:
-    """Numbers count places, unless all that is asked for are names, as pandas' 0 and 1 are."""
-    names = table.names
-    all_are_names = all(part in names for side in asked for part in parts_of(side))
-    found = []
-    for part in [column] if column in names else parts_of(column):
-        if part.isdecimal() and not all_are_names and 1 <= int(part) <= table.width:
-            matches = [int(part) - 1]
-        else:
-            matches = [k for k, name in enumerate(names) if name == part]
-            matches = matches or [k for k, name in enumerate(names) if name.endswith(f".{part}")]
-        if len(matches) != 1:
-            problem = f"{len(matches)} columns named {part}" if matches else f"no column {part}"
-            raise InputError(
-                f"--columns: {file} has {problem}. Give names, or numbers counted from 1. Its "
-                f"columns are {describe(table)}"
-            )
-        found += matches
-    return found
+def _is_remark(cells: list[str]) -> bool:
+    remarks = sum(bool(REMARK.match(cell)) for cell in cells)
+    return 2 * remarks > len(cells) or (len(cells) > 1 and len(set(cells)) == 1)

@@ -1,22 +1,65 @@
-"""What the DATA argument means: a name, a file of pairs, two aligned files, or a list of pairs."""
+"""What the DATA argument means: a name, a file of pairs, two aligned files, or a list of pairs.
 
+A name is one of three generated tasks, which are the same at every call, or Multi30k. That is
+fetched from its makers, and kept in a cache folder.
+"""
+
+import datetime
 import os
+import random
+import string
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from minis2s.data.corpus import Corpus
-from minis2s.data.holding_out import hold_out_sources
-from minis2s.data.lines import NOT_TEXT
-from minis2s.data.multi30k import load_multi30k
-from minis2s.data.reading import ReadOptions, collect_pairs, read_pairs
-from minis2s.data.tasks import TASKS, load_task
-from minis2s.errors import InputError, checked_list, wrong_type
-
-NAMES = (*TASKS, "multi30k")
+from minis2s.data.corpus import NOT_TEXT, Corpus, Pair, collect_pairs
+from minis2s.data.reading import ReadOptions, read_pairs
+from minis2s.errors import InputError, checked_list, if_out_of_memory, wrong_type
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Iterable[PathLike] | Iterable[Sequence[str]]
+
+HELD_OUT = 1000  # pairs in a task's validation split, and in its test split
+
+# Spelled out here, since strftime follows the locale.
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June", "July", "August"),
+    *("September", "October", "November", "December"),
+)
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+# 03/04/2021 is March in one country and April in another, so no spelling has that form.
+SPELLINGS = (
+    "{d} {month} {y}",
+    "{d} {month:.3} {y}",
+    "{d}{th} {month} {y}",
+    "{d}{th} of {month} {y}",
+    "{month} {d}, {y}",
+    "{month} {d} {y}",
+    "{month:.3} {d}, {y}",
+    "{month} {d}{th}, {y}",
+    "{weekday}, {d} {month} {y}",
+    "{weekday:.3}, {month:.3} {d}, {y}",
+    "{d:02}-{month:.3}-{y}",
+    "{d:02}.{m:02}.{y}",
+)
+
+URL = (
+    "https://raw.githubusercontent.com/multi30k/dataset/"
+    "a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw/"
+)
+STEMS = {"train": "train", "valid": "val", "test": "test_2016_flickr"}
+SHA256 = {
+    "train.de.gz": "726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6",
+    "train.en.gz": "d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f",
+    "val.de.gz": "f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a",
+    "val.en.gz": "14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28",
+    "test_2016_flickr.de.gz": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
+    "test_2016_flickr.en.gz": "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9",
+}
+TERMS = (
+    "Multi30k is by Elliott, Frank, Sima'an and Specia (2016), "
+    "who offer it for non-commercial research and education"
+)
 
 
 def checked_data(name: str, data: Data) -> list[Any]:
@@ -42,41 +85,108 @@ def _checked_pair(name: str, pair: Any) -> tuple[str, str]:
     return str(sides[0]), str(sides[1])
 
 
-def _as_list(data: Data) -> list[Any]:
-    return [data] if isinstance(data, str | os.PathLike) else list(data)
-
-
 def dataset_name(data: Data) -> str | None:
     """The data set that `data` names, or None if it means files or pairs."""
-    parts = _as_list(data)
+    parts = checked_data("data", data)
     return str(parts[0]) if len(parts) == 1 and parts[0] in NAMES else None
 
 
-def load_split(data: Data, split: str, reading: ReadOptions | None = None) -> Corpus:
+def load_split(
+    data: Data, split: str, reading: ReadOptions | None = None, like: Sequence[str] = ()
+) -> Corpus:
     """A split of a named data set. Files and lists have no splits, and are taken whole."""
-    if name := dataset_name(data):
+    parts = checked_data("data", data)
+    if isinstance(parts[0], tuple):
+        return collect_pairs(enumerate(parts, start=1), "the list of pairs", "record")
+    if name := dataset_name(parts):
         return load_task(name, split) if name in TASKS else load_multi30k(split)
-    parts = _as_list(data)
-    if parts and isinstance(parts[0], tuple):
-        numbered = ((k, source, target) for k, (source, target) in enumerate(parts, start=1))
-        return collect_pairs(numbered, "the list of pairs", [], "record")
     paths = [Path(part) for part in parts]
     if len(paths) == 1 and not os.path.exists(paths[0]):
         raise InputError(f"{paths[0]} is neither a file nor a data set ({', '.join(NAMES)})")
-    return read_pairs(paths, reading or ReadOptions())
+    with if_out_of_memory(f"{paths[0]} is too large to read: use a part of it"):
+        return read_pairs(paths, reading or ReadOptions(), like)
 
 
-def load_training_data(
-    data: Data,
-    valid: Data | None,
-    seed: int,
-    reading: ReadOptions | None = None,
-    hold_out: Callable[[Corpus, int], tuple[Corpus, Corpus]] = hold_out_sources,
-) -> tuple[Corpus, Corpus]:
-    """Return (training, validation). Without `valid`, some of a file's pairs are held out."""
-    training = load_split(data, "train", reading)
-    if valid is not None:
-        return training, load_split(valid, "valid", reading)
-    if dataset_name(data):
-        return training, load_split(data, "valid")
-    return hold_out(training, seed)
+def load_multi30k(split: str) -> Corpus:
+    paths = [_fetch(f"{STEMS[split]}.{language}.gz") for language in ("de", "en")]
+    corpus = read_pairs(paths, ReadOptions())
+    return corpus._replace(notes=[TERMS])
+
+
+def _fetch(name: str) -> Path:
+    """The path of a checked file, which is downloaded if it is missing or damaged."""
+    import pooch
+
+    folder = Path(os.environ.get("MINIS2S_DATA") or pooch.os_cache("minis2s")) / "multi30k"
+    path = folder.expanduser() / name
+    try:
+        return Path(pooch.retrieve(URL + name, f"sha256:{SHA256[name]}", name, path.parent))
+    except ValueError:
+        cause = "the download has the wrong checksum"
+    except OSError as error:
+        cause = error.strerror or f"the download failed with {type(error).__name__}"
+    state = "is damaged" if path.exists() else "is missing"
+    raise InputError(
+        f"{name} {state}, and {cause}. Put {', '.join(SHA256)} from {URL} into {path.parent}, "
+        "or set MINIS2S_DATA to a folder that holds them in multi30k/"
+    )
+
+
+def dates(rng: random.Random) -> list[Pair]:
+    """Days from 1950 to 2049, each in one spelling: "3 March 2021" → "2021-03-03"."""
+    days = range(datetime.date(1950, 1, 1).toordinal(), datetime.date(2050, 1, 1).toordinal())
+    pairs = []
+    for date in map(datetime.date.fromordinal, rng.sample(days, 16_000 + 2 * HELD_OUT)):
+        suffixes = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st"}
+        spelled = rng.choice(SPELLINGS).format(
+            d=date.day,
+            th=suffixes.get(date.day, "th"),
+            m=date.month,
+            month=MONTHS[date.month - 1],
+            weekday=WEEKDAYS[date.weekday()],
+            y=date.year,
+        )
+        pairs.append((spelled, date.isoformat()))
+    return pairs
+
+
+def addition(rng: random.Random) -> list[Pair]:
+    """Two numbers below 1,000: "57+862" → "919"."""
+
+    def problem() -> Pair:
+        a, b = (rng.randrange(rng.choice((10, 100, 1000, 1000))) for _ in range(2))
+        return f"{a}+{b}", str(a + b)
+
+    return _distinct(problem, 40_000, rng)
+
+
+def reverse(rng: random.Random) -> list[Pair]:
+    """Up to eight letters: "stressed" → "desserts"."""
+
+    def problem() -> Pair:
+        word = "".join(rng.choices(string.ascii_lowercase, k=rng.randint(1, 8)))
+        return word, word[::-1]
+
+    return _distinct(problem, 30_000, rng)
+
+
+def _distinct(problem: Callable[[], Pair], training: int, rng: random.Random) -> list[Pair]:
+    found: dict[Pair, None] = {}
+    while len(found) < training + 2 * HELD_OUT:
+        found[problem()] = None
+    return rng.sample(list(found), len(found))  # the short problems were all found first
+
+
+TASKS = {"dates": dates, "addition": addition, "reverse": reverse}
+NAMES = (*TASKS, "multi30k")
+
+
+def load_task(name: str, split: str) -> Corpus:
+    """The splits are cut from one list of distinct problems, so none occurs in two of them."""
+    rows = {
+        "test": slice(HELD_OUT),
+        "valid": slice(HELD_OUT, 2 * HELD_OUT),
+        "train": slice(2 * HELD_OUT, None),
+    }
+    pairs = TASKS[name](random.Random(0))[rows[split]]
+    return Corpus(pairs, name, range(1, len(pairs) + 1))

@@ -1,16 +1,21 @@
-"""Pairs as token ids."""
+"""Pairs as token ids, and which of them go into which batch."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.data.corpus import Corpus, dropped_note
+from minis2s.data.corpus import Corpus
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
 
 MAX_TOKENS = 1000  # of a sentence; BPTT keeps every step's values, so this bounds the memory
+MANY_TOKENS = f"pair(s) with a side of over {MAX_TOKENS:,} tokens"
+POOL = 50  # batches that are sorted together when batching by length
+TOKENS_EACH = 80  # a sorted batch of longer sentences gets fewer of them, to bound its memory
+
+Lengths = Sequence[int] | Sequence[tuple[int, int]]  # of sentences, or of both sides of pairs
 
 
 class Example(NamedTuple):
@@ -50,17 +55,60 @@ def encode_corpus(
     corpus: Corpus, source: Vocabulary, target: Vocabulary
 ) -> tuple[Corpus, Examples]:
     """The pairs that are not too long, as text and as ids."""
-    examples, kept = Examples(), []
+    corpus = without_long_pairs(corpus, long_lines(corpus, source, target))
+    examples = Examples()
     for text, translation in corpus.pairs:
-        example = Example(source.encode(text), target.encode(translation))
-        kept.append(max(map(len, example)) <= MAX_TOKENS)
-        if kept[-1]:
-            examples.append(example)
-    if all(kept):
-        return corpus, examples
-    dropped = corpus.select([not keep for keep in kept]).lines
-    reason = f"with a side of over {MAX_TOKENS:,} tokens"
-    note = dropped_note(corpus.name, reason, dropped, corpus.unit)
-    if not examples:
-        raise InputError(f"no pair is left: split the text into sentences. {note}")
-    return corpus.select(kept)._replace(notes=(*corpus.notes, note)), examples
+        examples.append(Example(source.encode(text), target.encode(translation)))
+    return corpus, examples
+
+
+def long_lines(corpus: Corpus, source: Vocabulary, target: Vocabulary) -> list[int]:
+    """The lines of the pairs that have too many tokens."""
+
+    def is_long(text: str, vocabulary: Vocabulary) -> bool:
+        is_short = len(text) <= MAX_TOKENS // 4  # a character gives at most four tokens
+        return not is_short and len(vocabulary.split(text)) > MAX_TOKENS
+
+    pairs = zip(corpus.lines, corpus.pairs, strict=True)
+    return [line for line, pair in pairs if is_long(pair[0], source) or is_long(pair[1], target)]
+
+
+def without_long_pairs(corpus: Corpus, lines: Collection[int]) -> Corpus:
+    if not lines:
+        return corpus
+    dropped = {*lines, *corpus.skipped.get(MANY_TOKENS, ())}
+    kept = corpus.select([line not in dropped for line in corpus.lines])
+    kept = kept._replace(skipped={**corpus.skipped, MANY_TOKENS: sorted(dropped)})
+    if not kept.pairs:
+        problem = "no pair is left: split the text into sentences"
+        raise InputError("; ".join([problem, *kept.messages()[1]]))
+    return kept
+
+
+def shuffled_batches(
+    lengths: Lengths, size: int, rng: np.random.Generator, similar_lengths: bool = False
+) -> list[list[int]]:
+    """One epoch's batches, as indices of pairs. Every pair occurs once.
+
+    With `similar_lengths`, the shuffled pairs are sorted within pools, so a batch has fewer time
+    steps, and yet other members at each epoch.
+    """
+    indices = rng.permutation(len(lengths)).tolist()
+    if not similar_lengths:
+        return _cut(indices, size)
+    pools = [sorted(pool, key=lengths.__getitem__) for pool in _cut(indices, POOL * size)]
+    batches = [batch for pool in pools for batch in _cut(pool, size)]
+    return [batches[k] for k in rng.permutation(len(batches))]
+
+
+def sorted_batches(lengths: Lengths, size: int) -> list[list[int]]:
+    """Batches in order of length: the quickest way through data whose order does not matter."""
+    batches = []
+    for batch in _cut(sorted(range(len(lengths)), key=lengths.__getitem__), size):
+        longest = max(1, int(np.max([lengths[k] for k in batch])))
+        batches += _cut(batch, max(1, size * TOKENS_EACH // longest))
+    return batches
+
+
+def _cut(indices: list[int], size: int) -> list[list[int]]:
+    return [indices[start : start + size] for start in range(0, len(indices), size)]

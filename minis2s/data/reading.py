@@ -1,24 +1,33 @@
-"""Read pairs from one file or from two aligned ones, and account for all that is left out."""
+"""Read one file of pairs, or two aligned files: from bytes to lines, and from lines to rows."""
 
-from array import array
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, zip_longest
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import chain, islice, zip_longest
 from pathlib import Path
+from statistics import median_high
+from typing import Any
 
-from minis2s.data.columns import Table, choose_columns, label
-from minis2s.data.corpus import Corpus, dropped_note
-from minis2s.data.json_tables import json_table
-from minis2s.data.lines import NOT_TEXT, check_encoding, read_lines
-from minis2s.data.tables import DELIMITERS, delimited_table, find_format, find_quoting, split_rows
-from minis2s.data.tokenizers import normalize
-from minis2s.errors import InputError, check_fields, checked_list, require_one_of
+from minis2s.data.columns import SAMPLE, TITLE_ROWS, Row, Table, has_names, labels
+from minis2s.data.corpus import NOT_TEXT, Corpus, collect_pairs, listed
+from minis2s.errors import InputError, check_fields, checked_list, option
 
+MAX_SIZE = 500_000_000  # characters in a file of pairs, unpacked: over 100 times Multi30k
+MAX_ROWS = 5_000_000  # more than the 4.5 million pairs of WMT14 English-German
+MAX_LINE = 1_000_000  # characters
+MAX_JSON = 100_000_000  # characters of one value, which takes several times that memory to parse
+
+DELIMITERS = {"tsv": "\t", "quoted-tsv": "\t", "csv": ",", "semicolon": ";"}
+WORDS = {"tsv": "tab", "quoted-tsv": "tab", "csv": "comma", "semicolon": "semicolon"}
 FORMATS = (*DELIMITERS, "jsonl")
-MAX_CHARACTERS = 20_000  # of one side of a pair
-
-Sides = tuple[int, str, str]  # a line number, a source and a target
+QUOTED_CELL = re.compile(r'(?:^|(?<=[,;\t\n])) *"[^"]*(?:""[^"]*)*"')
+QUOTED_BETWEEN_TABS = re.compile(r'(?<![^\t\n]) *"([^"]*(?:""[^"]*)*)" *(?![^\t\n])')
 
 
 @dataclass(frozen=True)
@@ -26,104 +35,302 @@ class ReadOptions:
     """How to read files. What is None follows from the file."""
 
     encoding: str = "UTF-8"
-    format: str | None = None
-    columns: Sequence[str | int] | None = None  # the source's and the target's name, or number
+    format: str | None = option(None, "the file's format", choices=FORMATS)
+    columns: Sequence[Any] | None = None  # the source's and the target's name, or number
     header: bool | None = None
+    pattern: str | None = None
 
     def __post_init__(self) -> None:
         check_fields(self)
-        check_encoding(self.encoding)
-        if self.format is not None:
-            require_one_of("format", self.format, FORMATS)
+        try:
+            "a".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise InputError(f"--encoding {self.encoding}: there is no such encoding") from None
         if self.columns is not None:
             columns = checked_list("columns", self.columns, "a list of two names or numbers")
             if len(columns) != 2:
                 raise InputError("--columns takes two names, or two numbers counted from 1")
+            object.__setattr__(self, "columns", [str(c).strip().lower() for c in columns])
+        if self.pattern is not None and self.format is not None:
+            raise InputError("give either --pattern or --format, not both")
 
 
-def read_pairs(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
-    """Read one file of pairs, or a file of sources and a file of targets."""
+def read_pairs(paths: Sequence[Path], reading: ReadOptions, like: Sequence[str] = ()) -> Corpus:
+    """`like` names the training file's columns, if this is its validation file."""
     if len(paths) not in (1, 2):
         raise InputError(f"expected one file of pairs or two aligned files, not {len(paths)} files")
-    name, notes = " and ".join(map(str, paths)), list[str]()
     if len(paths) == 2:
-        return collect_pairs(_aligned(paths, reading), name, notes, "line")
-    columns = None if reading.columns is None else [str(c).strip().lower() for c in reading.columns]
-    table = _table(paths[0], reading, columns, notes)
-    return collect_pairs(_sides(table, columns, name, notes), name, notes, table.unit)
+        return _aligned(paths, reading)._replace(reading=asdict(reading))
 
-
-def collect_pairs(rows: Iterable[Sides], name: str, notes: list[str], unit: str) -> Corpus:
-    """Normalise the text, and note the pairs that cannot be used."""
-    pairs, lines, dropped = [], array("q"), defaultdict(list)
-    for number, *sides in rows:
-        source, target = map(normalize, sides)
-        if max(len(source), len(target)) > MAX_CHARACTERS:
-            dropped[f"with a side of over {MAX_CHARACTERS:,} characters"].append(number)
-        elif source and target:
-            pairs.append((source, target))
-            lines.append(number)
-        elif source or target:
-            dropped["with a blank side"].append(number)
-    notes += [dropped_note(name, reason, numbers, unit) for reason, numbers in dropped.items()]
-    if not pairs:
-        raise InputError("; ".join([f"found no pair of a source and a target in {name}", *notes]))
-    return Corpus(pairs, name, lines, tuple(notes), unit)
-
-
-def _table(path: Path, reading: ReadOptions, columns: list[str] | None, notes: list[str]) -> Table:
-    name, form = str(path), reading.format
+    path, file, form = paths[0], str(paths[0]), reading.format
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path} is a spreadsheet: save it as CSV")
-    if form == "jsonl" or (form is None and suffix in (".jsonl", ".ndjson", ".json")):
-        return json_table(read_lines(path, reading.encoding, long_lines="keep"), name)
-    lines: Iterable[str] = read_lines(path, reading.encoding)
-    if form is None and suffix == ".csv":
-        form, lines = find_format(lines, name, columns)
-    if reading.format is None and form in (None, "tsv"):
-        form, lines = find_quoting(lines, name, notes)
-    rows = split_rows(lines, str(form), name)
-    return delimited_table(rows, str(form), name, columns, reading.header, notes)
+    notes, warnings = list[str](), list[str]()
+    if reading.pattern is not None:
+        table = _pattern_table(_all_lines(path, reading.encoding), file, reading.pattern)
+    elif form == "jsonl" or (form is None and suffix in (".jsonl", ".ndjson", ".json")):
+        form = "jsonl"
+        table = _json_table(_all_lines(path, reading.encoding, MAX_JSON), file, reading, like)
+    else:
+        lines = _all_lines(path, reading.encoding)
+        if form is None and suffix == ".csv":
+            form = _find_delimiter(lines, file, reading.columns or ())
+        if reading.format is None and form in (None, "tsv"):
+            form = _find_quoting(lines, file, notes, warnings)
+        table = _delimited_table(lines, file, str(form), warnings)
+    corpus = table.read(reading.columns or (), reading.header, like)
+    settled = {**asdict(reading), "format": form, **corpus.reading}
+    return corpus._replace(notes=[*notes, *corpus.notes], warnings=warnings, reading=settled)
 
 
-def _sides(table: Table, columns: list[str] | None, name: str, notes: list[str]) -> Iterator[Sides]:
-    if not table.sample:
-        return
-    chosen = choose_columns(table, columns, name)
-    if table.width > 2 or chosen != ([0], [1]) or table.names not in ([], ["source", "target"]):
-        source, target = ("+".join(label(table, k) for k in side) for side in chosen)
-        notes.append(f"{name}: took column {source} as the source, and {target} as the target")
-
-    def text(number: int, cells: Sequence[object], side: list[int]) -> str:
-        parts = []
-        for k in side:
-            cell = "" if k >= len(cells) or cells[k] is None else cells[k]
-            if not isinstance(cell, str) or (table.is_json and NOT_TEXT.search(cell)):
-                where = f"{name}, {table.unit} {number}"
-                raise InputError(f"{where}: the value of {label(table, k)} is not text")
-            parts.append(cell)
-        return " ".join(parts)
-
-    for number, cells in chain(table.sample, table.rest):
-        yield number, text(number, cells, chosen[0]), text(number, cells, chosen[1])
-
-
-def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Iterator[Sides]:
-    if (reading.format, reading.columns, reading.header) != (None, None, None):
-        raise InputError("--format, --columns and --header are for one file of pairs, not for two")
-    counts, unmatched = [0, 0], False
-    files = (read_lines(path, reading.encoding) for path in paths)
-    for number, (source, target) in enumerate(zip_longest(*files), start=1):
-        counts = [counts[0] + (source is not None), counts[1] + (target is not None)]
-        if source is not None and target is not None:
-            yield number, source, target
-        elif (source or target or "").strip():  # blank lines after the other's end shift nothing
-            unmatched = True
-    if 0 in counts:
-        raise InputError(f"{paths[counts.index(0)]} is empty")
-    if unmatched:
+def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
+    if reading != ReadOptions(reading.encoding):
+        raise InputError("--format, --columns, --header and --pattern are for one file, not two")
+    sources, targets = (_all_lines(path, reading.encoding) for path in paths)
+    surplus = sources[len(targets) :] + targets[len(sources) :]
+    if any(map(str.strip, surplus)):  # blank lines after the other's end shift nothing
         raise InputError(
-            f"{paths[0]} has {counts[0]:,} lines but {paths[1]} has {counts[1]:,}: "
+            f"{paths[0]} has {len(sources):,} lines but {paths[1]} has {len(targets):,}: "
             "the two files must be aligned line by line"
         )
+    rows = enumerate(zip_longest(sources, targets, fillvalue=""), start=1)
+    return collect_pairs(rows, f"{paths[0]} and {paths[1]}")
+
+
+def _all_lines(path: Path, encoding: str, limit: int = MAX_LINE) -> list[str]:
+    """No line is parsed before all are counted, so a huge file is refused quickly."""
+    lines, size = [], 0
+    for line in read_lines(path, encoding, limit):
+        lines.append(line)
+        size += len(line)
+        if len(line) > limit:
+            raise InputError(
+                f"{path}, line {len(lines)} is longer than the limit of {limit:,} characters: "
+                "put each sentence or pair on a line of its own"
+            )
+        if size > MAX_SIZE or len(lines) > MAX_ROWS:
+            most = f"{MAX_SIZE:,} characters" if size > MAX_SIZE else f"{MAX_ROWS:,} lines"
+            raise InputError(f"{path} holds more than the limit of {most}: use a part of it")
+    return lines
+
+
+def read_lines(path: Path, encoding: str, limit: int = MAX_LINE) -> Iterator[str]:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+            yield from decode_lines(stream, str(path), encoding, limit)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
+
+
+def decode_lines(stream: Any, name: str, encoding: str, limit: int = MAX_LINE) -> Iterator[str]:
+    """The lines of a binary stream. One that is over the limit is cut just past it."""
+    buffered = io.BufferedReader(stream, MAX_LINE)
+    most, number = limit + 2, 1  # with a byte-order mark, and one character over the limit
+    try:
+        # A lone CR must not shift an alignment. It ends a line only where old Macs saved the file.
+        start = buffered.peek().decode(encoding, errors="ignore").strip()
+        newline = None if "\r" in start and "\n" not in start else "\n"
+        text = io.TextIOWrapper(buffered, encoding, errors="surrogateescape", newline=newline)
+        while line := text.readline(most):
+            if NOT_TEXT.search(line):
+                raise UnicodeError
+            yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
+            while len(line) == most and not line.endswith("\n"):
+                line = text.readline(most)
+            number += 1
+    except UnicodeError:
+        raise InputError(
+            f"{name}, line {number} is not {encoding} text: give its --encoding, such as cp1252 or "
+            "utf-16. Save a spreadsheet as CSV, and unpack an archive unless its name ends in .gz"
+        ) from None
+
+
+def _delimited_table(lines: list[str], file: str, form: str, warnings: list[str]) -> Table:
+    if form == "tsv":  # a quotation mark is an ordinary character here
+        table = Table(file, enumerate((line.split("\t") for line in lines), start=1))
+    else:
+        table = Table(file, _quoted_rows(lines, DELIMITERS[form], file, warnings))
+    bare = [line for line, cells in table.sample if len(cells) == 1]
+    if bare and (len(bare) == len(table.sample) or 2 * len(bare) > len(table.sample) + TITLE_ROWS):
+        raise InputError(
+            f"{file}, line {bare[0]} has no {WORDS[form]}, like most. Give another --format, two "
+            "aligned files, or a --pattern whose two groups are the source and the target, such as "
+            r"'(\S+) (.*)' or 'IN: (.*) OUT: (.*)'"
+        )
+    return table
+
+
+def _find_delimiter(lines: list[str], file: str, asked: Sequence[str]) -> str:
+    """The delimiter of a .csv file follows the language of the spreadsheet that saved it."""
+    unquoted = QUOTED_CELL.sub("", "\n".join(lines[:SAMPLE])).split("\n")
+    top = list(islice(filter(str.strip, lines), TITLE_ROWS + 1))
+
+    def score(delimiter: str) -> tuple[bool, int]:
+        """Whether it alone splits a header, and how many rows get the usual number of cells."""
+        its_own = [line.lower() for line in top if set(line) & set(",;\t") == {delimiter}]
+        rows = [[cell.strip(' "') for cell in line.split(delimiter)] for line in its_own]
+        has_header = any(len(labels(row)) > 1 or has_names(row, asked) for row in rows)
+        counts = [line.count(delimiter) for line in unquoted if delimiter in line]
+        return has_header, counts.count(median_high(counts or [0]))
+
+    scores = {form: score(DELIMITERS[form]) for form in ("csv", "semicolon", "tsv")}
+    best = [form for form in scores if scores[form] == max(scores.values())]
+    if len(best) > 1 and any(scores[best[0]]):
+        raise InputError(
+            f"{file} splits into columns at the {' and at the '.join(WORDS[f] for f in best)} "
+            f"alike: give --format {' or --format '.join(best)}"
+        )
+    return best[0]
+
+
+def _find_quoting(lines: list[str], file: str, notes: list[str], warnings: list[str]) -> str:
+    """Excel and pandas put quotation marks only around whole cells, and only for a reason."""
+    with_marks = [line for line in lines if '"' in line]
+    text = "\n".join(with_marks)
+    if not with_marks or '"' in QUOTED_BETWEEN_TABS.sub("", text):
+        return "tsv"
+    cells = QUOTED_BETWEEN_TABS.findall(text)
+    has_doubled_marks = any('""' in cell and "\t" not in cell for cell in cells)
+    has_broken_line = any("\t" not in line for line in with_marks)
+    in_every_row = len(with_marks) == sum(bool(line.strip()) for line in lines)
+    if has_doubled_marks or has_broken_line or in_every_row:
+        notes.append(f"{file}: removed the quotation marks around cells; --format tsv keeps them")
+        return "quoted-tsv"
+    warnings.append(
+        f"{file} has quotation marks around some cells, and they are kept as text: "
+        "to remove them, give --format quoted-tsv"
+    )
+    return "tsv"
+
+
+def _quoted_rows(lines: list[str], delimiter: str, file: str, warnings: list[str]) -> Iterator[Row]:
+    spaces_after_quote = re.compile(rf'(?<!")((?:"")*")[^\S\t]+(?={delimiter}|$)')
+    tidied = (spaces_after_quote.sub(r"\1", line).replace("\r", " ") + "\n" for line in lines)
+    csv.field_size_limit(MAX_SIZE)  # its own limit would refuse a file for one long cell
+    reader = csv.reader(tidied, delimiter=delimiter, skipinitialspace=True, strict=True)
+    start, suspects = 1, []
+    try:
+        for cells in reader:
+            in_a_row = max(1, len(cells) - 1)
+            if any("\n" in cell and cell.count(delimiter) >= in_a_row for cell in cells):
+                suspects.append(f"{start} to {reader.line_num}")
+            is_excels_note = start == 1 and "".join(cells).strip() == "sep="
+            yield start, [] if is_excels_note else cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{file}, line {start} is not valid CSV ({error}): close each quoted cell, and "
+            "double the quotation marks inside it"
+        ) from None
+    if suspects:
+        warnings.append(
+            f"{file}: a quoted cell holds what looks like a whole row, on lines "
+            f"{listed(suspects)}. If these are separate rows, remove the stray quotation marks"
+        )
+
+
+def _pattern_table(lines: list[str], file: str, pattern: str) -> Table:
+    """A line that matches has the two groups as its cells. Any other line is one cell."""
+    try:
+        regex = re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise InputError(f"--pattern is not a regular expression: {error}") from None
+    if regex.groups != 2:
+        raise InputError("--pattern needs exactly two groups: write any other as (?:...)")
+    groups = ("source", "target") if regex.groupindex.keys() == {"source", "target"} else (1, 2)
+
+    def cells(line: str) -> list[Any]:
+        found = regex.fullmatch(line) or regex.match(line)  # the second leaves the line's end out
+        return [found[group] for group in groups] if found else [line]
+
+    rows = enumerate((cells(line.strip()) for line in lines), start=1)
+    return Table(file, rows, why_one_cell="row(s) that --pattern does not match")
+
+
+def _json_table(lines: list[str], file: str, reading: ReadOptions, like: Sequence[str]) -> Table:
+    """Arrays are rows like any others. Objects have a column for each key of the fullest one."""
+    top = list(islice(filter(None, map(str.strip, lines)), 2))
+    # Inside one JSON value, a closing bracket is never followed by an opening one.
+    if not top or (len(top) == 2 and top[0][-1] in "]}" and top[1][0] in "[{"):
+        unit, records = "line", (_parse(x.strip() or "[]", file, k) for k, x in enumerate(lines, 1))
+    else:
+        unit, records = "record", (record for record in _records(lines, file, reading, like))
+    first = list(islice(records, SAMPLE))
+    numbered = enumerate(chain(first, records), start=1)
+    if all(isinstance(record, list) for record in first):
+        return Table(file, ((k, _as_list(record)) for k, record in numbered), unit)
+
+    objects = [_fields(record) for record in first]
+    fullest = max(objects, key=len)  # the order of its keys may decide which side is the source
+    keys = list(dict.fromkeys(chain(fullest, *objects) if reading.columns else fullest))
+
+    def cells(fields: dict[str, Any]) -> list[Any]:
+        known = [fields.pop(key, None) for key in keys]
+        return [*known, *fields]
+
+    rows = ((k, cells(_fields(record))) for k, record in numbered)
+    return Table(file, rows, unit, keys, keys_line=1 + objects.index(fullest))
+
+
+def _records(lines: list[str], file: str, reading: ReadOptions, like: Sequence[str]) -> list[Any]:
+    """One JSON value is an array of records, one record, a key for each column, or a dictionary."""
+    if sum(map(len, lines)) > MAX_JSON:
+        raise InputError(
+            f"{file} is one JSON value, longer than the limit of {MAX_JSON:,} characters: "
+            "put one object on each line"
+        )
+    whole = _parse("\n".join(lines), file)
+    is_flat = isinstance(whole, dict) and not any(isinstance(x, dict) for x in whole.values())
+    if is_flat and reading.header is False:  # the hook keeps a key that occurs twice
+        whole = [list(entry) for entry in _parse("\n".join(lines), file, object_pairs_hook=tuple)]
+    elif is_flat and len(whole) > 1 and not (reading.header or reading.columns):
+        keys = [key.strip().lower() for key in whole]
+        if 2 * len(labels(keys)) <= len(keys) and not has_names(keys, like):
+            raise InputError(
+                f"{file} is one JSON object. If each entry is a pair, as in a dictionary, give "
+                f"--no-header. If keys such as {keys[0][:30]!r} name columns, give --header"
+            )
+    records = _transposed(whole) if isinstance(whole, dict) else _as_list(whole)
+    if len(records) > MAX_ROWS:
+        raise InputError(f"{file} holds more than the limit of {MAX_ROWS:,} records")
+    return records if any(isinstance(record, list | dict) for record in records) else [records]
+
+
+def _transposed(whole: dict[str, Any]) -> list[Any]:
+    """A column is a list or, as pandas saves it, an object with a key for each row's number."""
+    records: dict[int, dict[str, Any]] = defaultdict(dict)
+    for key, column in whole.items():
+        is_numbered = isinstance(column, dict) and all(map(str.isdecimal, column))
+        if not (is_numbered or isinstance(column, list)):
+            return [whole]  # it is one record
+        for row, cell in islice(column.items() if is_numbered else enumerate(column), MAX_ROWS + 1):
+            records[row][key] = cell
+    return list(records.values())
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    """An inner object's keys come first, as `outer.inner`. An array's are 1, 2 and so on."""
+    if not isinstance(record, dict):
+        return {str(place): value for place, value in enumerate(_as_list(record), start=1)}
+    inner, outer = {}, {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            inner.update({f"{key}.{inner_key}": cell for inner_key, cell in value.items()})
+        else:
+            outer[key] = value
+    return {key.strip().lower(): cell for key, cell in (inner | outer).items()}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _parse(text: str, file: str, first_line: int = 1, **hooks: Any) -> Any:
+    """Numbers stay as they were written."""
+    try:
+        return json.loads(text, parse_int=str, parse_float=str, strict=False, **hooks)
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        raise InputError(
+            f"{file}, line {line} is not valid JSON ({getattr(error, 'msg', error)}): "
+            "put one object on each line, or all of them in one array"
+        ) from None

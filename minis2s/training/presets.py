@@ -3,7 +3,7 @@
 from typing import Any
 
 from minis2s.data.corpus import Corpus
-from minis2s.data.tasks import TASKS
+from minis2s.data.datasets import TASKS
 from minis2s.data.text_kinds import are_short_strings
 from minis2s.errors import require_one_of
 from minis2s.training.recipe import Recipe

@@ -5,7 +5,7 @@ follow from it, so a run that is killed between the files can write the others a
 """
 
 import json
-import warnings
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, fields
@@ -14,26 +14,25 @@ from typing import Any, NamedTuple
 
 from minis2s.atomic import replacing
 from minis2s.backend import Array, array_module
-from minis2s.errors import InputError, TrainingWarning
-from minis2s.training.best_weights import keep_best, opens, replace_lost
-from minis2s.training.history import History, Line
+from minis2s.errors import InputError, TrainingWarning, warn
 from minis2s.training.recipe import Recipe
-from minis2s.training.trainer import Progress, Trainer
+from minis2s.training.trainer import History, Line, Progress, Trainer
 from minis2s.translation import weight_files
-from minis2s.translation.weight_files import BEST, LAST, OPTIMIZER_PREFIX
+from minis2s.translation.weight_files import BEST, LAST, OPTIMIZER_PREFIX, LostFileError
 
 METRICS = "metrics.jsonl"
 STEPS = "steps.jsonl"
 LOCK = ".lock"
-
-Fingerprints = dict[str, dict[str, Any]]  # the number of pairs and their hash, for each split
+# A stop at `max_steps` validates inside an epoch, and those weights may be the best. A resumed run
+# drops that validation, and so needs the weights that it displaced.
+DISPLACED = ".displaced.safetensors"
 
 
 class Origin(NamedTuple):
     """What a run was started from, beside its recipe."""
 
     preset: str
-    data: Fingerprints
+    data: dict[str, Any]  # how its pairs were read and split, with their count and their hash
 
 
 class Saved(NamedTuple):
@@ -55,14 +54,20 @@ def locked(folder: Path) -> Iterator[None]:
     """Make the folder, and keep other processes out. A crash frees the lock too."""
     from filelock import FileLock, Timeout
 
-    lock = FileLock(folder / LOCK, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        (folder / LOCK).touch()
+    except OSError as error:
+        raise InputError(f"cannot use {folder} as a run folder: {error.strerror}") from None
+    # The library's fallback is a lock that outlives a crash, and would then keep `--resume` out.
+    lock = FileLock(folder / LOCK, blocking=False, fallback_to_soft=False)
+    try:
         lock.acquire()
     except Timeout:
         raise InputError(f"another process is training in {folder}: stop it first") from None
     except OSError as error:
-        raise InputError(f"cannot use {folder} as a run folder: {error.strerror}") from None
+        risk = "so make sure that no other process trains there"
+        warn(f"cannot lock {folder} ({error.strerror}), {risk}", TrainingWarning)
     try:
         yield
     finally:
@@ -83,14 +88,56 @@ def save(folder: Path, trainer: Trainer, origin: Origin) -> None:
     _write_lines(folder / METRICS, trainer.history.log)  # last, as the sign of a complete save
 
 
+def keep_best(folder: Path, trainer: Trainer) -> None:
+    """Keep the best weights in their file. Until there is a validation, those are the latest."""
+    best, step, displaced = trainer.history.best, trainer.progress.step, folder / DISPLACED
+    if best and best["step"] != step:
+        if displaced.exists():
+            displaced.replace(folder / BEST)
+        return
+
+    may_be_dropped = len(trainer.history.log) > 1 and not trainer.ends_an_epoch(step)
+    if may_be_dropped and not displaced.exists() and _opens(folder / BEST):
+        with replacing(displaced) as staged:
+            shutil.copyfile(folder / BEST, staged)
+    weight_files.save(trainer.translator, folder / BEST)
+    if not may_be_dropped:
+        displaced.unlink(missing_ok=True)
+
+
 def repair(folder: Path, trainer: Trainer, origin: Origin) -> None:
     """Before a resumed run goes on, write again whatever is behind the saved state, or is lost."""
     logs = {METRICS: trainer.history.log, STEPS: trainer.history.steps}
-    if not opens(folder / BEST):
-        warnings.warn(replace_lost(folder, trainer), TrainingWarning, stacklevel=1)
+    if not _opens(folder / BEST):
+        warn(_replace_lost(folder, trainer), TrainingWarning)
     elif all(_holds(folder / name, lines) for name, lines in logs.items()):
         return
     save(folder, trainer, origin)
+
+
+def _replace_lost(folder: Path, trainer: Trainer) -> str:
+    """If the best weights cannot be written again, make the latest the best. Say which it is."""
+    best, step = trainer.history.best, trainer.progress.step
+    problem = f"{folder / BEST} was missing or damaged"
+    if best is None or best["step"] == step:
+        return f"{problem}, and is restored from the saved state"
+    if (folder / DISPLACED).exists():
+        return f"{problem}, and is restored from a copy"
+    trainer.history.find_best(since=step)
+    return (
+        f"{problem}, so the best weights are lost: those of epoch {best['epoch']}, with a "
+        f"validation loss of {best['valid_loss']:.4f}. The latest weights, of step {step:,}, take "
+        "their place"
+    )
+
+
+def _opens(path: Path) -> bool:
+    """False if the file is lost. One that may be whole, but cannot be read, is an InputError."""
+    try:
+        with weight_files.open_file(path):
+            return True
+    except LostFileError:
+        return False
 
 
 def read_saved(folder: Path) -> Saved | None:

@@ -3,15 +3,14 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minis2s.backend import device_of
-from minis2s.data.batching import shuffled_batches
-from minis2s.data.examples import Examples
-from minis2s.training.history import History
+from minis2s.data.examples import Examples, shuffled_batches
 from minis2s.training.recipe import Recipe
 from minis2s.training.step import Indices, Step, Stepper, diverged
 from minis2s.translation.scores import mean_loss
@@ -19,6 +18,9 @@ from minis2s.translation.translator import BATCH_SIZES, Translator
 
 SHUFFLE = 1  # seeds the order of the pairs, together with the run's seed and the epoch
 LOGGED = ("epoch", "step", "train_loss", "tokens", "train_seconds", "gradient_norm", "clipped")
+MAX_STEPS_KEPT = 2000  # about one for each pixel of a wide chart
+
+Line = dict[str, Any]  # of a log
 
 
 class Progress(NamedTuple):
@@ -60,7 +62,40 @@ class Progress(NamedTuple):
 class Validated(NamedTuple):
     progress: Progress
     valid_loss: float
-    best: bool
+    is_lowest: bool
+
+
+@dataclass
+class History:
+    """What a run remembers of its past."""
+
+    log: list[Line] = field(default_factory=list)  # a line for each validation
+    steps: list[Line] = field(default_factory=list)  # step 1, and every `stride`-th after it
+    stride: int = 1
+    best_since: int = 0  # no step before this one can be the best: its weights are not kept
+
+    def __post_init__(self) -> None:
+        self.best: Line | None = None  # the line with the lowest validation loss
+        self.find_best(self.best_since)
+
+    def find_best(self, since: int) -> None:
+        self.best_since = since
+        candidates = [line for line in self.log if line["step"] >= since]
+        self.best = min(candidates, key=lambda line: line["valid_loss"], default=None)
+
+    def add_validation(self, line: Line) -> None:
+        self.log.append(line)
+        if self.best is None or line["valid_loss"] < self.best["valid_loss"]:
+            self.best = line
+
+    def add_step(self, step: Step) -> None:
+        """When the record is full, every other entry goes, so it always spans the whole run."""
+        if (step.step - 1) % self.stride == 0:
+            names = "step", "loss", "gradient_norm", "learning_rate"
+            self.steps.append({name: getattr(step, name) for name in names})
+        if len(self.steps) > MAX_STEPS_KEPT:
+            self.stride *= 2
+            self.steps = [kept for kept in self.steps if (kept["step"] - 1) % self.stride == 0]
 
 
 class Trainer:
@@ -104,7 +139,8 @@ class Trainer:
         """Train from where `progress` stands, as the result is iterated."""
         log = self.history.log
         if log and not self.finished and not self.ends_an_epoch(log[-1]["step"]):
-            self.history.drop_last_validation()  # it was at `max_steps`, and its epoch goes on
+            log.pop()  # it was at `max_steps`, and its epoch goes on
+            self.history.find_best(self.history.best_since)
         while not self.finished:
             if self._validation_is_due():
                 yield self._validate()
@@ -153,7 +189,8 @@ class Trainer:
         if not math.isfinite(loss):
             raise diverged("the validation loss", progress.step, self.model.params)
         line = {name: getattr(progress, name) for name in LOGGED} | {"valid_loss": loss}
+        is_lowest = all(loss < earlier["valid_loss"] for earlier in reversed(self.history.log))
         self.history.add_validation(line)
         if self.recipe.keep_last and progress.step == self.stepper.planned_steps:
-            self.history.forget_best_before(progress.step)
-        return Validated(progress, loss, self.history.best is line)
+            self.history.find_best(since=progress.step)
+        return Validated(progress, loss, is_lowest)

@@ -8,10 +8,9 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from minis2s.backend import array_module, choose_device
-from minis2s.data.batching import sorted_batches
 from minis2s.data.corpus import Corpus
 from minis2s.data.datasets import Data, PathLike, checked_data, load_split
-from minis2s.data.examples import Examples, encode_corpus
+from minis2s.data.examples import Examples, encode_corpus, sorted_batches
 from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import is_chinese, lacks_word_spaces
 from minis2s.data.tokenizers import normalize
@@ -56,6 +55,7 @@ def evaluate(
     format: str | None = None,
     columns: Sequence[str | int] | None = None,
     header: bool | None = None,
+    pattern: str | None = None,
 ) -> dict[str, Any]:
     """Return the scores that `minis2s evaluate --json` prints.
 
@@ -63,7 +63,7 @@ def evaluate(
     """
     require_one_of("split", split, SPLITS)
     options = SearchOptions(beam, length_penalty, batch_size)
-    reading = ReadOptions(encoding, format, columns, header)
+    reading = ReadOptions(encoding, format, columns, header, pattern)
     return score(run, checked_data("data", data), split, reading, options, device)
 
 
@@ -82,8 +82,11 @@ def score(
     translator.require_usable_weights()
     corpus = load_split(data, split, reading)
     corpus, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
-    for note in corpus.notes:
+    notes, warnings = corpus.messages()
+    for note in notes:
         say(note)
+    for warning in warnings:
+        warn(warning)
     if translator is not run:
         passes = options.beam + LOSS_PASSES
         weights = translator.model.params.flat.size

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, array_module, device_of
-from minis2s.data.batching import sorted_batches
-from minis2s.data.examples import MAX_TOKENS, Examples
+from minis2s.data.examples import MAX_TOKENS, Examples, sorted_batches
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import (
     InputError,

@@ -214,11 +214,14 @@ def test_train_says_what_it_read(cli, tmp_path):
     (tmp_path / "pairs.csv").write_text("\n".join(rows))
     (tmp_path / "valid.tsv").write_text("a b\tx y\na q\tx y\n")
     result = cli("train", "pairs.csv", "--valid", "valid.tsv", "--tokenizer", "word", *QUICK)
-    assert result.err.splitlines()[:12] == [
-        "pairs.csv: skipped the header on line 1",
-        "pairs.csv: dropped 1 pair with a blank side, on line 3",
-        "pairs.csv: dropped 1 pair with a side of over 20,000 characters, on line 6",
-        "pairs.csv: dropped 1 pair with a side of over 1,000 tokens, on line 4",
+    assert [line for line in result.err.splitlines() if line.startswith("warning")] == [
+        "warning: pairs.csv: dropped 1 pair with a blank side, on line 3",
+        "warning: pairs.csv: dropped 1 pair with a side of over 20,000 characters, on line 6",
+        "warning: pairs.csv: dropped 1 pair with a side of over 1,000 tokens, on line 4",
+    ]
+    assert result.err.splitlines()[:10] == [
+        "pairs.csv: skipped 1 header row, on line 1",
+        "valid.tsv, line 1 is the first pair, ('a b', 'x y'). If it is a header, give --header",
         "pairs: 2 for training, 2 for validation",
         "validation pairs that also occur in training: 1",
         'example source: "a" "b"',

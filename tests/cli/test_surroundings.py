@@ -42,7 +42,7 @@ def test_a_failure_keeps_its_status_when_no_one_reads_it():
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 def test_results_that_cannot_be_written_are_a_failure(trained_run, numbers):
     with open("/dev/full", "wb") as full:
-        command = [*MINIS2S, "evaluate", trained_run, numbers, "--device", "cpu"]
+        command = [*MINIS2S, "evaluate", trained_run, numbers, "--no-header", "--device", "cpu"]
         result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minis2s.data.batching import shuffled_batches
+from minis2s.data.examples import shuffled_batches
 
 
 @pytest.mark.parametrize("similar", [False, True])

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from minis2s import InputError
 from minis2s.data.datasets import load_split
-from minis2s.data.reading import ReadOptions
-from minis2s.data.tables import DELIMITERS
+from minis2s.data.reading import DELIMITERS, ReadOptions
 from minis2s.data.tokenizers import normalize
 
 PAIRS = [('"Hi, you', "Grüß dich; du"), ("NA", "007"), ("<eos>", "null")]
 CLEAN = '"Hi, you\tGrüß dich; du\nNA\t007\n<eos>\tnull\n'
+ZIP = b"PK\3\4\x14\0\6\0"
 TABLES = {
     "\t": ("pairs.tsv", CLEAN),
     ",": ("pairs.csv", '"""Hi, you",Grüß dich; du\nNA,007\n<eos>,null\n'),
@@ -41,7 +41,7 @@ ANY_TABLE = {  # | stands for the delimiter
     "header": lambda text: "Source|TARGET\n" + text,
     "header of languages": lambda text: "English|German\n" + text,
     "repeated header": lambda text: "source|target\n" + text.replace("NA", "source|target\nNA"),
-    "title": lambda text: "Phrases, part 1; draft\nExported|today\n\nsource|target\n" + text,
+    "title": lambda text: "My phrases\nExported today|\n\nsource|target\n" + text,
     "stray spaces": lambda text: text.replace("\n", " \n ").replace("NA", " NA "),
     "attribution": lambda text: text.replace("\n", "|CC-BY 2.0 (France) #12 & #13\n"),
     "empty column": lambda text: text.replace("\n", "|\n"),
@@ -138,7 +138,7 @@ def test_what_the_standard_library_writes_is_read_back(tmp_path_factory, form, p
 
 def test_a_very_long_cell_costs_only_its_own_pair(write):
     corpus = load_split(write("a.csv", f'a,b\n"{"x" * 200_000}",y\n'), "train")
-    assert (corpus.pairs, "dropped 1 pair" in corpus.notes[0]) == ([("a", "b")], True)
+    assert (corpus.pairs, "dropped 1 pair" in corpus.messages()[1][0]) == ([("a", "b")], True)
 
 
 def test_a_json_array_may_be_one_very_long_line(write):
@@ -158,14 +158,14 @@ def test_a_json_array_may_be_one_very_long_line(write):
 )
 def test_tabs_are_unquoted_only_if_the_whole_file_shows_quoting(write, last_line, pair, warned):
     corpus = load_split(write("a.tsv", "x\ty\n" * 1500 + last_line), "train")
-    assert (corpus.pairs[-1], "--format quoted-tsv" in "".join(corpus.notes)) == (pair, warned)
+    assert (corpus.pairs[-1], "--format quoted-tsv" in "".join(corpus.warnings)) == (pair, warned)
 
 
 def test_aligned_files_stay_aligned(write):
     source = write("de", "a\tb\n\nc\x0cd\x85e\nf\rg\n\n\n")
     corpus = load_split([source, write("en", "1\n2\n3\n4")], "train")
     assert corpus.pairs == [("a b", "1"), ("c d e", "3"), ("f g", "4")]
-    assert corpus.notes[0].endswith("dropped 1 pair with a blank side, on line 2")
+    assert corpus.messages()[1][0].endswith("dropped 1 pair with a blank side, on line 2")
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_aligned_files_stay_aligned(write):
         ({"a.csv": "x,y\n"}, {"columns": [1, 3]}, "no column 3"),
         ({"a.csv": "x,y\n"}, {"columns": [0, 1]}, "counted from 1"),
         ({"a.csv": "x,y\n"}, {"encoding": "klingon"}, "no such encoding"),
-        ({"a.xlsx": "PK"}, {}, "save it as CSV"),
+        ({"a.xlsx": ZIP}, {}, "Save a spreadsheet as CSV"),
         (
             {"a.jsonl": '{"de": "x", "en": "y", "fr": "z"}'},
             {},
@@ -198,15 +198,15 @@ def test_aligned_files_stay_aligned(write):
         ({"a.json": "[\n"}, {}, "line 1 is not valid JSON"),
         ({"a.jsonl": '["a", "b"]\n\n["c", \n'}, {}, "line 3 is not valid JSON"),
         ({"a.json": '[["a", "b"], ["c", true]]'}, {}, "record 2: the value of 2 is not text"),
-        ({"a.zip": b"PK\3\4"}, {}, "zip archive"),
-        ({"a.tsv.bz2": bz2.compress(b"x\ty\n")}, {}, "bzip2: unpack it"),
-        ({"a.xz": lzma.compress(b"x\ty\n"), "b": "y"}, {}, "xz: unpack it"),
+        ({"a.zip": ZIP}, {}, "unpack an archive"),
+        ({"a.tsv.bz2": bz2.compress(b"x\ty\n")}, {}, "unpack an archive"),
+        ({"a.xz": lzma.compress(b"x\ty\n"), "b": "y"}, {}, "unpack an archive"),
         ({"a": gzip.compress(b"x\ty\n")}, {}, "ends in .gz"),
         ({"a": b"x\ty\n\xfc\ty\n"}, {}, "line 2 is not UTF-8"),
         ({"a": "x\ty\n".encode("utf-16-le")}, {}, "not UTF-8"),
         ({"a": "x\ty\n" + "x" * 1_000_001}, {}, "line 2 is longer than the limit"),
         ({"a.gz": gzip.compress(CLEAN.encode())[:-9]}, {}, "cannot read"),
-        ({"a": "x\n", "b": ""}, {}, "b is empty"),
+        ({"a": "x\n", "b": ""}, {}, "has 1 lines but .* has 0"),
         ({"a": "1\n2\n3\n", "b": "1\n2\n"}, {}, "has 3 lines but .* has 2"),
         ({"a": "x\n", "b": "y\n"}, {"header": True}, "for one file"),
         ({"a": "", "b": "", "c": ""}, {}, "not 3 files"),

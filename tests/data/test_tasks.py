@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from minis2s.data.tasks import TASKS, load_task
+from minis2s.data.datasets import TASKS, load_task
 
 
 def read_date(text):

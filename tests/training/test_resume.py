@@ -16,7 +16,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import minis2s
-from minis2s.training import history, run, run_folder, trainer
+from minis2s.training import run, run_folder, trainer
 from minis2s.training.trainer import Trainer
 
 # Three steps an epoch, with dropout, coins, subwords, sorted batches and a schedule.
@@ -285,7 +285,7 @@ def test_a_long_log_is_saved_less_often_and_nothing_is_lost(train, unbroken, tmp
 
 
 def test_the_record_of_steps_is_bounded_and_resumes(train, tmp_path, monkeypatch):
-    monkeypatch.setattr(history, "MAX_STEPS_KEPT", 4)
+    monkeypatch.setattr(trainer, "MAX_STEPS_KEPT", 4)
     train("unbroken")
     train("run", "--max-steps", 7)
     train("run", "--resume")

@@ -51,7 +51,7 @@ def test_resuming_keeps_tied_weights_when_attention_none_is_repeated(cli, number
 def test_sources_that_validation_shares_with_training_are_counted(tmp_path):
     (tmp_path / "train").write_text("Go.\tGeh.\nHi.\tHallo.\n")
     (tmp_path / "valid").write_text("Go.\tGeh.\nGo.\tLos.\nhi.\tTag.\nRun.\tLauf.\n")
-    summary = prepare(tmp_path / "train", tmp_path / "valid", "tiny", "cpu", {}).summary
+    summary = prepare(tmp_path / "train", tmp_path / "valid", "tiny", "cpu", {}).notes
     assert "validation pairs that also occur in training: 1" in summary
     assert "validation pairs whose source also occurs in training: 3" in summary
 

@@ -7,11 +7,7 @@ from safetensors import safe_open
 
 import minis2s
 from minis2s import DivergedError, InputError
-from minis2s.data.corpus import Corpus
-from minis2s.data.examples import encode_corpus
 from minis2s.training.prepare import prepare
-from minis2s.translation.scores import evaluate
-from minis2s.translation.translator import SearchOptions
 from tests.helpers import SOURCES, TARGETS, make_model, stepper_on
 
 SMALL = {"hidden": 8, "embedding": 4, "batch_size": 10, "epochs": 3, "dropout": 0.2}
@@ -64,10 +60,7 @@ def test_the_best_and_the_latest_weights_are_both_kept(train, tmp_path):
     losses = [line["valid_loss"] for line in metrics(tmp_path)]
     assert min(losses) < losses[-1]
     for name, loss in [("model.safetensors", min(losses)), ("last.safetensors", losses[-1])]:
-        translator, corpus = minis2s.load(tmp_path / name), Corpus(contrary, "", ())
-        _, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
-        scores = evaluate(translator, contrary, examples, SearchOptions(1, 1.0, None))
-        assert scores["loss"] == pytest.approx(loss)
+        assert minis2s.evaluate(tmp_path / name, contrary)["loss"] == pytest.approx(loss)
 
 
 def test_training_stops_when_the_patience_runs_out(cli, numbers, tmp_path):

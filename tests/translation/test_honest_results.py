@@ -112,11 +112,12 @@ def test_a_clean_translation_gets_no_warning(trained_run, numbers):
 
 def test_evaluate_counts_unknown_tokens_and_cuts_and_warns_in_python_too(cli, tmp_path):
     minis2s.save(repeating("x"), "model")
-    (tmp_path / "pairs.tsv").write_text("a\tx y\na a\t\na a b\tж ж\n", "utf-8")
+    (tmp_path / "pairs.tsv").write_text("source\ttarget\na\tx y\na a b\tж ж\na a\t", "utf-8")
     result = cli("evaluate", "model", "pairs.tsv", "--json", "--device", "cpu")
     scores = json.loads(result.out)
     assert (scores["source_unknown"], scores["target_unknown"], scores["cut"]) == (0.25, 0.75, 2)
-    assert result.err.splitlines() == warnings_of(lambda: minis2s.evaluate("model", "pairs.tsv"))
+    _, *warnings = result.err.splitlines()  # after a note on the header
+    assert warnings == warnings_of(lambda: minis2s.evaluate("model", "pairs.tsv"))
     for expected in ("blank side", "'b', on line 3", "cut 2 of 2", "3 of 4 tokens of the ref"):
         assert expected in result.err
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minis2s.data.corpus import Corpus
-from minis2s.data.datasets import load_training_data
-from minis2s.data.holding_out import hold_out_pairs, hold_out_sources
+from minis2s.data.reading import ReadOptions
+from minis2s.training.splits import Files, hold_out
 
 
 def corpus_of(sources):
@@ -15,15 +15,15 @@ def corpus_of(sources):
 @pytest.mark.parametrize(("count", "held_out"), [(2, 1), (100, 5), (30_000, 1000)])
 def test_a_share_of_the_pairs_is_held_out(count, held_out):
     corpus = corpus_of(range(count))
-    training, validation = hold_out_sources(corpus, seed=0)
+    training, validation, _ = hold_out(corpus, seed=0)
     assert len(validation.pairs) == held_out
-    assert (training, validation) == hold_out_pairs(corpus, seed=0)
+    assert (training, validation) == hold_out(corpus, seed=0, by_source=False)[:2]
 
 
 @given(sources=st.lists(st.sampled_from("aAbcdefgh"), max_size=200), seed=st.integers(0, 9))
 def test_no_source_is_on_both_sides_and_no_pair_is_lost(sources, seed):
     corpus = corpus_of(["a", "b", *sources])
-    training, validation = hold_out_sources(corpus, seed)
+    training, validation, _ = hold_out(corpus, seed)
     seen, held_out = ({text.lower() for text in part.sources()} for part in (training, validation))
     assert seen
     assert held_out
@@ -33,16 +33,16 @@ def test_no_source_is_on_both_sides_and_no_pair_is_lost(sources, seed):
 
 def test_a_source_with_very_many_translations_stays_in_training():
     corpus = corpus_of(["common"] * 90 + list(range(10)))
-    assert {len(hold_out_sources(corpus, seed)[1].pairs) for seed in range(10)} == {5}
+    assert {len(hold_out(corpus, seed)[1].pairs) for seed in range(10)} == {5}
 
 
 def test_the_held_out_share_follows_the_seed():
-    first, again, other = (hold_out_sources(corpus_of(range(100)), seed) for seed in (0, 0, 1))
+    first, again, other = (hold_out(corpus_of(range(100)), seed) for seed in (0, 0, 1))
     assert first == again != other
 
 
 def test_repeated_pairs_are_kept_even_if_they_validate_too(tmp_path):
     (tmp_path / "train").write_text("a\tb\n" * 2)
     (tmp_path / "valid").write_text("a\tb\n")
-    training, validation = load_training_data(tmp_path / "train", tmp_path / "valid", seed=0)
+    training, validation = Files(tmp_path / "train", tmp_path / "valid", ReadOptions()).load()
     assert (training.pairs, validation.pairs) == ([("a", "b")] * 2, [("a", "b")])

@@ -1,0 +1,241 @@
+"""A run's training and validation pairs: split them, describe them, and find them again."""
+
+import hashlib
+import json
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import permutations, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minis2s.data.columns import LABEL, UnclearError, role
+from minis2s.data.corpus import Corpus
+from minis2s.data.datasets import Data, dataset_name, load_split
+from minis2s.data.examples import MANY_TOKENS, Examples, without_long_pairs
+from minis2s.data.reading import ReadOptions
+from minis2s.data.text_kinds import lacks_word_spaces
+from minis2s.data.vocabulary import Vocabulary
+from minis2s.errors import InputError
+from minis2s.symbols import UNK
+
+HELD_OUT_SHARE = 0.05
+HELD_OUT_MOST = 1000  # pairs; more would slow each epoch and tell little more
+
+# Options that read a file as earlier versions did by default. Trying them is safe, since a result
+# is used only if it has the very pairs of the run.
+OLD_WAYS: list[dict[str, Any]] = [
+    {"format": form, "columns": columns, "header": header}
+    for form, columns, header in product(
+        (None, "tsv"), (None, (1, 2), ("source", "target")), (None, False)
+    )
+]
+MOST_NAMES_TRIED = 6  # of a file with unclear columns; each pair of them costs a reading
+
+SIDES = ("source", "target")
+TOKENS_SHOWN = 40
+MANY_UNKNOWN = 0.3  # with a third of its tokens missing, a sentence cannot be guessed
+NOTICEABLY_UNKNOWN = 0.05  # about one token in every other sentence
+
+Record = dict[str, Any]  # what a run saves of its data
+
+
+class Files(NamedTuple):
+    data: Data
+    valid: Data | None  # None: the data set's own, or a share of the training pairs
+    reading: ReadOptions
+
+    def validation_data(self) -> Data | None:
+        return self.valid or (self.data if dataset_name(self.data) else None)
+
+    def load(self) -> tuple[Corpus, Corpus | None]:
+        """Return (training, validation). The second is None if it is still to be held out."""
+        training, valid = load_split(self.data, "train", self.reading), self.validation_data()
+        if valid is None:
+            return training, None
+        return training, load_split(valid, "valid", self.reading, _column_names(training))
+
+
+def _column_names(corpus: Corpus) -> Sequence[str]:
+    return corpus.reading["columns"] if corpus.reading.get("header") else ()
+
+
+class Splits(NamedTuple):
+    training: Corpus
+    validation: Corpus
+    by_source: bool = True  # how `hold_out` chose, if it did
+
+    def record(self) -> Record:
+        record: Record = {"by_source": self.by_source}
+        record["long_lines"] = list(self.training.skipped.get(MANY_TOKENS, ()))
+        for name, corpus in (("training", self.training), ("validation", self.validation)):
+            identity = {"pairs": len(corpus.pairs), "sha256": _sha256(corpus)}
+            record[name] = {**identity, "reading": corpus.reading}
+        return record
+
+
+def hold_out(corpus: Corpus, seed: int, by_source: bool = True) -> Splits:
+    """`by_source` keeps all the translations of a source on the same side.
+
+    Otherwise the validation loss would reward a model for learning its sources by heart.
+    """
+    count = len(corpus.pairs)
+    if count < 2:
+        problem = "one pair is too few to hold one out: add pairs, or give --valid"
+        raise InputError("; ".join([problem, *corpus.messages()[1]]))
+    keys: Sequence[object] = [source.lower() for source in corpus.sources()]
+    if not by_source or len(set(keys)) < 2:
+        keys = range(count)  # each pair is a group of its own
+    sizes = Counter(keys)
+    groups = list(sizes)
+    shuffled = [groups[k] for k in np.random.default_rng(seed).permutation(len(groups))]
+
+    room = min(max(1, round(count * HELD_OUT_SHARE)), HELD_OUT_MOST)
+    chosen = set()
+    for group in shuffled:
+        if sizes[group] <= room:
+            chosen.add(group)
+            room -= sizes[group]
+    if not chosen:  # every source has more translations than there is room for
+        chosen.add(min(shuffled, key=sizes.__getitem__))
+    held_out = corpus.select([key in chosen for key in keys])
+    held_out = held_out._replace(skipped={}, notes=(), warnings=())  # those stay with training
+    return Splits(corpus.select([key not in chosen for key in keys]), held_out, by_source)
+
+
+def find_again(files: Files, record: Record, seed: int) -> Splits:
+    """The pairs of a saved run, read and split as they were when it began."""
+    corpora = _readings(files.data, "train", files.reading, record["training"])
+    if valid := files.validation_data():
+        splits = _unchanged("training", record, (Splits(corpus, corpus) for corpus in corpora))
+        like = _column_names(splits.training)
+        corpora = _readings(valid, "valid", files.reading, record["validation"], like)
+        return _unchanged("validation", record, (Splits(splits.training, c) for c in corpora))
+
+    corpora = (without_long_pairs(corpus, record.get("long_lines", ())) for corpus in corpora)
+    rules = [record["by_source"]] if "by_source" in record else [True, False]
+    splits = _unchanged("training", record, (hold_out(c, seed, r) for c in corpora for r in rules))
+    return _unchanged("validation", record, [splits])
+
+
+def _readings(
+    data: Data, split: str, given: ReadOptions, record: Record, like: Sequence[str] = ()
+) -> Iterator[Corpus]:
+    """The data in each way in which the run may have read it. The user's own options come first.
+
+    A run from an earlier version did not record its way, so other options are tried for it.
+    """
+    is_old, default = "reading" not in record, asdict(ReadOptions())
+    options = {name: value for name, value in asdict(given).items() if value != default[name]}
+    ways = [{}, *OLD_WAYS] if is_old else [record["reading"], {}]
+    refusals = []
+    for way in ways:
+        try:
+            corpus = load_split(data, split, ReadOptions(**way | options), () if way else like)
+        except InputError as error:
+            refusals.append(error)
+            if is_old and not way and isinstance(error, UnclearError):
+                likely = [name for name in error.names if role(name) or LABEL.fullmatch(name)]
+                names = dict.fromkeys([*likely[:MOST_NAMES_TRIED], *error.names[:2]])
+                ways[1:1] = [{"columns": pair} for pair in permutations(names, 2)]
+            continue
+        if is_old and way and "columns" in corpus.reading:
+            corpus = corpus._replace(warnings=[*corpus.warnings, _read_as_before(corpus)])
+        yield corpus
+    if len(refusals) == len(ways):
+        raise refusals[0]
+
+
+def _read_as_before(corpus: Corpus) -> str:
+    columns, header = corpus.reading["columns"], corpus.reading["header"]
+    return (
+        f"a new run would read {corpus.name} differently, or refuse it. This run goes on as it "
+        f"began, with --format {corpus.reading['format']} --columns {shlex.join(columns)} "
+        f"{'--header' if header else '--no-header'}"
+    )
+
+
+def _unchanged(name: str, record: Record, candidates: Iterable[Splits]) -> Splits:
+    """The first candidate in which this split has the very pairs that the run began with."""
+    counts = []
+    for splits in candidates:
+        corpus = getattr(splits, name)
+        if _sha256(corpus) == record[name]["sha256"]:
+            return splits
+        counts.append(len(corpus.pairs))
+    how = f"there were {record[name]['pairs']:,} pairs, and there are now {counts[0]:,}"
+    if counts[0] == record[name]["pairs"]:
+        how = "there are as many pairs as before, but their text or order differs"
+    raise InputError(
+        f"cannot resume: the {name} data has changed: {how}. Give the files that the run began "
+        "with, and the same --valid, --format, --columns, --header or --pattern"
+    )
+
+
+def _sha256(corpus: Corpus) -> str:
+    digest = hashlib.sha256()
+    for source, target in corpus.pairs:
+        digest.update(f"{source}\t{target}\n".encode())
+    return digest.hexdigest()
+
+
+def summarize(
+    corpora: Sequence[Corpus],
+    examples: Sequence[Examples],
+    vocabularies: Sequence[Vocabulary],
+    is_from_a_model: bool,
+) -> tuple[list[str], list[str]]:
+    """Return (notes, warnings). `corpora` and `examples` are for training and for validation."""
+    training, validation = corpora
+    both = zip(training.messages(), validation.messages(), strict=True)
+    notes, warnings = (list(dict.fromkeys(first + second)) for first, second in both)  # each once
+    notes += _counts(training, validation)
+    for k in sorted({0, len(training.pairs) // 2}):
+        for side, vocabulary, ids in zip(SIDES, vocabularies, examples[0][k], strict=True):
+            tokens = [json.dumps(vocabulary.tokens[n], ensure_ascii=False) for n in ids]
+            more = " ..." if len(ids) > TOKENS_SHOWN else ""
+            notes.append(f"example {side}: {' '.join(tokens[:TOKENS_SHOWN])}{more}")
+
+    for k, (side, vocabulary) in enumerate(zip(SIDES, vocabularies, strict=True)):
+        in_training, in_validation = (_unknown_share(split, k) for split in examples)
+        notes.append(
+            f"{side} vocabulary: {len(vocabulary):,} ({vocabulary.tokenizer}); unknown tokens: "
+            f"{in_training:.1%} in training, {in_validation:.1%} in validation"
+        )
+        if is_from_a_model:
+            if in_training > NOTICEABLY_UNKNOWN or in_validation > MANY_UNKNOWN:
+                warnings.append(
+                    f"the model cannot learn the {side} tokens that are unknown to it: if they "
+                    "matter, train a new model without --from"
+                )
+        elif vocabulary.tokenizer in ("word", "space"):
+            advice = f"try --{side}-tokenizer char, or subword"
+            if lacks_word_spaces([pair[k] for pair in training.pairs]):
+                warnings.append(f"the {side} text has no spaces between its words: {advice}")
+            elif max(in_training, in_validation) > MANY_UNKNOWN:
+                warnings.append(f"many {side} tokens are unknown: {advice}")
+    return notes, warnings
+
+
+def _counts(training: Corpus, validation: Corpus) -> Iterator[str]:
+    """What validation shares with training makes its loss look better than it is."""
+    yield f"pairs: {len(training.pairs):,} for training, {len(validation.pairs):,} for validation"
+    shared_pairs = set(validation.pairs).intersection(training.pairs)
+    same_pair = sum(pair in shared_pairs for pair in validation.pairs)
+    yield f"validation pairs that also occur in training: {same_pair:,}"
+
+    keys = [source.lower() for source in validation.sources()]
+    shared_keys = set(keys).intersection(map(str.lower, training.sources()))
+    same_source = sum(key in shared_keys for key in keys)
+    if same_source > same_pair:
+        yield f"validation pairs whose source also occurs in training: {same_source:,}"
+
+
+def _unknown_share(examples: Examples, side: int) -> float:
+    unknown = total = 0
+    for example in examples:
+        unknown += example[side].count(UNK)
+        total += len(example[side])
+    return unknown / total
