@@ -146,16 +146,14 @@ def _notes(result: Result, name: str, rows: Sequence[Result]) -> list[str]:
     if name == "cpu":
         notes = cpu_notes(result)
     elif name == REPLAYED:
-        notes = [
-            "as `train` runs: one launch replays the recorded passes; includes packing the batch"
-        ]
+        notes = ["as `train` runs: one launch replays the recorded passes"]
     else:
         agreement = result["agreement"]
         transfer = max((row["transfer_seconds"] for row in rows), default=0)
         notes = [
             "launch by launch: Python starts each kernel, and at small sizes the GPU waits for it",
             f"loss and gradients equal the CPU's to {agreement['difference']:.0e}",
-            f"not in the rates: {agreement['compile_seconds']:.1f} s to compile, and up to "
+            f"timed apart: {agreement['compile_seconds']:.1f} s to compile, and up to "
             f"{transfer * 1e3:.1f} ms to upload a model and a batch",
         ]
     missing: dict[str, list[str]] = {}

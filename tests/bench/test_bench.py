@@ -23,6 +23,7 @@ SMALL = ["--hidden", 2, 4, "--batch-size", 1, 3, "--seconds", 0]
 def _fake_clock_and_small_work(monkeypatch):
     monkeypatch.setattr(machine, "perf_counter", itertools.count(0, 0.5).__next__)
     monkeypatch.setattr(machine, "MATMUL_SIZES", {"cpu": 100, "cuda": 100})
+    monkeypatch.setattr(machine, "FEWEST_REPEATS", 2)
     monkeypatch.setattr(bench, "VOCABULARY", 12)
     monkeypatch.setitem(bench.SWEEP, "length", [4])
 
@@ -53,7 +54,7 @@ def test_rates_follow_from_the_clock(saved):
     ]
     assert saved["devices"]["cpu"]["matmul_gflops"] == 0.004
     for row in steps:
-        assert (row["seconds"], row["repeats"]) == (0.5, 5)
+        assert (row["seconds"], row["repeats"]) == (0.5, 2)
         assert row["tokens_per_second"] == 8 * row["batch_size"]
         assert row["matmul_share"] == pytest.approx(row["gflops"] / 0.004)
 
@@ -135,7 +136,7 @@ def test_peak_memory_counts_what_was_freed_again():
 
 
 def test_both_devices_are_checked_and_then_timed(cupy, cli):
-    result = json.loads(cli("bench", *SMALL, "--json").out)
+    result = json.loads(cli("bench", *SMALL, "--layers", 1, "--json").out)
     assert 0 < result["agreement"]["difference"] < 1e-4
     assert result["devices"]["cuda"]["tf32"] is False
     assert [row["device"] for row in result["results"]] == ["cpu"] * 8 + ["cuda"] * 8
@@ -252,8 +253,8 @@ def test_the_plot_runs_along_the_size_with_the_most_values(cli, tmp_path, sizes,
 @pytest.fixture
 def small_default_sweep(monkeypatch):
     monkeypatch.setattr(bench, "SWEEP", {"hidden": [2], "batch_size": [1], "length": [4]})
-    monkeypatch.setattr(suite, "GPU_HIDDEN", 48)
     monkeypatch.setattr(machine, "FEWEST_REPEATS", 1)
+    monkeypatch.setattr(suite, "GPU_HIDDEN", 48)
     monkeypatch.setattr(suite, "GPU_BATCH_SIZE", 3)
 
 
