@@ -4,6 +4,7 @@ from minis2s import early_interrupt as early_interrupt  # first, before any slow
 from minis2s import layers
 from minis2s.cells import register_cell
 from minis2s.errors import DivergedError, InputError, InputWarning
+from minis2s.gradcheck.bptt import check_bptt
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.layer import check_cell, check_layer
 from minis2s.model.config import ModelConfig
@@ -28,6 +29,7 @@ __all__ = [
     "ModelConfig",
     "Seq2Seq",
     "Translator",
+    "check_bptt",
     "check_cell",
     "check_gradients",
     "check_layer",

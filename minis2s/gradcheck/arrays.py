@@ -5,7 +5,7 @@ A tree is arrays in dicts, lists, tuples and objects. A leaf's path is the keys 
 
 import copy
 import sys
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from types import ModuleType, SimpleNamespace
 from typing import Any, TypeAlias
@@ -191,6 +191,10 @@ def name_of(path: Path) -> Any:
     return f"{first}{''.join(steps)}" if rest else first
 
 
+def names_of(paths: Iterable[Path]) -> str:
+    return ", ".join(str(name_of(path)) for path in paths)
+
+
 def float_arrays(tree: Any) -> dict[Path, Any]:
     found = {path: leaf for path, leaf in leaves(tree).items() if is_float_array(leaf)}
     names = set()
@@ -211,6 +215,6 @@ def marked_constant(tree: Any, constant: str | Collection[str]) -> list[Path]:
         if own_names & names and (is_float_array(leaf) or is_float(leaf)):
             marked.append(path)
     if unknown := sorted(map(str, names - known)):
-        choices = ", ".join(str(name_of(path)) for path in float_arrays(tree))
+        choices = names_of(float_arrays(tree))
         raise InputError(f"constant names {', '.join(unknown)}, but the arrays are {choices}")
     return marked

@@ -1,5 +1,6 @@
 """`check_layer` and `check_cell`: a forward and a backward function, under a random dy."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,7 +11,7 @@ from minis2s.backend import Array
 from minis2s.cells import breaches, random_inputs
 from minis2s.errors import InputError, require_at_least
 from minis2s.gradcheck import arrays
-from minis2s.gradcheck.arrays import Path, leaves, name_of, replaced
+from minis2s.gradcheck.arrays import Path, leaves, name_of, names_of, replaced
 from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, check_tensors
 from minis2s.gradcheck.matching import VARIADIC, bind, match_gradients, signature_of
 from minis2s.gradcheck.report import Report, TensorCheck
@@ -49,7 +50,7 @@ def check_layer(
     The loss is Σ dy ⊙ y with a random dy, nested as y is. A plain sum could hide errors: a
     softmax's is always 1. Both functions get copies, so the caller's arrays stay as they are.
     """
-    return Layer(forward, backward, arguments, constant, (rtol, max_entries, seed)).check()
+    return Layer(forward, backward, arguments, constant, rtol, max_entries, seed).check()
 
 
 class Layer:
@@ -64,9 +65,12 @@ class Layer:
         backward: Callable[..., Any],
         arguments: Any,
         constant: str | Collection[str],
-        options: tuple[float, int, int],  # rtol, max_entries and seed
+        rtol: float,
+        max_entries: int,
+        seed: int,
     ) -> None:
-        self.forward, self.backward, self.options = forward, backward, options
+        self.forward, self.backward = forward, backward
+        self.rtol, self.max_entries, self.seed = rtol, max_entries, seed
         self.binding = bind(forward, arguments)
         self.given = leaves(self.binding.arguments)
         self.constants = arrays.marked_constant(self.binding.arguments, constant)
@@ -93,9 +97,8 @@ class Layer:
             if unchecked and len(path) > 1 and path[-1] == 0 and arrays.is_float(leaf):
                 name = name_of(path[:-1])
                 self.notes.append(f"{name} is a list of plain numbers, and is not checked")
-        if held := arrays.float_arrays({"self": getattr(self.forward, "__self__", None)}):
-            names = ", ".join(map(name_of, held))
-            self.notes.append(f"only arguments are checked, and not {names}. {FOR_A_CLASS}")
+        if len(checked) == 1 and (held := _arrays_of_objects(self.forward)):
+            self.notes.append(f"only arguments are checked, and not {held}. {FOR_A_CLASS}")
         return Report(rows, tuple(map(name_of, self.constants)), tuple(dict.fromkeys(self.notes)))
 
     def _rows(
@@ -119,7 +122,8 @@ class Layer:
         checks = {}
         if claimed := {name_of(path): grads[path] for path in tensors if path in grads}:
             checked = {name_of(path): tensors[path] for path in tensors if path in grads}
-            checks = check_tensors(loss, checked, claimed, *self.options).tensors
+            report = check_tensors(loss, checked, claimed, self.rtol, self.max_entries, self.seed)
+            checks = report.tensors
 
         rows = {}
         for path in self.given:
@@ -145,7 +149,7 @@ class Layer:
         self, rows: dict[str, TensorCheck], uniform: list[Path]
     ) -> dict[str, TensorCheck]:
         """Zeros and ones hide bugs. So a gradient must also be right with random values there."""
-        names = ", ".join(str(name_of(path)) for path in uniform)
+        names = names_of(uniform)
         point, second = self._nearby(uniform), {}
         try:
             with np.errstate(all="ignore"):
@@ -167,7 +171,7 @@ class Layer:
 
     def _nearby(self, paths: Collection[Path]) -> dict[Path, Any]:
         """Zeros grow and other numbers shrink, so that a variance or a probability stays one."""
-        rng, point = np.random.default_rng([self.options[-1], 2]), {}
+        rng, point = np.random.default_rng([self.seed, 2]), {}
         for path in paths:
             values = self.read(path)
             share = rng.uniform(0.1, 0.5, values.shape) * (values.real > LOWEST_FLOATS)
@@ -178,17 +182,21 @@ class Layer:
         return arrays.read(name_of(path), self.point.get(path, self.given[path]))
 
     def like(self, path: Path, values: Array) -> Any:
-        """These values in an array of the same library, dtype and layout as the argument."""
-        result = arrays.duplicate(self.given[path])
+        """These values in an array like the argument: in its layout too, if they have its shape."""
+        original = self.given[path]
+        if np.shape(values) != original.shape:
+            result = arrays.like(original, values.copy())
+            return result.requires_grad_() if getattr(original, "requires_grad", False) else result
+        result = arrays.duplicate(original)
         view = arrays.view(name_of(path), result)
-        view[...] = arrays.like(view, values)
+        view[...] = arrays.like(view, np.asarray(values))
         return result
 
     def random_dy(self, point: Mapping[Path, Any]) -> Array:
         """It is zero for the large constants that a mask puts into y, which would hide the rest."""
         y = self.output(point)
         # The seed differs from the one that the caller's inputs may come from.
-        dy = np.random.default_rng([self.options[-1], 1]).standard_normal(len(y))
+        dy = np.random.default_rng([self.seed, 1]).standard_normal(len(y))
         if (large := np.abs(y) >= LARGE).any():
             with np.errstate(all="ignore"), suppress(Exception):  # it may not be defined there
                 fills = large & (y == self.output({**point, **self._nearby(self.floats)}))
@@ -201,32 +209,37 @@ class Layer:
         return np.array(dy @ np.where(dy == 0, 0, self.output(point)))
 
     def output(self, point: Mapping[Path, Any]) -> Array:
-        """A complex number takes two places, for its real and its imaginary part."""
-        parts = _floats_in(self._run(point)[0]).values()
-        wide = [part.astype(np.result_type(part, float)).ravel() for part in parts]
-        return np.concatenate([part.view(part.real.dtype) for part in wide])
+        return np.concatenate(self.output_parts(point))
 
-    def _run(self, point: Mapping[Path, Any]) -> tuple[Any, Any, dict[Path, Any]]:
-        """Return y, the cache, and the copies that forward got."""
+    def output_parts(self, point: Mapping[Path, Any]) -> list[Array]:
+        """Each array of y, flat. A complex number takes two places: real and imaginary."""
+        parts = _floats_in(self.run(point)[0]).values()
+        wide = [part.astype(np.result_type(part, float)).ravel() for part in parts]
+        return [part.view(part.real.dtype) for part in wide]
+
+    def run(self, point: Mapping[Path, Any]) -> tuple[Any, Any, dict[Path, Any]]:
+        """Return the tuple of outputs, the cache, and the copies that forward got."""
         arguments = replaced(self.binding.arguments, point)
         found = leaves(arguments)
         copies = {path: arrays.duplicate(x) for path, x in found.items() if arrays.can_view(x)}
         result = self.binding.call(self.forward, replaced(arguments, copies))
-        if not isinstance(result, tuple) or len(result) != 2:
+        if not isinstance(result, tuple) or len(result) < 2:
             raise InputError(f"forward must return a pair: (output, cache). {FOR_A_CLASS}")
-        return result[0], result[1], copies
+        return result[:-1], result[-1], copies
 
     def gradients(self, point: Mapping[Path, Any], dy: Array) -> dict[Path, Array]:
         """Run both passes, and see what they return and what they overwrite."""
         arguments = replaced(self.binding.arguments, point)
-        y, cache, copies = self._run(point)
+        y, cache, copies = self.run(point)
         watched = {path: copy for path, copy in copies.items() if path not in self.constants}
         between, cache_before = arrays.snapshot(watched), arrays.snapshot(leaves(cache))
         by_forward = between.differing(arrays.snapshot(leaves(arguments)).originals)
 
-        buffers = _buffers(self.backward, arguments)
-        named = {name: buffer for name, (_, buffer) in buffers.items()}
-        returned = self.backward(_nested_like(y, dy), cache, **named)
+        further = _further_parameters(self.backward, len(y))
+        named = {name: replaced(arguments, copies)[name] for name in further if name in arguments}
+        buffers = {name: _buffer(name, arguments) for name in further if name not in arguments}
+        named |= {name: buffer for name, (_, buffer) in buffers.items()}
+        returned = self.backward(*_nested_like(y, dy), cache, **named)
         if isinstance(returned, CellGradients):
             raise InputError("backward is that of a recurrent cell: check the cell with check_cell")
 
@@ -241,11 +254,11 @@ class Layer:
         grads = {path: arrays.read("a gradient", buffer) for path, buffer in written.items()}
         optional = [*self.constants, *written]
         grads |= match_gradients(arguments, returned, optional, "backward returned")
-        if extra := [str(name_of(path)) for path in grads if path not in self.given]:
-            known = ", ".join(str(name_of(path)) for path in self.floats)
+        given = leaves(arguments)
+        if extra := [path for path in grads if path not in given]:
             raise InputError(
-                f"backward returned a gradient for {', '.join(extra)}, but the arrays of floats "
-                f"among the arguments are {known}"
+                f"backward returned a gradient for {names_of(extra)}, but the arrays of floats "
+                f"among the arguments are {names_of(self.floats)}"
             )
         return {path: grad for path, grad in grads.items() if path not in self.constants}
 
@@ -255,6 +268,17 @@ class Layer:
         if not same:
             self.notes.append(NOT_REPEATABLE)
         return same
+
+
+def _arrays_of_objects(forward: Callable[..., Any]) -> str:
+    """The names of the arrays in the objects that forward uses without getting them."""
+    used = {"self": getattr(forward, "__self__", None)}
+    if inspect.isfunction(forward):
+        variables = inspect.getclosurevars(forward)
+        used = {**variables.globals, **variables.nonlocals}
+    objects = {name: value for name, value in used.items() if hasattr(value, "backward")}
+    found = leaves(objects).items()
+    return names_of(path for path, leaf in found if len(path) > 1 and arrays.is_float_array(leaf))
 
 
 def _floats_in(y: Any) -> dict[Path, Array]:
@@ -279,34 +303,35 @@ def _nested_like(y: Any, dy: Array) -> Any:
     return replaced(y, nested)
 
 
-def _buffers(
-    backward: Callable[..., Any], arguments: Mapping[Any, Any]
-) -> dict[str, tuple[Any, Any]]:
-    """For each parameter of backward after dy and the cache: its argument's key, and zeros."""
+def _further_parameters(backward: Callable[..., Any], outputs: int) -> list[str]:
+    """Those that backward needs after a gradient for each output, and the cache."""
+    parameters = list(signature_of(backward).parameters.values())
+    if len(parameters) <= outputs and not any(p.kind in VARIADIC for p in parameters):
+        raise InputError(
+            f"forward returns {outputs + 1} values, so backward must take as many: "
+            f"({'dy, ' * outputs}cache). {FOR_A_CLASS}"
+        )
+    further = parameters[outputs + 1 :]
+    return [p.name for p in further if p.default is p.empty and p.kind not in VARIADIC]
+
+
+def _buffer(name: str, arguments: Mapping[Any, Any]) -> tuple[Any, Any]:
+    """The argument whose gradient backward writes into this parameter, and zeros like it."""
     floats = arrays.float_arrays(arguments)
     keys = list(dict.fromkeys(path[0] for path in floats))
-    parameters = list(signature_of(backward).parameters.values())
-    if len(parameters) < 2 and not any(parameter.kind in VARIADIC for parameter in parameters):
-        raise InputError(f"backward must take two arguments: (dy, cache). {FOR_A_CLASS}")
-    buffers = {}
-    for parameter in parameters[2:]:
-        name = parameter.name
-        if parameter.default is not parameter.empty or parameter.kind in VARIADIC:
-            continue
-        key: Any
-        if name[0] == "d" and name[1:] in keys:
-            key = name[1:]
-        elif name == "grads" and keys:
-            key = ([key for key in keys if key in ("weights", "params")] or keys)[-1]
-        else:
-            raise InputError(
-                f"backward is called as backward(dy, cache), but it also needs {name}. Wrap it in "
-                "a lambda; or, if it writes the gradient of an argument x there, call that dx"
-            )
-        own = {path[1:]: leaf for path, leaf in floats.items() if path[0] == key}
-        zeros = {p: arrays.like(x, np.zeros_like(arrays.read(key, x))) for p, x in own.items()}
-        buffers[name] = key, replaced(arguments[key], zeros)
-    return buffers
+    key: Any
+    if name[0] == "d" and name[1:] in keys:
+        key = name[1:]
+    elif name == "grads" and keys:
+        key = ([key for key in keys if key in ("weights", "params")] or keys)[-1]
+    else:
+        raise InputError(
+            f"backward is called as backward(dy, cache), but it also needs {name}. Wrap it in "
+            "a lambda; or, if it writes the gradient of an argument x there, call that dx"
+        )
+    own = {path[1:]: leaf for path, leaf in floats.items() if path[0] == key}
+    zeros = {p: arrays.like(x, np.zeros_like(arrays.read(key, x))) for p, x in own.items()}
+    return key, replaced(arguments[key], zeros)
 
 
 def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: int = 0) -> Report:

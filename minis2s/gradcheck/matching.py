@@ -120,7 +120,7 @@ def match_gradients(
                 return matched(in_order)
         except InputError as error:
             errors.append(error)
-    names = ", ".join(str(name_of(p)) for p in needed)
+    names = arrays.names_of(needed)
     raise next(iter(errors), None) or InputError(
         f"{source} {len(listed)} gradients for {len(needed)} arrays of floats ({names}). "
         "Give one for each, in this order or by name. If an array has no gradient, as a mask "
@@ -172,8 +172,12 @@ def _in_order(
 
 def _may_belong(grad: Any, part: Any) -> bool:
     """Whether it can be the gradient of a constant, of ids or of a setting."""
-    if grad is None or children(part) is not None:
-        return grad is None or children(grad) is not None
+    if grad is None or part is None:  # None may stand for zeros, such as an initial state
+        return True
+    if children(part) is not None:
+        inside = [leaf for leaf in leaves(grad).values() if is_array(leaf)]
+        fits = [any(_may_belong(leaf, x) for x in leaves(part).values()) for leaf in inside]
+        return children(grad) is not None and all(fits)
     if getattr(grad, "shape", ()) != getattr(part, "shape", ()):
         return False
     has_gradient = arrays.is_float_array(part) or arrays.is_float(part)
@@ -181,7 +185,7 @@ def _may_belong(grad: Any, part: Any) -> bool:
 
 
 def _of_leaf(leaf: Any, grad: Any, path: Path) -> dict[Path, Array]:
-    if not is_array(leaf) and (grad is leaf or isinstance(grad, str)):
+    if leaf is None or (not is_array(leaf) and (grad is leaf or isinstance(grad, str))):
         return {}  # gradients in a record of the arguments' own class repeat its settings
     name = name_of(path)
     values = arrays.read(f"the gradient of {name}", grad)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 Verdict = Literal["ok", "wrong", "unresolved"]
+Cause = Literal["cell", "carry", "weights", "unknown"]
 HEADER = ("tensor", "verdict", "error", "covered")
 WIDTH = 100  # of the text under the table
 
@@ -38,7 +39,7 @@ class TensorCheck(NamedTuple):
 class Diagnosis(NamedTuple):
     """Where a backward pass through time first goes wrong."""
 
-    cause: Literal["cell", "carry", "weights", "unknown"]
+    cause: Cause
     explanation: str
     step: int | None = None
     gates: tuple[str, ...] = ()

@@ -1,0 +1,314 @@
+"""`check_bptt` finds the step and the gate of a bug, in layers of many styles, or says unknown."""
+
+import json
+
+import numpy as np
+import pytest
+
+from minis2s import InputError, check_bptt
+from minis2s.backend import to_host
+from tests.gradcheck.recurrent_layers import (
+    LSTMS,
+    STYLES,
+    a_class,
+    characters,
+    final_state,
+    gru,
+    per_gate,
+    rnn,
+    series,
+    stacked,
+)
+
+# The cause, the step and the gates of each bug, in a sequence of 5 steps.
+WEIGHTS, NOWHERE = ("weights", None, ""), ("unknown", None, "")
+LSTM_BUGS = {
+    "c for c_prev": ("cell", 4, "f"),
+    "sign of f": ("cell", 4, "f"),
+    "no tanh'": ("cell", 4, "ifg"),
+    "no sigmoid'": ("cell", 4, "o"),
+    "tanh twice": ("cell", 4, "g"),
+    "i 1% off": ("cell", 4, "i"),
+    "gates swapped": ("cell", 4, "ig"),
+    "c[-1] at step 0": ("cell", 0, "f"),
+    "last step's values": ("cell", 3, "ifog"),
+    "step 0 skipped": ("cell", 0, "ifog"),
+    "dc dropped": ("carry", 3, "ifg"),
+    "dc ungated": ("carry", 3, "ifg"),
+    "dc by i": ("carry", 3, "ifg"),
+    "dc_next unused": ("carry", 3, "ifg"),
+    "dh dropped": ("carry", 3, "ifog"),
+    "dh lacks a gate": ("carry", 3, "ifog"),
+    "dh accumulated": ("carry", 2, "ifog"),
+    "cut at step 2": ("carry", 1, "ifog"),
+    "dW_x overwritten": WEIGHTS,
+    "dW_h overwritten": WEIGHTS,
+    "db overwritten": WEIGHTS,
+    "all overwritten": WEIGHTS,
+    "x of the step before": WEIGHTS,
+    "h for h_prev": WEIGHTS,
+    "db averaged": WEIGHTS,
+    "f lacks dc_next": ("unknown", 3, "f"),
+    "dy unused": ("unknown", 3, "ifog"),
+    "dx doubled": NOWHERE,
+    "dh0 is dh": NOWHERE,
+    "mean over time": NOWHERE,
+}
+# Where a style changes what can be seen. None means that the bug changes none of its gradients.
+ZERO_STATE = {"step 0 skipped": ("cell", 0, "iog"), "dh0 is dh": None}  # f multiplies c0 = 0
+EXCEPTIONS = {
+    final_state: {"dc_next unused": ("carry", 4, "ifg"), "f lacks dc_next": ("unknown", 4, "f")},
+    a_class: ZERO_STATE
+    | {
+        "last step's values": ("unknown", 3, "ifog"),
+        "cut at step 2": ("unknown", 1, "ifog"),
+        "dy unused": None,
+    },
+    per_gate: ZERO_STATE | {"dh0 is dh": NOWHERE},
+    characters: ZERO_STATE | {"db averaged": None, "dx doubled": None},
+    series: ZERO_STATE | {"db averaged": None},
+}
+BUGS = {style: LSTM_BUGS | EXCEPTIONS.get(style, {}) for style in LSTMS} | {
+    gru: {
+        "z for 1 - z": ("cell", 4, "rn"),
+        "sign of z": ("cell", 4, "z"),
+        "h for hn": ("cell", 4, "r"),
+        "no direct path": ("carry", 3, "rzn"),
+        "dzx for dW_hh": WEIGHTS,
+    },
+    rnn: {
+        "tanh twice": ("cell", 4, "U"),
+        "dh dropped": ("carry", 3, "U"),
+        "W not transposed": ("carry", 3, "U"),
+        "h for h_prev": WEIGHTS,
+        "dU transposed": WEIGHTS,
+    },
+}
+
+
+def check(case, **options):
+    return check_bptt(case.forward, case.backward, case.arguments, **case.options | options)
+
+
+def place(report):
+    found = report.diagnosis
+    return found and (found.cause, found.step, found.gates)
+
+
+def expected_place(style, bug, case):
+    if BUGS[style][bug] is None:
+        return None
+    cause, step, gates = BUGS[style][bug]
+    if style is per_gate:
+        return cause, step, tuple(f"p.W{gate}" for gate in "figo" if gate in gates)
+    return cause, step, tuple(gate for gate in case.options.get("gates", "U") if gate in gates)
+
+
+def a_share_of_the_bugs():
+    """Each bug in one style, and those that a style makes hard to place."""
+    share = [(LSTMS[k % len(LSTMS)], bug) for k, bug in enumerate(LSTM_BUGS)]
+    share += [(style, bug) for style in (gru, rnn) for bug in BUGS[style]]
+    share += [
+        (a_class, "dc dropped"),
+        (a_class, "last step's values"),
+        (a_class, "c[-1] at step 0"),
+    ]
+    share += [(characters, "all overwritten"), (characters, "x of the step before")]
+    share += [(final_state, "dc_next unused"), (stacked, "dx doubled"), (stacked, "dh0 is dh")]
+    return [(style, bug) for style, bug in dict.fromkeys(share) if BUGS[style][bug]]
+
+
+@pytest.mark.parametrize(("style", "bug"), a_share_of_the_bugs())
+def test_a_planted_bug_is_found_in_its_place(rng, style, bug):
+    case = style(rng, bug, D=2, H=2)
+    assert place(check(case)) == expected_place(style, bug, case)
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_right_layer_is_ok_and_has_no_diagnosis(style):
+    for seed in range(3):
+        report = check(style(np.random.default_rng(seed), H=8), max_entries=0)
+        assert report.ok
+        assert report.diagnosis is None
+
+
+@pytest.mark.parametrize(
+    ("bug", "words"),
+    [
+        ("dc dropped", "So the bug is in what step 4 passes back. Gate o needs only dh"),
+        ("dc ungated", "look at dc, and not at dh. The gradient of c0 is wrong even for one step"),
+        ("dh dropped", "so look at dh"),
+        ("dW_h overwritten", "The gradient of W_h is wrong. Look at the sum over time"),
+        ("h for h_prev", "That of W_h is wrong even for one step"),
+    ],
+)
+def test_the_explanation_says_where_to_look(rng, bug, words):
+    report = check(stacked(rng, bug, D=2, H=1))
+    assert words in report.diagnosis.explanation
+    assert words in " ".join(str(report).split())
+    assert words in report._repr_html_()
+    assert words in json.dumps(report.to_dict())
+
+
+def test_a_second_bug_in_the_weights_gradient_does_not_blur_the_gate(rng):
+    case = stacked(rng, "c for c_prev", H=2)
+
+    def backward(dy, cache):
+        dx, dh, dc, dW_x, dW_h, db = case.backward(dy, cache)
+        return dx, dh, dc, dW_x[::-1], dW_h, db
+
+    assert place(check(case._replace(backward=backward))) == ("cell", 4, ("f",))
+
+
+def test_stacked_gates_without_names_give_the_step(rng):
+    report = check(stacked(rng, "dc dropped", H=3), gates=None, max_entries=0)
+    assert place(report) == ("carry", 3, ())
+    assert 'gates="ifog"' in report.diagnosis.explanation
+
+
+def test_a_bug_that_a_zero_state_hides_is_not_taken_for_a_carry(rng):
+    """With one feature and no bias, the state is zero until x is not, and f then has no effect."""
+    case = stacked(rng, "sign of f", D=1, H=2)
+    x, h0, c0, W_x, W_h, b = case.arguments
+
+    def forward(x, W_x, W_h):
+        return case.forward(x, 0 * h0, 0 * c0, W_x, W_h, 0 * b)
+
+    def backward(dy, cache):
+        dx, _, _, dW_x, dW_h, _ = case.backward(dy, cache)
+        return dx, dW_x, dW_h
+
+    report = check_bptt(forward, backward, (x, W_x, W_h), gates="ifog")
+    assert place(report) == ("unknown", None, ())
+    assert "more than one feature" in report.diagnosis.explanation
+
+
+def test_float32_and_relu_are_diagnosed_too(rng):
+    assert place(check(stacked(rng, "tanh twice", H=2, dtype="float32"))) == ("cell", 4, ("g",))
+    assert place(check(rnn(rng, "dh dropped", H=8, relu=True))) == ("carry", 3, ("U",))
+
+
+def test_the_layer_may_be_on_any_device(xp, rng):
+    case = rnn(rng, "dh dropped")
+
+    def forward(x, U, W):
+        y, cache = case.forward(*map(to_host, (x, U, W)))
+        return xp.asarray(y), cache
+
+    def backward(dy, cache):
+        return [xp.asarray(grad) for grad in case.backward(to_host(dy), cache)]
+
+    arguments = [xp.asarray(argument) for argument in case.arguments]
+    assert place(check_bptt(forward, backward, arguments)) == ("carry", 3, ("U",))
+
+
+@pytest.mark.parametrize(("detached", "gates"), [(None, None), (0, "ifgo"), (1, "ifg")])
+def test_a_state_that_is_detached_in_pytorch_is_found(torch, detached, gates):
+    torch.manual_seed(0)
+    cell = torch.nn.LSTMCell(2, 2, dtype=torch.float64)
+
+    def forward(x, weights):
+        state, hs = None, []
+        for x_t in x:
+            state = torch.func.functional_call(cell, weights, (x_t, state))
+            hs.append(state[0])
+            state = [part.detach() if k == detached else part for k, part in enumerate(state)]
+        y = torch.stack(hs)
+        return y, (y, [x, *weights.values()])
+
+    x = torch.randn(3, 2, 2, dtype=torch.float64, requires_grad=True)
+    arguments = x, dict(cell.named_parameters())
+    report = check_bptt(forward, lambda dy, c: torch.autograd.grad(*c, dy), arguments, gates="ifgo")
+    assert place(report) == (gates and ("carry", 1, tuple(gates)))
+
+
+def reversed_in_time(case, keep=slice(None)):
+    def forward(x, U, W):
+        y, cache = case.forward(x[::-1], U, W)
+        return y[::-1][keep], cache
+
+    def backward(dy, cache):
+        dhs = np.zeros((5, 4))
+        dhs[keep] = dy
+        dx, *others = case.backward(dhs[::-1], cache)
+        return dx[::-1], *others
+
+    return case._replace(forward=forward, backward=backward)
+
+
+def with_ids(case):
+    ids = np.array([0, 1, 2, 1, 0])
+    return case._replace(
+        forward=lambda ids, U, W: case.forward(np.eye(4)[ids], U, W),
+        backward=lambda *args: case.backward(*args)[1:],
+        arguments=(ids, *case.arguments[1:]),
+    )
+
+
+def with_hidden_weights(case):
+    x, U, W = case.arguments
+    return case._replace(
+        forward=lambda x: case.forward(x, U, W),
+        backward=lambda *args: case.backward(*args)[0],
+        arguments=x,
+    )
+
+
+def without_dx(case):
+    return case._replace(backward=lambda *args: (None, *case.backward(*args)[1:]))
+
+
+def with_a_running_sum(case):
+    calls = []
+
+    def backward(*args):
+        calls.append(case.backward(*args))
+        return [sum(grads) for grads in zip(*calls, strict=True)]
+
+    return case._replace(backward=backward)
+
+
+def refusing_nan(case):
+    return case._replace(forward=lambda x, *rest: case.forward(np.asarray_chkfinite(x), *rest))
+
+
+OUT_OF_REACH = {
+    "Check a reverse direction": lambda rng: reversed_in_time(rnn(rng, "dh dropped")),
+    "read x in reverse": lambda rng: reversed_in_time(rnn(rng, "W not transposed"), keep=0),
+    "one-hot vectors": lambda rng: with_ids(rnn(rng, "dh dropped")),
+    "weights that multiply the input": lambda rng: with_hidden_weights(rnn(rng, "dh dropped")),
+    "Return dx": lambda rng: without_dx(rnn(rng, "tanh twice")),
+    "see what is unresolved": lambda rng: without_dx(rnn(rng)),
+    "a second call of backward": lambda rng: with_a_running_sum(rnn(rng, "dh dropped")),
+    "a trial raised ValueError": lambda rng: refusing_nan(rnn(rng, "dh dropped")),
+    "time_axis=1 right": lambda rng: stacked(rng, "dc by i", H=1)._replace(
+        options={"time_axis": 1}
+    ),
+    "do not make 3 gates": lambda rng: stacked(rng, "dc by i", H=1)._replace(
+        options={"gates": "rzn"}
+    ),
+}
+
+
+@pytest.mark.parametrize("words", OUT_OF_REACH)
+def test_what_cannot_be_located_is_unknown_with_the_reason(rng, words):
+    report = check(OUT_OF_REACH[words](rng))
+    assert place(report) == ("unknown", None, ())
+    assert words in report.diagnosis.explanation
+
+
+def test_a_sequence_of_one_step_gets_a_note(rng):
+    assert "one step cannot show" in str(check(rnn(rng, "dh dropped", T=1)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"time_axis": 2}, r"time_axis=2. But its shape is \(5, 4\)"),
+        ({"gates": "iifo"}, "each block once"),
+        ({"gates": 4}, "each block once"),
+    ],
+)
+def test_bad_options_are_refused(rng, options, message):
+    with pytest.raises(InputError, match=message):
+        check(rnn(rng), **options)
