@@ -1,13 +1,15 @@
-"""How often the gradient checker is right about our own model. The tests run a small share."""
+"""How often the checker is right about our model and other layers. The tests run a small share."""
 
 import argparse
 import multiprocessing
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks import recurrent_cases
 from minis2s import check_gradients
 from minis2s.diagnosis.bugs import BUGS
 from minis2s.diagnosis.frozen import SMALL, freeze_batch, random_model
@@ -94,19 +96,43 @@ def planted_bug(name, seed, hidden=SMALL.hidden):
     return "placed" if found == expected and not report.ok else f"{name}, seed {seed}: {found}"
 
 
+def right_layer(style, seed):
+    report = recurrent_cases.check(style(np.random.default_rng(seed), H=8))
+    return "ok" if report.ok else f"{style.__name__}, seed {seed}: {report.verdicts}"
+
+
+def layer_bug(style, bug, seed):
+    case = style(np.random.default_rng(seed), bug, H=8)
+    found = recurrent_cases.place(recurrent_cases.check(case))
+    if found != recurrent_cases.expected_place(style, bug, case):
+        return f"{style.__name__}, {bug}, seed {seed}: {found}"
+    return found[0]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=1000, help="right ones")
     parser.add_argument("--errors", type=int, default=100, help="of 0.1%% in one tensor")
     parser.add_argument("--seeds", type=int, default=10, help="for each planted bug")
+    parser.add_argument("--layers", type=int, default=200, help="right ones, of each style")
+    parser.add_argument("--layer-seeds", type=int, default=1, help="for each bug in each style")
     args = parser.parse_args()
 
     bugs = [(name, seed, (3, 17)[seed % 2]) for seed in range(args.seeds) for name in BUGS]
+    layers = product(recurrent_cases.STYLES, range(args.layers))
+    layer_bugs = [
+        (style, bug, seed)
+        for style, places in recurrent_cases.BUGS.items()
+        for bug, seed in product(places, range(args.layer_seeds))
+        if places[bug]
+    ]
     with multiprocessing.Pool(initializer=threadpool_limits, initargs=(1,)) as pool:
         for title, survey, jobs in [
             ("right models", right_model, zip(range(args.models))),
             ("errors of 0.1%", small_error, zip(range(args.errors))),
             ("planted bugs", planted_bug, bugs),
+            ("right layers", right_layer, layers),
+            ("bugs in layers", layer_bug, layer_bugs),
         ]:
             print(f"{title}: {dict(Counter(pool.starmap(survey, jobs, 1)))}", flush=True)
 

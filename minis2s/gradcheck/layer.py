@@ -18,7 +18,8 @@ from minis2s.gradcheck.report import Report, TensorCheck
 from minis2s.layers.cell import Cell, CellGradients, State, split_gates
 
 HIDDEN = 5  # differs from the number of sequences and of most cells' gates, so that a mix-up shows
-LARGE = 1e4  # the fill of a mask, such as −1e9 or −inf, is at least this large
+LARGE = 1e3  # the fill of a mask, such as −1e4 or −inf, is larger than this
+STILL = 0.01  # and it changes by less than this share when all the arguments do
 LOWEST_FLOATS = -1e38  # float32 ends here, so an input below it is such a fill too
 FOR_A_CLASS = (
     "For a class, write a function forward(x, W, b) that makes a new object with these weights and "
@@ -193,16 +194,18 @@ class Layer:
         return result
 
     def random_dy(self, point: Mapping[Path, Any]) -> Array:
-        """It is zero for the large constants that a mask puts into y, which would hide the rest."""
+        """It is tiny for the large constants that a mask puts into y: they would hide the rest."""
         y = self.output(point)
         # The seed differs from the one that the caller's inputs may come from.
         dy = np.random.default_rng([self.seed, 1]).standard_normal(len(y))
         if (large := np.abs(y) >= LARGE).any():
             with np.errstate(all="ignore"), suppress(Exception):  # it may not be defined there
-                fills = large & (y == self.output({**point, **self._nearby(self.floats)}))
+                fills = large & np.isclose(
+                    self.output({**point, **self._nearby(self.floats)}), y, STILL
+                )
                 if fills.any() and not fills.all():
-                    dy[fills] = 0
-                    self.notes.append(f"dy is 0 for the outputs that stay at {y[fills][0]:g}")
+                    dy[fills] /= np.abs(y[fills])
+                    self.notes.append(f"the outputs that stay at {y[fills][0]:.2g} are left out")
         return dy
 
     def loss(self, point: Mapping[Path, Any], dy: Array) -> Array:

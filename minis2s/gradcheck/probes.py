@@ -13,6 +13,7 @@ from minis2s.backend import Array
 from minis2s.gradcheck.differences import OWN_SCALE, Estimate, Line
 from minis2s.gradcheck.objective import (
     CLEAR_NOISE,
+    CLOSE_SPAN,
     FLOAT64_EPS_BELOW,
     Objective,
     entry_scales,
@@ -111,12 +112,13 @@ class Probe(NamedTuple):
         changed = max(long_changes, default=0) > CLEAR_NOISE * self.line.objective.noise
         return changed and not any(estimate.slope_is_clear for estimate in estimates)
 
-    def right_between_jumps(self) -> bool:
+    def right_between_jumps(self, shortest: float) -> bool:
         """Whether very short steps show the claimed slope, as between the jumps of np.round.
 
-        Float32 has such jumps too, so the steps must be long enough for it to show the gap.
+        Floats have such jumps too, so the steps must be long enough for the loss to show the gap.
         """
-        least = max(1, abs(self.line.objective.value) / self.gap) * FLOAT32_JUMP
+        objective = self.line.objective
+        least = max(shortest, 4 * objective.eps * abs(objective.value) / self.gap)
         first = math.ceil(math.log2(least))
         levels = np.arange(first, first + 3)
         if levels[-1] >= self.estimate.level:
@@ -148,6 +150,7 @@ class Prober:
         self.eps = eps = max(objective.eps, float(np.finfo(objective.originals[name].dtype).eps))
         self.low_precision = eps >= FLOAT64_EPS_BELOW
         self.level = FLOAT32_LEVEL if self.low_precision else FLOAT64_LEVEL
+        self.shortest_step = FLOAT32_JUMP if self.low_precision else CLOSE_SPAN
         self.goal = max(GOAL, GOAL_ROUNDINGS * eps)
         grad_eps = precision(grad) if grad.dtype.kind == "f" else 0
         self.grad_error = max(LEAST_GRADIENT_ERROR, GRADIENT_ROUNDINGS * grad_eps)

@@ -23,8 +23,8 @@ ROUGH = (
     "Hold any argmax, rounding or branch fixed, or check at another point"
 )
 STAIRS = (
-    "the loss moves in coarse jumps, as it does after np.round, so only steps far from this point "
-    "show a slope. To check a straight-through gradient, take the rounding out of the forward pass"
+    "the loss moves in jumps, as it does after np.round or a cast to float32, so short and long "
+    "steps show different slopes. Take the rounding out of the forward pass"
 )
 LOST = "the gradient is lost in the loss's rounding"
 
@@ -45,7 +45,8 @@ class Judgement(NamedTuple):
 
 def judge(prober: Prober, findings: Findings) -> Judgement:
     judgement, culprit = _compare(prober, findings), findings.culprit
-    if _jumps_hide_the_slope(prober, judgement) or (culprit and culprit.right_between_jumps()):
+    right_between_jumps = culprit and culprit.right_between_jumps(prober.shortest_step)
+    if right_between_jumps or _jumps_hide_the_slope(prober, judgement):
         return Judgement(TensorCheck("unresolved", STAIRS, findings.coverage))
     return judgement
 

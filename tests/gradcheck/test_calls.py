@@ -222,3 +222,45 @@ def test_tensors_that_cannot_be_nudged_are_refused(torch):
     ]:
         with pytest.raises(InputError, match=message):
             check_gradients(torch.sum, tensor, np.ones(2))
+
+
+def test_a_forward_pass_may_return_several_outputs_before_its_cache(rng):
+    def forward(x, gain):
+        return np.sin(x), gain * x, x
+
+    def backward(dsine, dproduct, x, gain):
+        return dsine * np.cos(x) + dproduct * gain, dproduct
+
+    report = check_layer(forward, backward, tuple(rng.random((2, 3))))
+    assert report.verdicts == {"x": "ok", "gain": "wrong"}
+    with pytest.raises(InputError, match=r"must take as many: \(dy, dy, cache\)"):
+        check_layer(forward, lambda dy, x: None, tuple(rng.random((2, 3))))
+
+
+class Linear:
+    def __init__(self, W):
+        self.W, self.dW = W, np.zeros_like(W)
+
+    def forward(self, x):
+        self.x = x
+        return x @ self.W
+
+    def backward(self, dy):
+        self.dW += self.x.T @ dy.round(1)  # a mistake
+        return dy @ self.W.T
+
+
+def test_the_advice_for_a_class_checks_its_weights(rng):
+    x, W = rng.random((2, 3, 3))
+    layer = Linear(W)
+    with pytest.raises(InputError, match="makes a new object with these weights"):
+        check_layer(layer.forward, layer.backward, x)
+    report = check_layer(lambda x: (layer.forward(x), None), lambda dy, _: layer.backward(dy), x)
+    assert "only arguments are checked, and not layer.W" in report.notes[0]
+
+    def forward(x, W):
+        layer = Linear(W)
+        return layer.forward(x), layer
+
+    report = check_layer(forward, lambda dy, layer: (layer.backward(dy), layer.dW), (x, W))
+    assert report.verdicts == {"x": "ok", "W": "wrong"}

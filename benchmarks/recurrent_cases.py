@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minis2s import check_bptt
+
 
 class Case(NamedTuple):
     forward: Callable
@@ -265,3 +267,86 @@ def rnn(rng, bug=None, T=5, D=4, H=4, relu=False):
 
 LSTMS = [stacked, final_state, a_class, per_gate, characters, series]
 STYLES = [*LSTMS, gru, rnn]
+
+# The cause, the step and the gates of each bug, in a sequence of 5 steps.
+WEIGHTS, NOWHERE = ("weights", None, ""), ("unknown", None, "")
+LSTM_BUGS = {
+    "c for c_prev": ("cell", 4, "f"),
+    "sign of f": ("cell", 4, "f"),
+    "no tanh'": ("cell", 4, "ifg"),
+    "no sigmoid'": ("cell", 4, "o"),
+    "tanh twice": ("cell", 4, "g"),
+    "i 1% off": ("cell", 4, "i"),
+    "gates swapped": ("cell", 4, "ig"),
+    "c[-1] at step 0": ("cell", 0, "f"),
+    "last step's values": ("cell", 3, "ifog"),
+    "step 0 skipped": ("cell", 0, "ifog"),
+    "dc dropped": ("carry", 3, "ifg"),
+    "dc ungated": ("carry", 3, "ifg"),
+    "dc by i": ("carry", 3, "ifg"),
+    "dc_next unused": ("carry", 3, "ifg"),
+    "dh dropped": ("carry", 3, "ifog"),
+    "dh lacks a gate": ("carry", 3, "ifog"),
+    "dh accumulated": ("carry", 2, "ifog"),
+    "cut at step 2": ("carry", 1, "ifog"),
+    "dW_x overwritten": WEIGHTS,
+    "dW_h overwritten": WEIGHTS,
+    "db overwritten": WEIGHTS,
+    "all overwritten": WEIGHTS,
+    "x of the step before": WEIGHTS,
+    "h for h_prev": WEIGHTS,
+    "db averaged": WEIGHTS,
+    "f lacks dc_next": ("unknown", 3, "f"),
+    "dy unused": ("unknown", 3, "ifog"),
+    "dx doubled": NOWHERE,
+    "dh0 is dh": NOWHERE,
+    "mean over time": NOWHERE,
+}
+# Where a style changes what can be seen. None means that the bug changes none of its gradients.
+ZERO_STATE = {"step 0 skipped": ("cell", 0, "iog"), "dh0 is dh": None}  # f multiplies c0 = 0
+EXCEPTIONS = {
+    final_state: {"dc_next unused": ("carry", 4, "ifg"), "f lacks dc_next": ("unknown", 4, "f")},
+    a_class: ZERO_STATE
+    | {
+        "last step's values": ("unknown", 3, "ifog"),
+        "cut at step 2": ("unknown", 1, "ifog"),
+        "dy unused": None,
+    },
+    per_gate: ZERO_STATE | {"dh0 is dh": NOWHERE},
+    characters: ZERO_STATE | {"db averaged": None, "dx doubled": None},
+    series: ZERO_STATE | {"db averaged": None},
+}
+BUGS = {style: LSTM_BUGS | EXCEPTIONS.get(style, {}) for style in LSTMS} | {
+    gru: {
+        "z for 1 - z": ("cell", 4, "rn"),
+        "sign of z": ("cell", 4, "z"),
+        "h for hn": ("cell", 4, "r"),
+        "no direct path": ("carry", 3, "rzn"),
+        "dzx for dW_hh": WEIGHTS,
+    },
+    rnn: {
+        "tanh twice": ("cell", 4, "U"),
+        "dh dropped": ("carry", 3, "U"),
+        "W not transposed": ("carry", 3, "U"),
+        "h for h_prev": WEIGHTS,
+        "dU transposed": WEIGHTS,
+    },
+}
+
+
+def check(case, **options):
+    return check_bptt(case.forward, case.backward, case.arguments, **case.options | options)
+
+
+def place(report):
+    found = report.diagnosis
+    return found and (found.cause, found.step, found.gates)
+
+
+def expected_place(style, bug, case):
+    if BUGS[style][bug] is None:
+        return None
+    cause, step, gates = BUGS[style][bug]
+    if style is per_gate:
+        return cause, step, tuple(f"p.W{gate}" for gate in "figo" if gate in gates)
+    return cause, step, tuple(gate for gate in case.options.get("gates", "U") if gate in gates)
