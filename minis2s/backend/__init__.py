@@ -11,7 +11,6 @@ from minis2s.backend.arrays import (
 )
 from minis2s.backend.choice import Choice, choose_device, forward_flops
 from minis2s.backend.cpu import for_products, in_blocks, keep_freed_memory, scatter_add
-from minis2s.backend.cuda import on_gpu
 from minis2s.backend.devices import (
     DEVICES,
     cuda_obstacle,
@@ -21,6 +20,7 @@ from minis2s.backend.devices import (
     synchronize,
 )
 from minis2s.backend.graphs import Recorder
+from minis2s.backend.kernels import on_gpu
 from minis2s.backend.products import matmul
 from minis2s.backend.shapes import require_shape
 from minis2s.backend.trees import leaves, map_leaves

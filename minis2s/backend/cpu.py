@@ -9,7 +9,6 @@ import numpy as np
 
 from minis2s.backend import kernels
 from minis2s.backend.arrays import Array, array_module
-from minis2s.backend.cuda import on_gpu
 
 CACHE_BYTES = 1 << 20  # about a core's L2 cache
 FEW_ROWS = 64  # with up to this many rows in a, (bᵀ aᵀ)ᵀ is faster than a b
@@ -49,7 +48,7 @@ def for_products(weight: Array, count: int) -> Array:
     return weight
 
 
-@on_gpu(kernels.scatter_add)
+@kernels.on_gpu(kernels.scatter_add)
 def scatter_add(table: Array, ids: Array, rows: Array) -> None:
     """np.add.at(table, ids, rows), which is table[ids[k]] += rows[k] for every k.
 

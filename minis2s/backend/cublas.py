@@ -81,23 +81,25 @@ class Cublas:
         self._call("cublasSetStream_v2", c_void_p(stream.ptr))
         self._call("cublasSetWorkspace_v2", address, size)
 
-    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
-        """a @ b, for arrays of one, two or three axes."""
+    def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
+        """a @ b, for arrays of one, two or three axes. With `add`, it is added to `out`."""
         shape, dtype = _product_shape(a, b), np.result_type(a.dtype, b.dtype)
         if dtype.name not in PRECISIONS:
             raise TypeError(f"a recorded product needs float32 or float64, not {dtype}")
         if out is not None and out.shape != shape:
             raise ValueError(f"the product has shape {shape}, but `out` has shape {out.shape}")
 
-        direct = out is not None and self._can_write(out, a, b)
-        product: Array = out if out is not None and direct else self.xp.empty(shape, dtype)
-        if a.size and b.size:
-            self._gemm(a.astype(dtype, copy=False), b.astype(dtype, copy=False), product)
+        if not (a.size and b.size):
+            product: Array = self.xp.zeros(shape, dtype)  # a sum of no terms
+        elif out is not None and self._can_write(out, a, b):
+            self._gemm(a, b, out, add)
+            return out
         else:
-            product.fill(0)  # a sum of no terms
-        if out is None or direct:
+            product = self.xp.empty(shape, dtype)
+            self._gemm(a.astype(dtype, copy=False), b.astype(dtype, copy=False), product, add=False)
+        if out is None:
             return product
-        out[...] = product
+        out[...] = out + product if add else product
         return out
 
     def _can_write(self, out: Array, a: Array, b: Array) -> bool:
@@ -106,7 +108,7 @@ class Cublas:
         same_dtype = out.dtype == a.dtype == b.dtype
         return out.flags.c_contiguous and same_dtype and not overlaps
 
-    def _gemm(self, a: Array, b: Array, out: Array) -> None:
+    def _gemm(self, a: Array, b: Array, out: Array, add: bool) -> None:
         """cuBLAS stores columns where we store rows, so it is asked for outᵀ = bᵀ aᵀ."""
         left = as_matrix(a[None] if a.ndim == 1 else a)
         right = as_matrix(b[:, None] if b.ndim == 1 else b)
@@ -120,10 +122,10 @@ class Cublas:
         self._call(
             f"cublas{letter}gemmStridedBatched" if batched else f"cublas{letter}gemm_v2",
             *map(c_int, (right.transposed, left.transposed, n, m, k)),
-            byref(real(1)),  # out = 1 · a b + 0 · out
+            byref(real(1)),  # out = 1 · a b + add · out
             *right.arguments(batched),
             *left.arguments(batched),
-            byref(real(0)),
+            byref(real(add)),
             *result.arguments(batched),
             *([c_int(len(result.array))] if batched else []),
         )

@@ -15,16 +15,14 @@ _RECORDING: ContextVar[Cublas | None] = ContextVar("recording", default=None)
 
 def matmul(a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
     """a @ b, computed in the way that suits the device. With `add`, it is added to `out`."""
+    xp, cublas = array_module(a), _RECORDING.get()
+    if xp is not np and cublas is not None:
+        return cublas.matmul(a, b, out, add)
+    multiply = cpu_matmul if xp is np else xp.matmul
     if add and out is not None:
-        out += matmul(a, b)
+        out += multiply(a, b)
         return out
-    xp = array_module(a)
-    if xp is np:
-        return cpu_matmul(a, b, out)
-    cublas = _RECORDING.get()
-    if cublas is not None:
-        return cublas.matmul(a, b, out)
-    product: Array = xp.matmul(a, b, out=out)
+    product: Array = multiply(a, b, out=out)
     return product
 
 

@@ -20,7 +20,7 @@ are lists, which hold one array for the LSTM.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from minis2s.backend import Array, array_module, concatenate, for_products, matmul
+from minis2s.backend import Array, array_module, concatenate, device_of, for_products, matmul
 from minis2s.backend.shapes import (
     PACK_IT,
     OptionalState,
@@ -29,8 +29,10 @@ from minis2s.backend.shapes import (
     require_shape,
 )
 from minis2s.errors import InputError
+from minis2s.layers import gpu_lstm
 from minis2s.layers.cell import Cell, State
 from minis2s.layers.feedforward import LinearWeights, linear_forward
+from minis2s.layers.lstm import LSTM
 from minis2s.layers.packing import Packing
 from minis2s.layers.padding import packing_of_sizes
 
@@ -86,6 +88,9 @@ def recurrent_forward(
     require_shape("x", x, (N, W_ih.shape[1]), PACK_IT)
     require_shape("weights.hh.weight", W_hh, (len(cell.gates) * H, H), ": is this their cell?")
     x = x.astype(W_hh.dtype)  # a copy, since the cache keeps it
+    if cell is LSTM and device_of(x) == "cuda":  # the same maths as below, in fewer launches
+        y, final, steps = gpu_lstm.forward(x, packing, initial, weights)
+        return y, final, steps if packing is sizes else list(steps)
     hh = LinearWeights(for_products(W_hh, len(packing.sizes)), weights.hh.bias)
 
     states = tuple(xp.empty((B + N, H), x.dtype) for _ in cell.states)
@@ -130,6 +135,8 @@ def recurrent_backward(
     dy = xp.zeros((N, H), W_hh.dtype) if dy is None else dy
     require_shape("dy", dy, (N, H), PACK_IT)
     require_loop(weights, grads, truncate)
+    if cell is LSTM and device_of(dy) == "cuda":  # the same maths as below, in fewer launches
+        return gpu_lstm.backward(dy, dfinal, steps, packing, weights, grads, truncate, add)
 
     # z = zx + zh in the LSTM, so there dzx and dzh are two names for one array, dz.
     dzx = xp.empty((N, len(W_hh)), W_hh.dtype)

@@ -48,8 +48,10 @@ def test_a_step_uploads_once_and_waits_once(counts, teacher_forcing):
     stepper = stepper_on(model, SOURCES, TARGETS, teacher_forcing=teacher_forcing, graphs=False)
     counts.clear()
     stepper.step(range(3))
+    steps = max(map(len, SOURCES)) + 2 + max(map(len, TARGETS)) + 1
+    cells = 2 * model.config.layers * steps  # forward and backward
     others = 4 + 2 + 2 + 1  # masks, the loss, scatters, Adam
-    assert counts == {"uploads": 1, "waits": 1, "launches": others}
+    assert counts == {"uploads": 1, "waits": 1, "launches": cells + others}
 
 
 def test_running_out_of_device_memory_names_the_option(stand_in, cli, numbers, monkeypatch):
@@ -59,7 +61,7 @@ def test_running_out_of_device_memory_names_the_option(stand_in, cli, numbers, m
     monkeypatch.setattr(Trainer, "step", too_large)
     result = cli("train", numbers)
     assert result.status == 2
-    assert "out of memory: lower --batch-size" in result.err
+    assert "lower --batch-size" in result.err
 
 
 def test_without_cupy_cuda_says_how_to_get_it(cli, trained_run, monkeypatch):

@@ -49,13 +49,15 @@ def test_every_layout_gives_numpys_product(cupy, axes):
         arrays = (a, b, np.full_like(expected, np.nan))
         a, b, out = (laid_out(cupy, *pair) for pair in zip(arrays, layout, strict=True))
         returned = cupy.empty(expected.shape, dtype)
+        added = laid_out(cupy, np.ones_like(expected), layout[2])
 
         def work():
             assert matmul(a, b, out) is out
             returned[...] = matmul(a, b)
+            assert matmul(a, b, added, add=True) is added
 
         recorder.record(work).launch()
-        for product in (out, returned):
+        for product in (out, returned, added - 1):
             assert_close(product, expected, 1e-5 if dtype == "float32" else 1e-13)
 
     check()
@@ -74,6 +76,7 @@ def test_unusual_products_are_as_in_numpy(cupy):
 
     def work():
         matmul(x[:, :0], x[:0], empty)
+        matmul(x[:, :0], x[:0], single, add=True)
         matmul(single, x, mixed)
         matmul(x, x, x)
 

@@ -7,12 +7,12 @@ import pytest
 
 import minis2s
 from minis2s.backend import kernels, scatter_add, to_host
-from minis2s.backend.cuda import BLOCK, Kernel
-from minis2s.layers import dropout_mask, softmax
+from minis2s.backend.kernels import BLOCK, Kernel
+from minis2s.layers import dropout_mask, gpu_lstm, softmax
 from minis2s.training import optimizers
 from tests.devices import real_cupy
 
-KERNELS = [value for value in vars(kernels).values() if isinstance(value, Kernel)]
+KERNELS = [k for k in (vars(kernels) | vars(gpu_lstm)).values() if isinstance(k, Kernel)]
 
 
 @pytest.fixture(params=["float32", "float64"])

@@ -54,8 +54,8 @@ def test_waits_and_uploads_are_counted(stand_in, counts, action, kind):
 
 def test_a_host_array_planted_in_a_layer_fails_the_model(stand_in, monkeypatch):
     model = make_model("cuda")
-    monkeypatch.setattr("minis2s.layers.feedforward.array_module", lambda _: np)
     _, cache = model.forward(model.batch(SOURCES, TARGETS))
+    monkeypatch.setattr("minis2s.layers.feedforward.array_module", lambda _: np)
     with pytest.raises(TypeError):
         model.backward(cache)
 
