@@ -9,7 +9,7 @@ from minis2s.backend.arrays import (
     to_device,
     to_host,
 )
-from minis2s.backend.choice import Choice, choose_device, forward_flops
+from minis2s.backend.choice import Choice, choose_device
 from minis2s.backend.cpu import for_products, in_blocks, keep_freed_memory, scatter_add
 from minis2s.backend.devices import (
     DEVICES,
@@ -37,7 +37,6 @@ __all__ = [
     "device_module",
     "device_of",
     "for_products",
-    "forward_flops",
     "gpu_name",
     "in_blocks",
     "keep_freed_memory",

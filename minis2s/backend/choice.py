@@ -23,14 +23,10 @@ def choose_device(asked: str, weights: int = 0, tokens: float | None = 0) -> Cho
         return Choice(resolve_device(asked))
     if tokens is None:
         return Choice("cpu", "device: cpu, since standard input may be only a few lines")
-    if forward_flops(weights, tokens) < GPU_WORTHY_FLOPS:
+    flops = 2 * weights * tokens  # each token meets each weight in a multiplication and an addition
+    if flops < GPU_WORTHY_FLOPS:
         return Choice("cpu", "device: cpu, since this job is too small to gain from a GPU")
     if resolve_device(asked) == "cpu":
         return Choice("cpu", "device: cpu, since no GPU can be used (--device cuda says why)")
     name = gpu_name(device_module("cuda"))
     return Choice("cuda", f"device: cuda ({name}), since this job is large")
-
-
-def forward_flops(weights: int, tokens: float) -> float:
-    """A rough count: each token meets each weight once, in a multiplication and an addition."""
-    return 2 * weights * tokens

@@ -15,7 +15,6 @@ from minis2s.cli.common import (
     search_options,
 )
 from minis2s.cli.output import progress_bar, say
-from minis2s.data.datasets import dataset_name
 from minis2s.translation.scores import SPLITS, score
 
 TABLE = """\
@@ -45,10 +44,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options, reading, split = search_options(args), reading_options(args), args.split or "test"
+    options, reading = search_options(args), reading_options(args)
     with progress_bar("scoring") as show:
-        scores = score(args.run, args.data, split, reading, options, args.device, say, show)
-    if args.split and not dataset_name(args.data):
-        say(f"files have no splits, so --split {args.split} is ignored and all pairs are scored")
+        scores = score(args.run, args.data, args.split, reading, options, args.device, say, show)
     print(json.dumps(scores) if args.json else TABLE.format(**scores))
     return 0

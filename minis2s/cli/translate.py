@@ -103,7 +103,7 @@ def _work(file: str, vocabulary: Vocabulary, beam: int) -> int | None:
     if file == "-":
         return None
     size = os.path.getsize(file) if os.path.isfile(file) else 0
-    return beam * (size if vocabulary.tokenizer == "char" else size // BYTES_PER_WORD)
+    return beam * (size if vocabulary.tokenizer in ("char", "letter") else size // BYTES_PER_WORD)
 
 
 def _input_lines(file: str, encoding: str, before_waiting: Callable[[], None]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from minis2s.backend import array_module, choose_device
 from minis2s.data.corpus import Corpus
-from minis2s.data.datasets import Data, PathLike, checked_data, load_split
+from minis2s.data.datasets import Data, PathLike, checked_data, dataset_name, load_split
 from minis2s.data.examples import Examples, encode_corpus, sorted_batches
 from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import is_chinese, lacks_word_spaces
@@ -46,7 +46,7 @@ def evaluate(
     run: PathLike | Translator,
     data: Data,
     *,
-    split: str = "test",
+    split: str | None = None,
     beam: int = 1,
     length_penalty: float = LENGTH_PENALTY,
     batch_size: int | None = None,
@@ -59,9 +59,11 @@ def evaluate(
 ) -> dict[str, Any]:
     """Return the scores that `minis2s evaluate --json` prints.
 
-    `split` is for a named data set. `device` is for a path: a translator stays where it is.
+    `split` is for a named data set, and is "test" by default. `device` is for a path: a
+    translator stays where it is.
     """
-    require_one_of("split", split, SPLITS)
+    if split is not None:
+        require_one_of("split", split, SPLITS)
     options = SearchOptions(beam, length_penalty, batch_size)
     reading = ReadOptions(encoding, format, columns, header, pattern)
     return score(run, checked_data("data", data), split, reading, options, device)
@@ -70,7 +72,7 @@ def evaluate(
 def score(
     run: PathLike | Translator,
     data: Data,
-    split: str,
+    split: str | None,
     reading: ReadOptions,
     options: SearchOptions,
     device: str,
@@ -80,7 +82,9 @@ def score(
     """The losses are over all pairs, and the translations' scores over the distinct sources."""
     translator = as_translator(run, choose_device(device).device)
     translator.require_usable_weights()
-    corpus = load_split(data, split, reading)
+    corpus = load_split(data, split or "test", reading)
+    if split and not dataset_name(data):
+        warn(f"only a named data set has splits, so --split {split} is ignored: all pairs count")
     corpus, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
     notes, warnings = corpus.messages()
     for note in notes:

@@ -122,6 +122,13 @@ def test_evaluate_counts_unknown_tokens_and_cuts_and_warns_in_python_too(cli, tm
         assert expected in result.err
 
 
+def test_a_split_that_a_file_cannot_have_gets_a_warning(cli, trained_run, numbers):
+    printed = cli("evaluate", trained_run, numbers, "--split", "valid", "--device", "cpu").err
+    (warning,) = warnings_of(lambda: minis2s.evaluate(trained_run, numbers, split="valid"))
+    assert "--split valid is ignored" in warning
+    assert warning in printed.splitlines()
+
+
 def test_an_unknown_token_of_a_list_is_named_by_its_record():
     pairs = [("a", "x"), ("a", "x x"), ("b", "x")]
     assert "'b', on record 3" in warnings_of(lambda: minis2s.evaluate(repeating("x"), pairs))[0]
