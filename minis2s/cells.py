@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, leaves, to_host
+from minis2s.backend import Array, array_module, leaves, map_leaves, to_host
 from minis2s.backend.snapshot import Snapshot
 from minis2s.errors import InputError
 from minis2s.layers import GRU, LSTM, RNN, Cell, CellGradients
@@ -21,6 +21,7 @@ CELLS = dict(BUILT_IN)
 
 SEQUENCES = 2  # the fewest that show a mix-up between rows
 PERTURBATION = 0.3  # added to a cell's initial weights, since ones and zeros hide mistakes
+LARGE = 1e4  # a cell that clips an array in place changes it only if its values are large
 LATER_STEPS = 64  # enough to come round again in a cell that takes turns among several buffers
 ROUNDING = 1e-4  # two ways to compute one number may differ by this much in float32
 
@@ -155,7 +156,11 @@ def breaches(
     _require_description(cell)
     inputs, others = (random_inputs(cell, hidden, seed, xp, dtype) for seed in (0, 1))
     with np.errstate(all="ignore"):  # random inputs may lie outside the cell's domain
-        return _changed_arguments(cell, inputs) or _breach_across_steps(cell, inputs, others)
+        return (
+            _changed_arguments(cell, inputs)
+            or _breach_across_steps(cell, inputs, others)
+            or _changed_arguments(cell, map_leaves(lambda array: LARGE * array, inputs))
+        )
 
 
 def _changed_arguments(cell: Cell, inputs: StepInputs) -> dict[str, str]:

@@ -36,7 +36,8 @@ def assert_the_outputs_bear_out_the_text(cells):
         "decoder.fc_out.weight",
         "decoder.fc_out.bias",
     ]
-    assert re.search(r"decoder, layer 0, step \d, dc", printed)
+    assert "At step 3, dz is wrong, in gates i, f, g." in printed
+    assert "begins at step 4, and there dz is wrong, in gate f." in printed
     assert number(r"step 200: loss (\S+)") < 0.1
     assert number(r"(\S+)% of the 500 test dates") > 95
     assert printed.count("cpu ") == 3

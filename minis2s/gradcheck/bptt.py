@@ -140,7 +140,7 @@ def _in_dz(rnn: Recurrence, wrong: list[Path], output_steps: Array, has_witness:
         )
         return Diagnosis("weights", explanation)
 
-    gates = tuple(filter(None, gates))
+    first_gate, gates = gates[0], tuple(filter(None, gates))
     where = f", in {'gates' if gates[1:] else 'gate'} {', '.join(gates)}" if gates else ""
     text = [f"The backward pass is right down to step {t + 1}. At step {t}, dz is wrong{where}."]
     if t == last:
@@ -149,7 +149,7 @@ def _in_dz(rnn: Recurrence, wrong: list[Path], output_steps: Array, has_witness:
     if t in output_steps:
         cause, evidence = _cause(rnn, dy, output_steps == t, t, signs)
     else:
-        cause, evidence = _cause_without_output(rnn, t, is_zero)
+        cause, evidence = _cause_without_output(rnn, t, first_gate, is_zero)
     text += [evidence]
     if cause == "carry" and list(signs.values()).count("right") > 1:
         cause = "unknown"  # a wrong dh or dc would reach more gates
@@ -202,7 +202,7 @@ def _cause(
     return "cell", "It is wrong even with no gradient from later steps."
 
 
-def _cause_without_output(rnn: Recurrence, t: int, is_zero: bool) -> tuple[Cause, str]:
+def _cause_without_output(rnn: Recurrence, t: int, gate: str, is_zero: bool) -> tuple[Cause, str]:
     """The same, if only the last state is an output. Then other sequences must tell."""
     shorter = list(range(t + 1))
     if (dy := rnn.dy_for_steps(shorter)) is None:
@@ -215,7 +215,8 @@ def _cause_without_output(rnn: Recurrence, t: int, is_zero: bool) -> tuple[Cause
         steady = [t] * (STEADY_STEPS + len(rnn.x) - t)
         if (dy := rnn.dy_for_steps(steady)) is None:
             return "unknown", NEEDS_OUTPUTS
-        if "wrong" not in rnn.dz(rnn.x[steady], dy, STEADY_STEPS, STEADY_SCALE).values():
+        values = {path: STEADY_SCALE * weight for path, weight in rnn.weights.items()}
+        if rnn.dz_of(gate, values | {rnn.input: rnn.x[steady]}, dy, STEADY_STEPS) != "wrong":
             return "unknown", NEEDS_OUTPUTS
     return "carry", "It is right if the sequence ends there."
 

@@ -126,7 +126,10 @@ class Recurrence:
                 f"for each feature do not make {len(names)} gates. Check one layer at a time"
             )
         for path, mask in self.matrices.items():
-            for block in np.argwhere(mask).reshape(-1, int(hidden), mask.ndim):
+            entries = np.argwhere(mask)
+            if mask.ndim == 3 and mask.shape[1] != mask.shape[2] == len(names) != mask.shape[0]:
+                entries = entries[entries[:, -1].argsort()]  # the gates lie along the last axis
+            for block in entries.reshape(-1, int(hidden), mask.ndim):
                 self.gates[remaining.pop(0)] = path, tuple(block.T)
 
     def _find_matrices(self) -> None:
@@ -177,21 +180,21 @@ class Recurrence:
 
     # The backward pass is compared with finite differences.
 
-    def dz(self, x: Array, dy: Array, t: int, scale: float = 1) -> dict[str, Sign]:
-        """Judge each gate at step t, with the weights multiplied by `scale`.
+    def dz(self, x: Array, dy: Array, t: int) -> dict[str, Sign]:
+        return {
+            gate: self.dz_of(gate, self.weights | {self.input: x}, dy, t) for gate in self.gates
+        }
 
-        dW_ih or dx may have a bug of its own, so a gate is right if either shows that.
-        """
-        weights = {path: scale * weight for path, weight in self.weights.items()}
-        signs, now = {}, (t, *self.feature[1:])
-        for gate, (path, index) in self.gates.items():
-            signs[gate] = self.sign(weights | self._only_at(x, t), dy, (path, index))
-            if signs[gate] == "wrong" and self.has_dx:
-                alone = {p: _with(weights[p], mask, 0) for p, mask in self.matrices.items()}
-                alone[path][index] = weights[path][index]
-                if self.sign(weights | alone | {self.input: x}, dy, (self.input, now)) == "right":
-                    signs[gate] = "right"
-        return signs
+    def dz_of(self, gate: str, values: Values, dy: Array, t: int) -> Sign:
+        """dW_ih or dx may have a bug of its own, so a gate is right if either shows that."""
+        path, index = self.gates[gate]
+        sign = self.sign(values | self._only_at(values[self.input], t), dy, (path, index))
+        if sign != "wrong" or not self.has_dx:
+            return sign
+        alone = {p: _with(values[p], mask, 0) for p, mask in self.matrices.items()}
+        alone[path][index] = values[path][index]
+        by_dx = self.sign(values | alone, dy, (self.input, (t, *self.feature[1:])))
+        return "right" if by_dx == "right" else "wrong"
 
     def gives_zero(self, dy: Array, t: int) -> bool:
         grads = self.gradients(self._only_at(self.x, t), dy)

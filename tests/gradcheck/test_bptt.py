@@ -80,6 +80,21 @@ def test_a_second_bug_in_the_weights_gradient_does_not_blur_the_gate(rng):
     assert place(check(case._replace(backward=backward))) == ("cell", 4, ("f",))
 
 
+def test_the_gates_may_lie_along_a_third_axis(rng):
+    case = stacked(rng, "sign of f", D=2, H=3)
+    x, h0, c0, W_x, W_h, b = case.arguments
+
+    def forward(x, W_x):
+        return case.forward(x, h0, c0, W_x.swapaxes(1, 2).reshape(2, 12), W_h, b)
+
+    def backward(dy, cache):
+        dx, _, _, dW_x, _, _ = case.backward(dy, cache)
+        return dx, dW_x.reshape(2, 4, 3).swapaxes(1, 2)
+
+    report = check_bptt(forward, backward, (x, W_x.reshape(2, 3, 4)), gates="ifog")
+    assert place(report) == ("cell", 4, ("f",))
+
+
 def test_stacked_gates_without_names_give_the_step(rng):
     report = check(stacked(rng, "dc dropped", H=3), gates=None, max_entries=0)
     assert place(report) == ("carry", 3, ())

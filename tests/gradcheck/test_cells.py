@@ -251,6 +251,15 @@ def test_a_change_that_needs_the_models_dtype_is_refused():
         require_contract(cell, 5, np, "float32")
 
 
+def test_a_cell_that_clips_its_previous_state_in_place_is_refused():
+    def forward(zx, zh, previous, gain):
+        np.clip(previous[0], -50, 50, out=previous[0])
+        return gain_forward(zx, zh, previous, gain)
+
+    with pytest.raises(InputError, match="forward changes h_prev"):
+        require_contract(GAIN._replace(forward=forward), 5)
+
+
 def test_a_cell_may_draw_a_dropout_mask(rng):
     def forward(zx, zh, previous, gain):
         return gain_forward(zx, zh, previous, gain * rng.integers(0, 2, len(gain)))
