@@ -25,13 +25,16 @@ def branches(tree: Any) -> Mapping[Any, Any] | None:
     return tree if isinstance(tree, Mapping) else None
 
 
-def leaves_by_path(tree: Any, path: Path = (), branches: Branches = branches) -> dict[Path, Any]:
-    parts = branches(tree)
+def leaves_by_path(
+    tree: Any, path: Path = (), branches: Branches = branches, around: tuple[int, ...] = ()
+) -> dict[Path, Any]:
+    """`around` identifies the containers that this one is in, since a part may point back."""
+    parts = None if id(tree) in around else branches(tree)
     if parts is None:
         return {} if tree is None else {path: tree}
     found: dict[Path, Any] = {}
     for key, branch in parts.items():
-        found |= leaves_by_path(branch, (*path, key), branches)
+        found |= leaves_by_path(branch, (*path, key), branches, (*around, id(tree)))
     return found
 
 
