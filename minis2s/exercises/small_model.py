@@ -17,6 +17,7 @@ from minis2s.backend import Array
 from minis2s.exercises.attempt import run_files
 from minis2s.exercises.catalogue import EXERCISES
 from minis2s.exercises.exercise import parts
+from minis2s.training.optimizers import Adam
 
 USES = [name for name in EXERCISES if name not in ("gate", "rnn", "norm", "cosine")]
 
@@ -117,19 +118,13 @@ def train(
     mine: SimpleNamespace, w: Weights, rng: np.random.Generator, steps: int
 ) -> Iterator[float]:
     """Update `w` with Adam, on new random words at each step. Yield each step's loss."""
-    beta1, beta2, epsilon = 0.9, 0.999, 1e-8
-    m = {name: np.zeros_like(weight) for name, weight in w.items()}
-    v = {name: np.zeros_like(weight) for name, weight in w.items()}
+    adam = Adam(w)
     for step in range(1, steps + 1):
         loss, _, caches = forward(mine, w, make_batch(random_words(rng, BATCH_SIZE)))
         grads = backward(mine, caches)
         clipped = mine.clip_gradients(list(grads.values()), CLIP_LIMIT)
-        rate = LEARNING_RATE * min(1, 2 * (1 - step / steps))  # it falls to 0 in the second half
-        for name, grad in zip(grads, clipped, strict=True):
-            m[name] = beta1 * m[name] + (1 - beta1) * grad
-            v[name] = beta2 * v[name] + (1 - beta2) * grad**2
-            m_hat, v_hat = m[name] / (1 - beta1**step), v[name] / (1 - beta2**step)
-            w[name] -= rate * m_hat / (np.sqrt(v_hat) + epsilon)
+        adam.lr = LEARNING_RATE * min(1, 2 * (1 - step / steps))  # it falls to 0 in the second half
+        adam.step(dict(zip(grads, clipped, strict=True)))
         yield loss
 
 
