@@ -14,7 +14,7 @@ from minis2s.cli import bench
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.recipe import Recipe
 
-LARGEST = "hidden 48, batch 1, length 4; hidden 48, batch 3, length 4"
+LARGEST = "hidden 64, batch 1, length 4; hidden 64, batch 3, length 4"
 HERE = Path(__file__).parent
 SMALL = ["--hidden", 2, 4, "--batch-size", 1, 3, "--seconds", 0]
 
@@ -253,8 +253,9 @@ def test_the_plot_runs_along_the_size_with_the_most_values(cli, tmp_path, sizes,
 @pytest.fixture
 def small_default_sweep(monkeypatch):
     monkeypatch.setattr(bench, "SWEEP", {"hidden": [2], "batch_size": [1], "length": [4]})
+    monkeypatch.setitem(bench.PLAIN_TRAINING, "layers", 1)
     monkeypatch.setattr(machine, "FEWEST_REPEATS", 1)
-    monkeypatch.setattr(suite, "GPU_HIDDEN", 48)
+    monkeypatch.setattr(suite, "GPU_HIDDEN", 64)
     monkeypatch.setattr(suite, "GPU_BATCH_SIZE", 3)
 
 
@@ -267,7 +268,7 @@ def test_a_gpu_goes_on_to_larger_sizes_and_the_cpu_says_which_it_leaves_out(
     cupy, cli, small_default_sweep, tmp_path
 ):
     printed = cli("bench", "--json")
-    result, everything = json.loads(printed.out), [(2, 1), (2, 3), (48, 1), (48, 3)]
+    result, everything = json.loads(printed.out), [(2, 1), (2, 3), (64, 1), (64, 3)]
     assert sizes(result["results"], "cuda") == sizes(result["replayed"], "cuda") == everything
     assert sizes(result["results"], "cpu") == [(2, 1), (2, 3)]
     assert f"cpu: no row for {LARGEST}: too slow" in printed.err
@@ -301,7 +302,7 @@ def test_a_larger_size_that_does_not_fit_the_card_is_named(
     build = workloads.Case.model
 
     def model(case, device):
-        if (case.recipe.hidden, device) == (48, "cuda"):
+        if (case.recipe.hidden, device) == (64, "cuda"):
             raise MemoryError
         return build(case, device)
 
@@ -332,6 +333,6 @@ def test_a_step_that_was_not_replayed_is_never_shown_as_replayed(
     cupy, cli, monkeypatch, name, value, reason
 ):
     monkeypatch.setattr(name, value)
-    printed = cli("bench", "--hidden", 2, "--batch-size", 1, "--seconds", 0, "--json")
+    printed = cli("bench", "--hidden", 2, "--batch-size", 1, "--layers", 1, "--json")
     assert json.loads(printed.out)["replayed"] == []
     assert f"hidden 2, batch 1, length 4: NOT REPLAYED, since {reason}" in printed.err
