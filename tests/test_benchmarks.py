@@ -73,7 +73,7 @@ def test_a_race_fails_if_our_step_was_not_replayed(cupy, torch, trainer_on, monk
     from benchmarks import contestants, train_step
 
     trainer = trainer_on("cuda")
-    monkeypatch.setattr("minis2s.training.graphs.replay.MAX_GRAPHS", 0)
+    monkeypatch.setattr("minis2s.training.replay.MAX_GRAPHS", 0)
     with pytest.raises(SystemExit, match="FAILED: only 0 of 1 steps were replayed"):
         train_step.race([contestants.ours(trainer, "any", [[0]])], trainer, rounds=1)
 

@@ -9,13 +9,16 @@ from minis2s.backend.arrays import (
     to_device,
     to_host,
 )
-from minis2s.backend.choice import Choice, choose_device
 from minis2s.backend.cpu import for_products, in_blocks, keep_freed_memory, scatter_add
 from minis2s.backend.devices import (
     DEVICES,
+    Choice,
+    choose_device,
     cuda_obstacle,
     device_module,
+    free_memory,
     gpu_name,
+    release_memory,
     resolve_device,
     synchronize,
 )
@@ -37,6 +40,7 @@ __all__ = [
     "device_module",
     "device_of",
     "for_products",
+    "free_memory",
     "gpu_name",
     "in_blocks",
     "keep_freed_memory",
@@ -44,6 +48,7 @@ __all__ = [
     "map_leaves",
     "matmul",
     "on_gpu",
+    "release_memory",
     "require_shape",
     "resolve_device",
     "sample_of",

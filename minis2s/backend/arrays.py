@@ -64,15 +64,15 @@ def joined(tree: object) -> Array:
 
 
 def as_views(tree: Tree, buffer: Array) -> Tree:
-    """The tree with each index array replaced by its part of `buffer`, as `joined` lays it out."""
+    """The tree with each array replaced by its part of `buffer`, as `joined` lays them out."""
     start = 0
 
-    def view(leaf: object) -> object:
+    def view(leaf: Any) -> object:
         nonlocal start
-        if not isinstance(leaf, np.ndarray):
+        if not isinstance(leaf, array_module(leaf).ndarray):
             return leaf
-        part = buffer[start : start + len(leaf)]
-        start += len(leaf)
+        part = buffer[start : start + leaf.size].reshape(leaf.shape)
+        start += leaf.size
         return part
 
     return map_leaves(view, tree)

@@ -1,7 +1,9 @@
-"""Turn a device's name into the array library that computes on it, or say what is missing."""
+"""Choose a device, or say what it lacks, and ask a GPU about itself."""
 
+import gc
 import importlib
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +19,36 @@ REPAIR = (
     "Never keep two CuPys"
 )
 INSUFFICIENT_DRIVER, NO_DEVICE = 35, 100  # CUDA's error codes
+# Before its first result, a GPU may need some tens of seconds to load CUDA and compile kernels.
+# A laptop's CPU, at about 100 GFLOP/s, does this many floating-point operations in half a minute.
+GPU_WORTHY_FLOPS = 3e12
+
+
+class Choice(NamedTuple):
+    device: str  # "cpu" or "cuda"
+    note: str = ""  # what `auto` took, and why; empty if the user chose
+
+
+def choose_device(asked: str, weights: int = 0, tokens: float | None = 0) -> Choice:
+    """The device for forward passes over about this many tokens; None for standard input.
+
+    `auto` takes the one that should finish sooner. For a small job, it does not import CuPy.
+    """
+    if asked != "auto":
+        return Choice(resolve_device(asked))
+    if tokens is None:
+        return Choice("cpu", "device: cpu, since standard input may be only a few lines")
+    flops = 2 * weights * tokens  # each token meets each weight in a multiplication and an addition
+    if flops < GPU_WORTHY_FLOPS:
+        return Choice("cpu", "device: cpu, since this job is too small to gain from a GPU")
+    if resolve_device(asked) == "cpu":
+        return Choice("cpu", "device: cpu, since no GPU can be used (--device cuda says why)")
+    name = gpu_name(device_module("cuda"))
+    return Choice("cuda", f"device: cuda ({name}), since this job is large")
 
 
 def resolve_device(device: str) -> str:
-    """Return "cpu" or "cuda". "auto" takes any GPU that works: see choice.py for a known job."""
+    """Return "cpu" or "cuda". Since the job is not known here, "auto" takes any GPU that works."""
     require_one_of("device", device, DEVICES)
     if device == "cpu":
         return device
@@ -73,3 +101,18 @@ def synchronize(xp: ModuleType) -> None:
 def gpu_name(cupy: ModuleType) -> str:
     runtime = cupy.cuda.runtime
     return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
+
+
+def free_memory(cupy: ModuleType) -> int:
+    """The bytes that new arrays can get: from the card, or from what CuPy keeps of freed arrays."""
+    pool = cupy.get_default_memory_pool()
+    free: int = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    limit: int = pool.get_limit()  # set by CUPY_GPU_MEMORY_LIMIT; 0 means none
+    return min(free, limit - int(pool.used_bytes())) if limit else free
+
+
+def release_memory(xp: ModuleType) -> None:
+    """CuPy keeps the memory of freed arrays for later ones. Give it back to the card."""
+    if xp is not np:
+        gc.collect()
+        xp.get_default_memory_pool().free_all_blocks()

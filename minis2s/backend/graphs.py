@@ -23,14 +23,19 @@ class Recorder:
     def __init__(self, xp: ModuleType) -> None:
         self.xp = xp
         self.stream = xp.cuda.Stream(non_blocking=True)  # the default stream cannot be recorded
-        self._cublas = Cublas(xp, self.stream)
+        self._cublas: Cublas | None = Cublas(xp, self.stream)
         self._blocks: list[Any] = []
-        self._pool = xp.cuda.MemoryPool(partial(_allocate_and_keep, xp, self._blocks))
+        self._pool = xp.cuda.MemoryPool(partial(_lend_block, xp, self._blocks))
 
     @property
     def pool_bytes(self) -> int:
         """The device memory that the graphs work in."""
         return sum(block.size for block in self._blocks)
+
+    def close(self) -> None:
+        """Free the memory now, even if a graph is still held. It cannot be launched any more."""
+        self._blocks.clear()
+        self._cublas = None
 
     def record(self, work: Callable[[], object]) -> "Graph":
         """Run `work` in Python now. The device does nothing of it until the graph is launched.
@@ -38,6 +43,9 @@ class Recorder:
         What `work` allocates goes back to the pool, where the next graph uses it again. If `work`
         does what cannot be recorded, its error is raised, and nothing on the device has changed.
         """
+        if self._cublas is None:
+            raise RuntimeError("this recorder is closed")
+        self.xp.get_default_memory_pool().free_all_blocks()  # ours cannot take them while recording
         allocator = self.xp.cuda.using_allocator(self._pool.malloc)
         with self.stream, allocator, multiplying_with(self._cublas), _no_garbage_collection():
             self.stream.begin_capture()
@@ -57,16 +65,23 @@ class Graph:
 
     def launch(self) -> None:
         """Replay after the work queued so far, and before any queued later. This does not wait."""
+        if self.recorder._cublas is None:
+            raise RuntimeError("this graph's recorder is closed, so its memory has been freed")
         ours, current = self.recorder.stream, self.recorder.xp.cuda.get_current_stream()
         ours.wait_event(current.record())
         self.recorded.launch(ours)
         current.wait_event(ours.record())
 
 
-def _allocate_and_keep(xp: ModuleType, blocks: list[Any], size: int) -> Any:
-    """A pool that runs short frees the blocks that seem idle, although graphs still use them."""
-    blocks.append(xp.cuda.Memory(size))
-    return xp.cuda.MemoryPointer(blocks[-1], 0)
+def _lend_block(xp: ModuleType, blocks: list[Any], size: int) -> Any:
+    """The recorder owns each block, since a pool would free it too early or too late.
+
+    A pool that runs short frees the blocks that seem idle, although graphs still use them. And a
+    pool that is dropped never frees its blocks.
+    """
+    block = xp.cuda.Memory(size)
+    blocks.append(block)
+    return xp.cuda.MemoryPointer(xp.cuda.UnownedMemory(block.ptr, size, None, block.device_id), 0)
 
 
 @contextmanager

@@ -49,6 +49,16 @@ extern "C" __global__ void probabilities_to_gradient(
   }
 }
 
+// Each block sums the squares of its own `width` entries of x.
+extern "C" __global__ void sum_of_squares(const real* x, real* sums, int64 count, int64 width) {
+  int64 start = blockIdx.x * width;
+  real sum = 0;
+  for (int64 k = start + threadIdx.x; k < start + width && k < count; k += blockDim.x)
+    sum += x[k] * x[k];
+  sum = reduce(sum, false);
+  if (threadIdx.x == 0) sums[blockIdx.x] = sum;
+}
+
 // The masks of dropout_mask, made on the device from the very numbers that NumPy's PCG64 would draw.
 // So a seed means the same run on both devices, and no mask is uploaded.
 //

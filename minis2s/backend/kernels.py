@@ -116,6 +116,7 @@ def _compiled(xp: ModuleType, kernel: Kernel, dtype: str) -> Any:
 
 PROBABILITIES = Kernel(__file__, "logits_to_probabilities")
 GRADIENT = Kernel(__file__, "probabilities_to_gradient")
+SQUARES = Kernel(__file__, "sum_of_squares")
 MASK = Kernel(__file__, "dropout_mask")
 SCATTER_ADD = Kernel(__file__, "scatter_add")
 ADAM = Kernel(__file__, "adam_update")
@@ -127,6 +128,15 @@ def logits_to_probabilities(z: Array, targets: Array, losses: Array) -> None:
 
 def probabilities_to_gradient(p: Array, targets: Array, dlosses: Array, smoothing: float) -> None:
     GRADIENT.over_rows(p.shape, p, targets, dlosses, smoothing, p.shape[1])
+
+
+def sum_of_squares(x: Array) -> Array:
+    """CuPy's `dot` would make an array of the squares, as large as all the weights together."""
+    width = 32 * BLOCK  # each thread adds few terms, so float32 loses little
+    sums = array_module(x).empty((x.size + width - 1) // width, x.dtype)
+    SQUARES.over_rows((len(sums), min(width, x.size)), x, sums, x.size, width)
+    total: Array = sums.sum()
+    return total
 
 
 def fill_mask(mask: Array, dropped: int, scale: float, rng: np.random.Generator) -> None:

@@ -1,6 +1,5 @@
 """The machine: what it is, how a call is timed on it, and how fast it can go at best."""
 
-import gc
 import os
 import platform
 import tracemalloc
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from minis2s.backend import device_module, gpu_name, synchronize
+from minis2s.backend import device_module, gpu_name, release_memory, synchronize
 from minis2s.backend.cublas import uses_tf32
 
 FEWEST_REPEATS, MOST_REPEATS = 5, 200
@@ -42,7 +41,7 @@ def repeated(call: Callable[[], object], xp: ModuleType, seconds: float) -> list
 def allocated(call: Callable[[], T], xp: ModuleType) -> tuple[T, int, int]:
     """The call's result, the bytes that it left allocated, and the most that it had at once."""
     if xp is not np:
-        release_gpu_memory(xp)
+        release_memory(xp)
         pool = xp.get_default_memory_pool()  # it grows only when all that it has is in use
         before = pool.used_bytes()
         result = call()
@@ -52,12 +51,6 @@ def allocated(call: Callable[[], T], xp: ModuleType) -> tuple[T, int, int]:
         return call(), *tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-
-
-def release_gpu_memory(cupy: ModuleType) -> None:
-    """CuPy keeps the memory of freed arrays for later ones. Give it back to the card."""
-    gc.collect()
-    cupy.get_default_memory_pool().free_all_blocks()
 
 
 def matmul_gflops(device: str, dtype: str, seconds: float) -> float:

@@ -16,7 +16,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s import layers
-from minis2s.backend import Array, Recorder, array_module, device_module, matmul, to_host
+from minis2s.backend import (
+    Array,
+    Recorder,
+    array_module,
+    device_module,
+    matmul,
+    release_memory,
+    to_host,
+)
 from minis2s.bench import machine
 from minis2s.bench.suite import Announce, Plan, Result, begin
 from minis2s.bench.workloads import Case, TrainingStep, Work, product_cost, watching
@@ -80,7 +88,7 @@ def run_profile(plan: Plan, device: str, announce: Announce) -> Result:
                 raise
             result["absent"][name] = f"the step cannot be timed as a graph ({error})"
         if name == "cuda":
-            machine.release_gpu_memory(device_module(name))
+            release_memory(device_module(name))
     return result
 
 
@@ -89,8 +97,9 @@ def profile(case: Case, device: str, seconds: float, limits: Result) -> Result:
     step = TrainingStep(case, model) if device == "cpu" else step_without_the_host(case, model)
     stopwatch = host_stopwatch if device == "cpu" else CardStopwatch(device_module(device))
     trace = Trace(case, model)
+    step()  # the first step differs, since no step before it has drawn its noise
     with watching(PHASES, trace.enter, trace.leave):
-        step()  # this also warms up
+        step()
 
     # These three take turns, so that a machine whose speed drifts affects them alike.
     watches = [stopwatch(step, []), stopwatch(step, PHASES), stopwatch(_idle, [_nothing])]
@@ -256,7 +265,6 @@ class CardStopwatch:
         def read(*_: object) -> None:
             self.kernel((1,), (1,), (next(places),))
 
-        machine.release_gpu_memory(self.cupy)  # the graph has a pool of its own
         graph = self.recorder.record(partial(with_readings, work, functions, read))
 
         def intervals() -> Array:

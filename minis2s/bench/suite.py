@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import cuda_obstacle, device_module, keep_freed_memory, resolve_device, to_host
+from minis2s.backend import (
+    cuda_obstacle,
+    device_module,
+    keep_freed_memory,
+    release_memory,
+    resolve_device,
+    to_host,
+)
 from minis2s.backend.cublas import precision_of_products
 from minis2s.bench import machine
 from minis2s.bench.machine import allocated, repeated, timed
@@ -144,7 +151,7 @@ def run_suite(plan: Plan, device: str, announce: Announce) -> Result:
         except MemoryError:
             leave_out(column, case, "out of memory")
         if device == "cuda":
-            machine.release_gpu_memory(device_module("cuda"))
+            release_memory(device_module("cuda"))
     if not result["results"]:
         raise MemoryError("no size fits")
     return result

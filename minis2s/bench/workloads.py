@@ -125,7 +125,6 @@ def watching(
         return wrapper
 
     modules = [module for name, module in sys.modules.items() if name.startswith("minis2s.")]
-    modules.remove(sys.modules[matmul.__module__])  # a product that calls itself is one product
     classes = {value for module in modules for value in vars(module).values() if isclass(value)}
     with ExitStack() as undo:
         for owner in [*modules, *classes]:

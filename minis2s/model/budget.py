@@ -10,16 +10,16 @@ from types import ModuleType
 
 import numpy as np
 
-from minis2s.backend import Array
+from minis2s.backend import Array, free_memory
 from minis2s.cells import find_cell
 from minis2s.model.config import ModelConfig
 
 CPU_BUDGET = 1 << 30  # bytes; it leaves room on a laptop
-GPU_BUDGET = 6 << 30  # bytes; a GPU is fast only on large batches
 
 
 def memory_budget(xp: ModuleType) -> int:
-    return CPU_BUDGET if xp is np else GPU_BUDGET
+    """On a GPU, the other half is for what the estimate leaves out, and for CUDA graphs."""
+    return CPU_BUDGET if xp is np else free_memory(xp) // 2
 
 
 def bytes_needed(config: ModelConfig, sources: Sequence[Array], targets: Sequence[Array]) -> int:

@@ -1,14 +1,15 @@
 """The first part of a training step: the gradients of a batch, or of one process's share of it."""
 
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 
 from minis2s.backend import Array, array_module, to_device
 from minis2s.layers.packing import Packing, plan_packing
 from minis2s.model.batch import Batch, pack_batch
-from minis2s.model.budget import memory_budget, parts_within
-from minis2s.model.noise import Noise, draw_masks
+from minis2s.model.budget import bytes_needed, memory_budget, parts_within
+from minis2s.model.noise import Noise
 from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.recipe import Recipe
@@ -20,8 +21,7 @@ class Share(NamedTuple):
     sources: list[Array]  # with <sos> and <eos>
     targets: list[Array]
     tokens: int  # of the whole batch, since the loss is the mean over all of it
-    free_steps: tuple[int, ...]  # the decoder steps that are fed an argmax
-    rng: np.random.Generator  # for the dropout masks
+    noise: Noise
 
     @property
     def source_lengths(self) -> Array:
@@ -41,32 +41,31 @@ class Gradients:
         self.xp = array_module(model.params.flat)
         self.grads = model.params.zeros_like()
         self.budget = memory_budget(self.xp)
-        # These two are for graphs/replay.py, which does the same work on a GPU with fewer launches.
+        # These two are for replay.py, which does the same work on a GPU with fewer launches.
         self.replays = 0  # the number of steps whose gradients came from a graph
         self.fallback: str | None = None  # why graphs were given up
 
-    def prepare(self, share: Share) -> Any:
-        """What `compute` needs. A subclass does its host work here, while the GPU is busy."""
-        return share
+    def prepare(self, share: Share) -> None:
+        """This share comes next. A subclass does its host work here, while the GPU is busy."""
 
-    def compute(self, work: Any) -> Array:
+    def holding_memory(self) -> AbstractContextManager[None]:
+        """The context of a whole run. A subclass gives back the memory that it took."""
+        return nullcontext()
+
+    def compute(self, share: Share) -> Array:
         """Return the summed loss, as a scalar on the device."""
-        return self.eagerly(work, self.draw_noise(work))
-
-    def draw_noise(self, share: Share) -> Noise:
-        config = self.model.config
-        rows = int(share.source_lengths.sum()), int(share.target_lengths.sum())
-        masks = draw_masks(config, *rows, share.rng, config.dropout, self.xp)
-        return masks._replace(free_steps=share.free_steps)
-
-    def eagerly(self, share: Share, noise: Noise) -> Array:
-        """Run the passes in the ordinary way, without a CUDA graph."""
-        config = self.model.config
-        parts = parts_within(self.budget, config, share.sources, share.targets)
-        if len(parts) > 1:
-            return self._in_parts(share, noise, parts)
-        batch = to_device(self.xp, pack_batch(share.sources, share.targets, config))
-        return self.forward_and_backward(batch, noise, 1 / share.tokens, self.grads)[0]
+        config, pairs = self.model.config, (share.sources, share.targets)
+        if not share.sources:  # a small batch can leave a process of the team without a pair
+            self.grads.flat.fill(0)
+            no_loss: Array = self.xp.zeros((), config.dtype)
+            return no_loss
+        # Parts need a second array of gradients, so they save nothing if that is the larger.
+        if bytes_needed(config, *pairs) > max(self.budget, self.grads.flat.nbytes):
+            parts = parts_within(self.budget, config, *pairs)
+            if len(parts) > 1:
+                return self._in_parts(share, parts)
+        batch = to_device(self.xp, pack_batch(*pairs, config))
+        return self.forward_and_backward(batch, share.noise, 1 / share.tokens, self.grads)[0]
 
     def forward_and_backward(
         self, batch: Batch, noise: Noise, weight: float | Array, out: Parameters
@@ -79,7 +78,7 @@ class Gradients:
         self.model.backward(cache, out, weight, truncate=self.recipe.truncate)
         return loss.total, cache.decoder.side.embedding.ids
 
-    def _in_parts(self, share: Share, noise: Noise, parts: list[list[int]]) -> Array:
+    def _in_parts(self, share: Share, parts: list[list[int]]) -> Array:
         """Each part gets its own rows of the whole batch's masks, so the sum is the same."""
         all_sources = plan_packing(share.source_lengths)
         all_targets = plan_packing(share.target_lengths)
@@ -93,7 +92,7 @@ class Gradients:
             source_rows = _rows_within(all_sources, members, batch.source.packing)
             target_rows = _rows_within(all_targets, members, batch.packing)
             batch, rows = to_device(self.xp, (batch, (source_rows, target_rows)))
-            own_noise = noise.select_rows(*rows)
+            own_noise = share.noise.select_rows(*rows)
             total += self.forward_and_backward(batch, own_noise, 1 / share.tokens, part_grads)[0]
             self.grads.flat += part_grads.flat
         return total

@@ -19,10 +19,14 @@ CLIP_EPSILON = 1e-6  # avoids a division by zero, as in PyTorch
 def global_norm(grads: Any) -> Array:
     """The norm of the whole gradient, as a scalar on its device."""
     arrays = float_arrays("grads", grads.flat if isinstance(grads, Parameters) else grads).values()
-    vectors = [array.ravel() for array in arrays]
-    xp = array_module(vectors[0])
-    norm: Array = xp.sqrt(sum(xp.dot(vector, vector) for vector in vectors))
+    squares = sum(sum_of_squares(array.ravel()) for array in arrays)
+    norm: Array = array_module(squares).sqrt(squares)
     return norm
+
+
+@on_gpu(kernels.sum_of_squares)
+def sum_of_squares(vector: Array) -> Any:
+    return vector @ vector
 
 
 def clip_factor(norm: float | Array, limit: float) -> float:

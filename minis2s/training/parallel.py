@@ -67,9 +67,10 @@ class Ranks(Team):
             stepper = Stepper(Seq2Seq(config, device="cpu" if on_cpu else device), recipe, examples)
             stepper.optimizer.steps = steps
             self.join(stepper)
-            while batches := self.world.bcast(None):
-                with suppress(DivergedError):  # rank 0 has it too, and reports it
-                    stepper.step(*batches)
+            with stepper.gradients.holding_memory():
+                while batches := self.world.bcast(None):
+                    with suppress(DivergedError):  # rank 0 has it too, and reports it
+                        stepper.step(*batches)
         self.awaited = False
 
 

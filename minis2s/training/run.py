@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from minis2s.backend import array_module, device_of
+from minis2s.backend import array_module, device_of, release_memory
 from minis2s.data.datasets import Data, PathLike
 from minis2s.data.reading import ReadOptions
 from minis2s.errors import InputError, checked_path, if_out_of_memory, warn, wrong_type
+from minis2s.model.batch import framed
+from minis2s.model.budget import bytes_needed
 from minis2s.model.search import ignore
 from minis2s.training import run_folder
 from minis2s.training.prepare import Prepared, prepare
@@ -58,7 +60,11 @@ def train(
     with writing_to(folder, prepared) as events:
         for _ in events:
             pass
-    return load(folder, device_of(prepared.trainer.model.params.flat))
+    device = device_of(prepared.trainer.model.params.flat)
+    del prepared  # the best model takes the memory of the one that was trained
+    translator = load(folder, device)
+    release_memory(array_module(translator.model.params.flat))
+    return translator
 
 
 @contextmanager
@@ -76,13 +82,19 @@ def writing_to(
                 say(note)
             for warning in prepared.warnings:
                 warn(warning)
-        with if_out_of_memory(_memory_advice(prepared.trainer)):
+        gradients = prepared.trainer.stepper.gradients
+        with if_out_of_memory(_memory_advice(prepared.trainer)), gradients.holding_memory():
             yield _saving(folder, prepared, signals)
 
 
 def _memory_advice(trainer: Trainer) -> str:
+    """A smaller batch helps only if the longest pair fits on its own."""
+    target, source = max(trainer.training.lengths() + trainer.validation.lengths(), key=sum)
+    needed = bytes_needed(trainer.model.config, framed([[0] * source]), framed([[0] * target]))
     advice = "lower --hidden, --embedding or --layers, or shorten the longest pairs"
-    if trainer.recipe.batch_size > 1:
+    if device_of(trainer.model.params.flat) == "cuda":
+        advice += ", or give --device cpu"
+    if trainer.recipe.batch_size > 1 and needed < trainer.stepper.gradients.budget:
         return f"a batch does not fit beside the model: lower --batch-size. Or {advice}"
     return f"even one pair does not fit beside the model: {advice}"
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,13 +12,13 @@ from minis2s.data.examples import Examples
 from minis2s.diagnosis.bugs import find_bug
 from minis2s.errors import DivergedError
 from minis2s.model.batch import framed
-from minis2s.model.noise import toss_coins
+from minis2s.model.noise import NO_NOISE, draw_masks, toss_coins
 from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.gradients import Gradients, Share
-from minis2s.training.graphs.replay import ReplayedGradients
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES, clip_factor, global_norm
 from minis2s.training.recipe import Recipe
+from minis2s.training.replay import ReplayedGradients
 
 NOISE = 2  # seeds the coins and the dropout masks, together with the run's seed and the step
 
@@ -71,7 +71,7 @@ class Stepper:
         # Some planted bugs read the batch on the host, and a graph cannot record that.
         replay = recipe.graphs and xp is not np and not recipe.plant
         self.gradients = (ReplayedGradients if replay else Gradients)(model, recipe)
-        self._ready: dict[tuple[int, ...], Any] = {}  # the next step's work, if it is known
+        self._ready: dict[tuple[int, ...], Share] = {}  # the next step's share, if it is known
 
     @np.errstate(over="ignore", invalid="ignore")  # what is not finite is reported by name
     def step(self, indices: Indices, upcoming: Indices | None = None) -> Step:
@@ -80,13 +80,9 @@ class Stepper:
         xp, done = array_module(grads.flat), optimizer.steps
         self.team.begin(indices, upcoming)
         # The step before may have prepared this one already.
-        tokens, work = self._ready.pop((done, *indices), None) or self._prepare(done, indices)
+        share = self._ready.pop((done, *indices), None) or self._prepare(done, indices)
 
-        if work is None:  # a small batch can leave a process of the team without a pair
-            grads.flat.fill(0)
-            loss = xp.zeros((), grads.flat.dtype)
-        else:
-            loss = self.gradients.compute(work)
+        loss = self.gradients.compute(share)  # the forward and backward passes
         if upcoming:  # a GPU is still computing, so the host has time for this
             self._ready = {(done + 1, *upcoming): self._prepare(done + 1, upcoming)}
 
@@ -99,23 +95,29 @@ class Stepper:
         scale = clip_factor(norm, recipe.clip)
         optimizer.lr = recipe.lr * SCHEDULES[recipe.schedule](done / self.planned_steps)
         optimizer.step(grads, scale)
-        mean, clipped = total / tokens, scale < 1
-        return Step(done + 1, mean, tokens, norm, clipped, optimizer.lr, self.model, grads)
+        mean, clipped = total / share.tokens, scale < 1
+        return Step(done + 1, mean, share.tokens, norm, clipped, optimizer.lr, self.model, grads)
 
-    def _prepare(self, done: int, indices: Indices) -> tuple[int, Any]:
-        """The batch's number of target tokens, and this process's work."""
-        team, pairs = self.team, [self.examples[k] for k in indices]
+    def _prepare(self, done: int, indices: Indices) -> Share:
+        """This process's share of a batch, with its noise."""
+        team, config, xp = self.team, self.model.config, self.gradients.xp
+        pairs = [self.examples[k] for k in indices]
         lengths = [len(pair.target) + 1 for pair in pairs]  # with <eos>
         own = pairs[team.rank :: team.size]
         if not own:
-            return sum(lengths), None
+            return Share([], [], sum(lengths), NO_NOISE)
+        sources, targets = zip(*own, strict=True)
+        share = Share(framed(sources), framed(targets), sum(lengths), NO_NOISE)
+
         rng = np.random.default_rng([self.recipe.seed, NOISE, done])
         free_steps = toss_coins(max(lengths), self.recipe.teacher_forcing, rng)
         if team.size > 1:  # the coins are the whole batch's, but each process has its own masks
             rng = rng.spawn(team.size)[team.rank]
-        sources, targets = zip(*own, strict=True)
-        share = Share(framed(sources), framed(targets), sum(lengths), free_steps, rng)
-        return share.tokens, self.gradients.prepare(share)
+        rows = int(share.source_lengths.sum()), int(share.target_lengths.sum())
+        masks = draw_masks(config, *rows, rng, config.dropout, xp)
+        share = share._replace(noise=masks._replace(free_steps=free_steps))
+        self.gradients.prepare(share)
+        return share
 
 
 def diverged(

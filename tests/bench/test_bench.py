@@ -326,7 +326,7 @@ def eager_product(a, b, out=None, add=False):
     ("name", "value", "reason"),
     [
         ("minis2s.layers.feedforward.matmul", eager_product, "the step cannot be recorded"),
-        ("minis2s.training.graphs.replay.MAX_GRAPHS", 0, "a graph would need too much memory"),
+        ("minis2s.training.replay.MAX_GRAPHS", 0, "a graph would need too much memory"),
     ],
 )
 def test_a_step_that_was_not_replayed_is_never_shown_as_replayed(

@@ -3,6 +3,7 @@
 // Blocks run one after another. A block's threads are fibers, each of which runs until it reaches a
 // barrier. They take turns in rising and falling order, so a missing barrier gives a wrong result.
 // Warps, and races between blocks, are not modelled.
+#include <chrono>
 #include <cmath>
 #include <ucontext.h>
 #include <utility>

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 HEADER = Path(__file__).with_name("host.h")
+CLOCK = r"\1 = std::chrono::steady_clock::now().time_since_epoch().count();"  # for the card's
 LAUNCHER = """
 extern "C" bool launch_{name}(unsigned blocks, unsigned threads, void** args) {{
   return launch({name}, blocks, threads, args, {barriers});
@@ -19,6 +20,7 @@ extern "C" bool launch_{name}(unsigned blocks, unsigned threads, void** args) {{
 def build(source):
     barriers = "true" if "__syncthreads" in source else "false"
     names = re.findall(r"__global__ void (\w+)", source)
+    source = re.sub(r'asm volatile\("mov.u64 %0, %%globaltimer;" : "=l"\((.*)\)\);', CLOCK, source)
     source += "".join(LAUNCHER.format(name=name, barriers=barriers) for name in names)
     with TemporaryDirectory() as folder:
         library = Path(folder, "kernels.so")

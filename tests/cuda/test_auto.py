@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import minis2s
-from minis2s.backend import choice, device_of
+from minis2s.backend import device_of, devices
 from minis2s.data.examples import Example, Examples
 from minis2s.training import trainer
 from minis2s.training.presets import PRESETS
@@ -20,7 +20,7 @@ TINY = ["--preset", "tiny", "--hidden", 4, "--embedding", 2, "--epochs", 1]
 @pytest.fixture
 def large(monkeypatch):
     """Any job whose size is known counts as large."""
-    monkeypatch.setattr(choice, "GPU_WORTHY_FLOPS", 1)
+    monkeypatch.setattr(devices, "GPU_WORTHY_FLOPS", 1)
 
 
 def test_small_jobs_run_on_the_cpu_without_importing_cupy(trained_run, numbers, tmp_path):

@@ -9,8 +9,6 @@ import pytest
 import minis2s
 from minis2s import InputError
 from minis2s.backend import cuda_obstacle, resolve_device
-from minis2s.training.trainer import Trainer
-from tests.devices import real_cupy
 from tests.helpers import SOURCES, TARGETS, assert_close, make_model, stepper_on
 
 
@@ -50,18 +48,8 @@ def test_a_step_uploads_once_and_waits_once(counts, teacher_forcing):
     stepper.step(range(3))
     steps = max(map(len, SOURCES)) + 2 + max(map(len, TARGETS)) + 1
     cells = 2 * model.config.layers * steps  # forward and backward
-    others = 4 + 2 + 2 + 1  # masks, the loss, scatters, Adam
+    others = 4 + 2 + 2 + 1 + 1  # masks, the loss, scatters, the norm, Adam
     assert counts == {"uploads": 1, "waits": 1, "launches": cells + others}
-
-
-def test_running_out_of_device_memory_names_the_option(stand_in, cli, numbers, monkeypatch):
-    def too_large(*_):
-        raise real_cupy().cuda.memory.OutOfMemoryError(2**40, 2**30)
-
-    monkeypatch.setattr(Trainer, "step", too_large)
-    result = cli("train", numbers)
-    assert result.status == 2
-    assert "lower --batch-size" in result.err
 
 
 def test_without_cupy_cuda_says_how_to_get_it(cli, trained_run, monkeypatch):

@@ -117,6 +117,16 @@ def test_graphs_share_a_pool_that_lives_as_long_as_they_do(cupy):
     assert_close(x, np.full(1024, 6))
 
 
+def test_a_closed_recorder_neither_records_nor_launches(cupy):
+    recorder, x = Recorder(cupy), cupy.ones(3)
+    graph = recorder.record(lambda: cupy.copyto(x, x + 1))
+    recorder.close()
+    assert recorder.pool_bytes == 0
+    for use in (graph.launch, lambda: recorder.record(lambda: None)):
+        with pytest.raises(RuntimeError, match="is closed"):
+            use()
+
+
 @pytest.mark.parametrize(
     ("cell", "bidirectional", "attention", "dtype"),
     [

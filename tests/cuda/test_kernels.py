@@ -80,6 +80,12 @@ def test_adam(cupy, draw, count):
     assert_same_writes(cupy, optimizers.adam_update, *draw(3, count), draw(count) ** 2, step=step)
 
 
+@pytest.mark.parametrize("count", [0, 1, BLOCK + 1, 32 * BLOCK, 70 * BLOCK + 7])
+def test_the_sum_of_squares(cupy, draw, count):
+    x = draw(count + 1)  # a stray thread would add the last entry
+    assert_twins(*(optimizers.sum_of_squares(array[:-1]) for array in (cupy.asarray(x), x)))
+
+
 @pytest.mark.parametrize("generator", [np.random.PCG64, np.random.Philox])
 def test_dropout_masks_are_the_same_bit_for_bit(cupy, dtype, generator):
     def masks(xp):

@@ -5,13 +5,13 @@ import pytest
 from safetensors.numpy import load_file
 
 from minis2s import cells
-from minis2s.backend import array_module
+from minis2s.backend import array_module, leaves
 from minis2s.data.examples import Example, Examples
 from minis2s.errors import TrainingWarning
-from minis2s.layers import RNN, Cell, CellGradients
-from minis2s.training.graphs import recording, replay
-from minis2s.training.graphs.shapes import Shape
+from minis2s.layers import LSTM, RNN, Cell, CellGradients, gpu_lstm
+from minis2s.training import replay
 from minis2s.training.recipe import Recipe
+from minis2s.training.replay import Recording, Shape
 from minis2s.training.step import Stepper, Team
 from tests.helpers import assert_close, opinionated_model
 
@@ -42,7 +42,7 @@ def assert_as_on_the_cpu(tolerance=1e-9, **settings):
 def test_thirty_replayed_steps_with_dropout_reach_the_cpus_weights(cupy):
     gradients = assert_as_on_the_cpu(steps=32, layers=2)
     assert (gradients.replays, gradients.fallback) == (30, None)  # and two that were checked
-    assert len(gradients.slots) < 10
+    assert len(gradients.recordings) < 10
 
 
 @pytest.mark.parametrize(
@@ -110,57 +110,71 @@ def test_a_cell_that_cannot_be_recorded_trains_eagerly(cupy, own_cell):
     assert "\n" not in str(said[0].message)
 
 
-def stale_integers(launch):
-    def stale(self, integers, noise):
-        return launch(self, vars(self).setdefault("first", integers), noise)
+def stale_integers(load):
+    def stale(self, share):
+        load(self, share)
+        self.integers[...] = vars(self).setdefault("first", self.integers.copy())
 
     return stale
 
 
-def stale_masks(launch):
-    def stale(self, integers, noise):
-        return launch(self, integers, vars(self).setdefault("first", noise))
+def stale_masks(load):
+    def stale(self, share):
+        first = vars(self).setdefault("first", leaves(self.inputs.masks(share.noise)))
+        load(self, share)
+        for kept, mask in zip(leaves(self.masks), first, strict=True):
+            kept[...] = mask
 
     return stale
 
 
 def no_launch(launch):
-    return lambda self, integers, noise: self.loss
+    return lambda self: self.loss
 
 
 @pytest.mark.parametrize(
-    ("mistake", "check"),
-    [(stale_integers, "first reuse"), (stale_masks, "first reuse"), (no_launch, "first replay")],
+    ("method", "mistake", "check"),
+    [
+        ("load", stale_integers, "first reuse"),
+        ("load", stale_masks, "first reuse"),
+        ("launch", no_launch, "first replay"),
+    ],
 )
 @pytest.mark.parametrize("teacher_forcing", [0.5, 1])
 def test_a_wrong_replay_is_noticed_and_never_used(
-    cupy, monkeypatch, mistake, check, teacher_forcing
+    cupy, monkeypatch, method, mistake, check, teacher_forcing
 ):
-    monkeypatch.setattr(recording.Recording, "launch", mistake(recording.Recording.launch))
+    monkeypatch.setattr(Recording, method, mistake(getattr(Recording, method)))
     monkeypatch.setattr(replay, "MAX_GRAPHS", 1)
     with pytest.warns(TrainingWarning, match=check) as said:
         gradients = assert_as_on_the_cpu(steps=10, recipe={"teacher_forcing": teacher_forcing})
     assert (gradients.replays, len(said)) == (0, 1)
 
 
-def test_one_wrong_tensor_in_a_replay_is_named(cupy, monkeypatch):
-    work = recording.Recording._work
+def test_a_wrong_twin_is_named_and_the_plain_loop_takes_over(cupy, monkeypatch):
+    right = gpu_lstm.backward
 
-    def slightly_wrong(self, gradients, inputs):
-        work(self, gradients, inputs)
-        gradients.grads["encoder.rnn.bias_hh_l0"][...] *= 1 + 1e-6
+    def slightly_wrong(dy, dfinal, steps, packing, weights, grads, *options):
+        results = right(dy, dfinal, steps, packing, weights, grads, *options)
+        grads.hh.bias[...] *= 1 + 1e-6
+        return results
 
-    monkeypatch.setattr(recording.Recording, "_work", slightly_wrong)
+    monkeypatch.setattr(gpu_lstm, "backward", slightly_wrong)
     with pytest.warns(TrainingWarning, match="the gradient of encoder.rnn.bias_hh_l0"):
-        assert assert_as_on_the_cpu().replays == 0
+        gradients = assert_as_on_the_cpu(recipe={"optimizer": "sgd", "lr": 0.5})
+    assert gradients.replays == 0
 
 
-@pytest.mark.parametrize(("bound", "value"), [("MAX_GRAPHS", 1), ("MAX_GRAPH_BYTES", 1)])
-def test_past_a_bound_a_batch_that_fits_no_graph_runs_eagerly(cupy, monkeypatch, bound, value):
-    monkeypatch.setattr(replay, bound, value)
+def test_after_the_checks_the_twin_is_used_again(cupy):
+    model = run("cuda")[0].model
+    assert model.encoder.side.cell is model.decoder.side.cell is LSTM
+
+
+def test_past_the_last_graph_a_batch_that_fits_none_runs_eagerly(cupy, monkeypatch):
+    monkeypatch.setattr(replay, "MAX_GRAPHS", 1)
     monkeypatch.setattr(Shape, "roomier", lambda self: self)
     gradients = assert_as_on_the_cpu(steps=12)
-    assert (len(gradients.slots), gradients.fallback) == (1, None)
+    assert (len(gradients.recordings), gradients.fallback) == (1, None)
     assert gradients.replays < 10
 
 
@@ -170,6 +184,30 @@ def test_a_replayed_step_has_one_upload_and_one_wait(counts):
     counts.clear()
     stepper.step(range(4))
     assert (stepper.gradients.replays - before, counts["uploads"], counts["waits"]) == (1, 1, 1)
+
+
+def test_only_the_update_is_queued_between_the_wait_and_the_next_launch(counts, monkeypatch):
+    from tests.cuda.standin.device import state
+
+    def note_and_launch(self):
+        queued.append(state.submitted - state.finished)
+        return launch(self)
+
+    launch, queued = Recording.launch, []
+    monkeypatch.setattr(Recording, "launch", note_and_launch)
+    run("cuda")
+    assert queued[-3:] == [1, 1, 1]  # the launches that are checked come before these
+
+
+def test_a_step_on_other_pairs_than_were_announced_is_right(cupy):
+    def weights(device):
+        stepper, _ = run(device)
+        stepper.step(range(4), upcoming=range(4, 8))
+        stepper.step(range(8, 12))
+        stepper.step(range(4, 8))
+        return stepper.model.params.flat
+
+    assert_close(weights("cuda"), weights("cpu"), 1e-9)
 
 
 @pytest.mark.parametrize("recipe", [{"graphs": False}, {"plant": "lost-repeated-id"}], ids=str)

@@ -121,11 +121,11 @@ def test_a_handle_on_another_stream_is_caught(stand_in, recorder):
 
 
 def test_the_stand_ins_streams_and_pools_have_nothing_that_cupys_lack(stand_in):
-    from tests.cuda.standin import device
+    from tests.cuda.standin import device, memory
     from tests.cuda.standin.arrays import signature
 
-    for name in ("Stream", "MemoryPool"):
-        ours, genuine = getattr(device, name), getattr(real_cupy().cuda, name)
+    for ours in (device.Stream, memory.MemoryPool):
+        genuine = getattr(real_cupy().cuda, ours.__name__)
         for method, function in inspect.getmembers(ours, inspect.isfunction):
             if not method.startswith("_"):
                 parameters = inspect.signature(function).parameters

@@ -3,6 +3,7 @@
 Arrays wrap NumPy's, and kernels run on the host. The stand-in refuses host arrays as operands, and
 every name or argument that the installed CuPy lacks. It counts waits and uploads. Where CuPy would
 go wrong silently it is stricter: `empty` is full of NaN, and an index out of range is an error.
+Each array takes memory from a pool, on a card whose size a test may set.
 
 It also records graphs. While it does, it refuses what CuPy refuses and computes nothing. A launch
 replays the operations with their Python values frozen, and then poisons the graph's own memory.
@@ -14,7 +15,7 @@ import cupy as real
 import numpy as np
 
 from tests.cuda import host
-from tests.cuda.standin import device
+from tests.cuda.standin import device, memory
 from tests.cuda.standin.arrays import checked, compute, ndarray, unwrap, wrap, write
 from tests.cuda.standin.device import counts
 
@@ -51,6 +52,7 @@ class StandIn(ModuleType):
     def __init__(self):
         super().__init__("cupy")
         device.state.finished = device.state.submitted  # whatever the test before left undone
+        card = self.card = memory.new_card()
         runtime = only_genuine(
             real.cuda.runtime,
             CUDARuntimeError=real.cuda.runtime.CUDARuntimeError,
@@ -61,7 +63,7 @@ class StandIn(ModuleType):
             getDevice=lambda: 0,
             setDevice=lambda _: None,
             getDeviceProperties=lambda _: {"name": b"stand-in"},
-            memGetInfo=lambda: (8 << 30, 8 << 30),
+            memGetInfo=lambda: (card.size - card.used, card.size),
         )
         self.cuda = only_genuine(
             real.cuda,
@@ -69,12 +71,14 @@ class StandIn(ModuleType):
             memory=only_genuine(
                 real.cuda.memory, OutOfMemoryError=real.cuda.memory.OutOfMemoryError
             ),
-            Memory=device.Memory,
-            MemoryPointer=device.MemoryPointer,
-            MemoryPool=device.MemoryPool,
+            Memory=memory.Memory,
+            UnownedMemory=memory.UnownedMemory,
+            MemoryPointer=memory.MemoryPointer,
+            MemoryPool=memory.MemoryPool,
+            get_allocator=memory.get_allocator,
             Stream=device.Stream,
             get_current_stream=device.current_stream,
-            using_allocator=device.using_allocator,
+            using_allocator=memory.using_allocator,
         )
 
     def __getattr__(self, name):
@@ -83,7 +87,7 @@ class StandIn(ModuleType):
         return checked(name, getattr(real, name), getattr(np, name))
 
     def get_default_memory_pool(self):
-        return device.MemoryPool()
+        return self.card.default_pool
 
     def asarray(self, a, dtype=None):
         if isinstance(a, ndarray):

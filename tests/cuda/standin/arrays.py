@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import cupy as real
 import numpy as np
 
-from tests.cuda.standin import device
+from tests.cuda.standin import device, memory
 from tests.cuda.standin.device import allocation_of, state
 
 WAITING = {"item", "tolist", "nonzero", "flatnonzero", "argwhere", "argpartition", "unique"}
@@ -77,7 +77,7 @@ def compute(function, *args, **kwargs):
     operands = {id(allocation_of(array)) for array in arrays_in(args)}
     if all(id(allocation_of(part)) in operands for part in arrays_in(wrap_scalar(example))):
         return wrap(example)  # views, or no arrays at all: the device has nothing to do
-    result = state.recording.allocate(example)
+    result, _chunk = state.recording.allocate(example)
     frozen_args, frozen_kwargs = state.recording.freeze((args, kwargs))
     device.submit(lambda: np.copyto(result, function(*frozen_args, **frozen_kwargs)))
     return wrap(result)
@@ -130,7 +130,7 @@ class ndarray:
     __hash__ = None
 
     def __init__(self, data):
-        self._data = data
+        self._data, self._chunk = data, memory.chunk_of(allocation_of(data))
 
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")

@@ -1,4 +1,4 @@
-"""The stand-in's streams, memory pools and graphs. All work on the device goes through `submit`.
+"""The stand-in's streams and graphs. All work on the device goes through `submit`.
 
 A GPU would let these mistakes pass in silence, and here they are errors: work on two streams that
 no event puts in order, and a graph that uses memory which has been freed or is not its pool's.
@@ -6,16 +6,17 @@ no event puts in order, and a graph that uses memory which has been freed or is 
 
 import weakref
 from collections import Counter
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import cupy as real
 import numpy as np
 
+from tests.cuda.standin import memory
+
 counts = Counter()  # of "waits", "uploads", "launches" of kernels, "recordings" and "replays"
 
 CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 900, 901  # CUDA's error codes
-state = SimpleNamespace(streams=[], pools=[], recording=None, submitted=0, finished=0)
+state = SimpleNamespace(streams=[], recording=None, submitted=0, finished=0)
 streams = weakref.WeakValueDictionary()  # by address
 
 
@@ -109,61 +110,22 @@ class Stream:
 Stream.null = Stream()
 
 
-class Memory:
-    def __init__(self, size):
-        self.size = size
-
-
-class MemoryPointer:
-    def __init__(self, mem, offset):
-        self.mem = mem
-
-
-class MemoryPool:
-    """It grows to what the largest graph allocates. Like CuPy's, it owns its blocks."""
-
-    def __init__(self, allocator=None):
-        self.allocator = allocator or (lambda size: MemoryPointer(Memory(size), 0))
-        self.blocks = []
-
-    def malloc(self, size):
-        if size > self.total_bytes():
-            self.blocks.append(self.allocator(size - self.total_bytes()).mem)
-
-    def used_bytes(self):
-        return 0  # eager work is not counted
-
-    def total_bytes(self):
-        return sum(block.size for block in self.blocks)
-
-    def free_all_blocks(self):
-        self.blocks.clear()
-
-
-@contextmanager
-def using_allocator(allocator):
-    state.pools.append(allocator.__self__)
-    try:
-        yield
-    finally:
-        state.pools.pop()
-
-
 class Graph:
     def __init__(self, stream):
         self.stream, self.steps, self.spoilt = stream, [], False
-        self.own, self.own_bytes = {}, 0  # the arrays that were made while recording
+        self.own = {}  # the arrays that were made while recording
         self.borrowed = {}  # weak references to all the other memory that it uses
 
     def allocate(self, like):
-        if not state.pools:
-            raise RuntimeError("the graph's arrays come from the pool that eager work also uses")
+        """Return the array, and its memory, which goes back to the pool when Python drops it."""
         array = poison(np.empty_like(like))
         self.own[id(array)] = array
-        self.own_bytes += array.nbytes
-        state.pools[-1].malloc(self.own_bytes)
-        self.borrowed.update({id(block): weakref.ref(block) for block in state.pools[-1].blocks})
-        return array
+        if chunk := memory.chunk_of(array):
+            if chunk.is_shared_with_eager_work:
+                raise RuntimeError("the graph's arrays are from the pool that eager work also uses")
+            block = memory.state.card.live[chunk.address]
+            self.borrowed[id(block)] = weakref.ref(block)
+        return array, chunk
 
     def freeze(self, value):
         """The value as a graph holds it: an array is only an address, and is not kept alive."""
