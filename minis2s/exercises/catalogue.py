@@ -3,8 +3,7 @@
 Shapes: N tokens, T steps, S source steps, B sequences, E, H and M features, G = 4H, V vocabulary.
 """
 
-from minis2s.exercises import mistakes
-from minis2s.exercises.exercise import ANY, Case, Exercise, Simpler
+from minis2s.exercises.exercise import ANY, Case, Exercise
 
 # A wrong loop may stop after a fixed number of steps. This is more than any likely such number.
 LONG = 260
@@ -39,28 +38,6 @@ CLIPPING_CASES = [
     Case({"arrays": 3}, "with a gradient that is zero", scale=0.0),
 ]
 
-ONE_TOKEN = Simpler(
-    "across-tokens", "It is right for a single token. How do tokens combine?", {"N": 1}
-)
-ONE_SEQUENCE = Simpler(
-    "across-sequences",
-    "It is right for a single sequence. How do a batch's rows combine?",
-    {"B": 1},
-)
-ONE_STEP = Simpler(
-    "across-steps",
-    "It is right for a single step. What do steps pass on, and what do they share?",
-    {"T": 1},
-)
-ONE_QUERY = Simpler(
-    "across-queries", "It is right for a single query. What do they share?", {"T": 1}
-)
-NO_PADDING = Simpler(
-    "padding",
-    "It is right without padding. Undo each line that uses the mask, for a step where it is 0.",
-    {"padded": False},
-)
-
 LSTM = {"w_ih": "GE", "w_hh": "GH", "bias": "G"}
 ENCODER = {f"enc_{name}": shape for name, shape in LSTM.items()}
 DECODER = {f"dec_{name}": shape for name, shape in LSTM.items()}
@@ -79,7 +56,6 @@ WHICH_LINE = {ANY: "Find the line that every wrong gradient depends on, and no r
 _IN_ORDER = [
     Exercise(
         "linear",
-        "backward.py",
         {"x": "NE", "weight": "HE", "bias": "H"},
         usual_cases("N", N=5, E=3, H=4),
         {
@@ -87,124 +63,67 @@ _IN_ORDER = [
             "dweight": "Which entries of y does weight[j, e] reach, and times what?",
             "dbias": "Which entries of y does bias[j] reach?",
         },
-        mistakes.LINEAR,
-        [ONE_TOKEN],
     ),
     Exercise(
         "gate",
-        "backward.py",
         {"z": "NH", "x": "NH"},
         usual_cases("N", N=2, H=3),
         {
             "dz": "Two lines lie between z and y. Undo the last one first.",
             "dx": "If x grows a little, by how much does y?",
         },
-        mistakes.GATE,
     ),
     Exercise(
         "embedding",
-        "backward.py",
         {"ids": "N", "table": "VE"},
         usual_cases("N", N=5, V=6, E=3),
         {ANY: "Which rows of y did one row of the table become?"},
-        mistakes.EMBEDDING,
-        [ONE_TOKEN],
     ),
     Exercise(
         "loss",
-        "backward.py",
         {"logits": "NV", "targets": "N"},
         usual_cases("N", N=4, V=5),
         {ANY: "A loss is log Σ exp(logits) − logits[target]. Differentiate each term apart."},
-        mistakes.LOSS,
-        [ONE_TOKEN],
         upstream=("dlosses",),
     ),
     Exercise(
         "rnn",
-        "backward.py",
         {"x": "TBE", "h0": "BH", "w_ih": "HE", "w_hh": "HH", "bias": "H"},
         LOOP_CASES,
         LOOP_HINTS,
-        mistakes.ANY_LOOP | mistakes.RNN,
-        [ONE_SEQUENCE, ONE_STEP],
     ),
     Exercise(
         "cell",
-        "backward.py",
         {"zi": "BH", "zf": "BH", "zg": "BH", "zo": "BH", "c_prev": "BH"},
         usual_cases("B", B=2, H=3),
         {
             ANY: "Take the first wrong gate. What did it multiply, and which function made it?",
             "dc_prev": "What was c_prev multiplied by, and what is the whole gradient of c?",
         },
-        mistakes.CELL,
-        [
-            Simpler(
-                "dc-next",
-                "It is right when dc_next is zero. Where does it join?",
-                {"silenced": ("dc_next",)},
-            ),
-            Simpler(
-                "dh",
-                "It is right when dh is zero. Follow dh back through h's line.",
-                {"silenced": ("dh",)},
-            ),
-        ],
         upstream=("dh", "dc_next"),
     ),
     Exercise(
         "bptt",
-        "backward.py",
         {"x": "TBE", "h0": "BH", "c0": "BH", **LSTM},
         LOOP_CASES,
         LOOP_HINTS,
-        mistakes.ANY_LOOP | mistakes.LSTM,
-        [ONE_SEQUENCE, ONE_STEP],
     ),
     Exercise(
         "masked_lstm",
-        "seq2seq.py",
         {"x": "TBE", "mask": "TB", "h0": "BH", "c0": "BH", **LSTM},
         LOOP_CASES,
         LOOP_HINTS,
-        mistakes.MASKED_LSTM | mistakes.ANY_LOOP | mistakes.LSTM,
-        [
-            NO_PADDING,
-            Simpler(
-                "final-state",
-                "It is right when dh_final and dc_final are zero. Where do they enter the loop?",
-                {"silenced": ("dh_final", "dc_final")},
-            ),
-            ONE_SEQUENCE,
-            ONE_STEP,
-        ],
         upstream=("dy", "dh_final", "dc_final"),
     ),
     Exercise(
         "handover",
-        "seq2seq.py",
         {"source": "SBE", "mask": "SB", "target": "TBE", **ENCODER, **DECODER},
         usual_cases("S", S=7, T=6, B=4, E=5, H=3),
         {ANY: "Undo the two calls in reverse order. What did the second get from the first?"},
-        mistakes.HANDOVER,
-        [
-            Simpler(
-                "decoder-to-encoder",
-                "It is right when ddecoded is zero. How does ddecoded reach the encoder?",
-                {"silenced": ("ddecoded",)},
-            ),
-            Simpler(
-                "memory",
-                "It is right when dmemory is zero. Who needs dmemory?",
-                {"silenced": ("dmemory",)},
-            ),
-        ],
         upstream=("dmemory", "ddecoded"),
     ),
     Exercise(
         "attention",
-        "attention.py",
         {"queries": "BTH", "keys": "BSH", "values": "BSM", "mask": "BS"},
         usual_cases("S", B=3, T=4, S=7, H=5, M=2),
         {
@@ -212,28 +131,21 @@ _IN_ORDER = [
             "dkeys": "dqueries is right, so dscores is too. Which scores does a key reach?",
             "dvalues": "Which entries of y does one value reach, and times what?",
         },
-        mistakes.ATTENTION,
-        [NO_PADDING, ONE_SEQUENCE, ONE_QUERY],
     ),
     Exercise(
         "masked_mean",
-        "training.py",
         {"losses": "TB", "mask": "TB"},
         usual_cases("T", T=7, B=4),
         {ANY: "If one loss grows a little, by how much does the mean? And one at padding?"},
-        mistakes.MASKED_MEAN,
-        [NO_PADDING],
         upstream=("dmean",),
     ),
     Exercise(
         "clip",
-        "training.py",
         {},
         CLIPPING_CASES,
         {ANY: "Work out by hand what such a gradient should become, and follow your code on it."},
-        mistakes.CLIP,
     ),
-    Exercise("norm", "find_the_bug.py", {"x": "NH", "gain": "H"}, HUNT_CASES, WHICH_LINE),
-    Exercise("cosine", "find_the_bug.py", {"a": "NH", "b": "NH"}, HUNT_CASES, WHICH_LINE),
+    Exercise("norm", {"x": "NH", "gain": "H"}, HUNT_CASES, WHICH_LINE),
+    Exercise("cosine", {"a": "NH", "b": "NH"}, HUNT_CASES, WHICH_LINE),
 ]
 EXERCISES = {exercise.name: exercise for exercise in _IN_ORDER}

@@ -1,14 +1,13 @@
 """What an exercise is, the problem that it poses for one case, and what counts as right."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minis2s.backend import Array
 from minis2s.exercises import solutions
-from minis2s.exercises.handouts import our_names
-from minis2s.exercises.mistakes import Mistake
+from minis2s.exercises.handouts import FILES, our_names
 
 Gradients = dict[str, Array]
 
@@ -43,22 +42,11 @@ class Case(NamedTuple):
         return ", ".join([*sizes, self.note] if self.note else sizes)
 
 
-class Simpler(NamedTuple):
-    """A special case. If a wrong answer is right here, that says where to look."""
-
-    cause: str
-    hint: str
-    changes: dict[str, Any]  # for `Case.but`
-
-
 class Exercise(NamedTuple):
     name: str
-    file: str
     shapes: dict[str, str]  # of the forward function's arguments, in the letters of the cases
     cases: Sequence[Case]
     hints: dict[str, str]  # by the first gradient that is wrong, for when nothing more is known
-    mistakes: Mapping[str, Mistake] = {}  # by the short name of their cause
-    simpler: Sequence[Simpler] = ()
     upstream: tuple[str, ...] = ("dy",)  # the names of the gradients that the answer is given
 
     @property
@@ -67,6 +55,10 @@ class Exercise(NamedTuple):
         if self.name == "clip":
             return ["clip_gradients"]
         return [f"{self.name}_forward", f"{self.name}_backward"]
+
+    @property
+    def file(self) -> str:
+        return next(file for file in FILES if self.functions[-1] in our_names(file))
 
     @property
     def ours(self) -> dict[str, Callable[..., Any]]:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from functools import cache
-from itertools import chain, groupby
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,10 @@ import numpy as np
 from minis2s.backend import Array
 from minis2s.exercises.attempt import Attempt
 from minis2s.exercises.exercise import ANY, Gradients, Problem, agrees, differs, is_floats
+from minis2s.exercises.mistakes import MISTAKES
 
 BY_STEP = ("dx", "dsource", "dtarget")  # with three axes, these hold a matrix for each step
+LISTED_STEPS = 6
 
 _source_of = cache(inspect.getsource)
 
@@ -29,21 +31,13 @@ def describe(name: str, found: Any, right: Array) -> str:
 
     where = f"in {wrong.sum()} of {wrong.size} entries"
     if name in BY_STEP and right.ndim == 3:
-        wrong_steps = [bool(step.any()) for step in wrong]
-        where = "at every step" if all(wrong_steps) else f"at t = {_runs(wrong_steps)}"
+        steps = np.flatnonzero(wrong.any(axis=(1, 2)))
+        where = "at t = " + ", ".join(map(str, steps))
+        if len(steps) > LISTED_STEPS:
+            where = f"at {len(steps)} steps, from t = {steps[0]} to {steps[-1]}"
     worst = np.unravel_index(np.argmax(np.abs(found - right)), right.shape)
     index = ", ".join(str(k) for k in worst)
     return f"wrong {where}; [{index}] is {found[worst]:.6g}, but should be {right[worst]:.6g}"
-
-
-def _runs(flags: list[bool]) -> str:
-    """The positions that are true, such as "0 to 3, 6"."""
-    runs = []
-    for flag, group in groupby(range(len(flags)), key=lambda k: flags[k]):
-        first, *rest = group
-        if flag:
-            runs.append(f"{first} to {rest[-1]}" if rest else str(first))
-    return ", ".join(runs)
 
 
 class Hint(NamedTuple):
@@ -90,7 +84,7 @@ def _known_mistake(attempt: Attempt, at_least: int = 1) -> Iterator[Hint]:
     One is usually enough, since wrong random numbers do not agree by chance. Zeros do.
     """
     scores = []
-    for cause, mistake in attempt.problem.exercise.mistakes.items():
+    for cause, mistake in MISTAKES.items():
         for form in mistake.forms:
             made = gradients_with(form, attempt.problem)
             same = [name for name in made if attempt.gives(name, made)]
@@ -114,7 +108,7 @@ def gradients_with(form: dict[str, str], problem: Problem) -> Gradients:
     try:
         with np.errstate(all="ignore"):
             return problem.solve_with(names[problem.solution.__name__])
-    except ValueError:  # with these sizes, NumPy refuses the wrong line
+    except (ValueError, NameError):  # the wrong line does not fit these sizes, or this solution
         return {}
 
 
@@ -194,9 +188,24 @@ def _empty_step(attempt: Attempt) -> Iterator[Hint]:
 
 def _simpler_case(attempt: Attempt) -> Iterator[Hint]:
     """A case on which the answer is right, or on which one known mistake explains all of it."""
-    for simpler in attempt.problem.exercise.simpler:
-        simple = attempt.but(**simpler.changes)
+    for changes, cause, text in _simplifications(attempt.problem):
+        simple = attempt.but(**changes)
         if not simple.wrong:
-            yield Hint(simpler.cause, simpler.hint)
+            yield Hint(cause, f"It is right {text}")
         elif simple.found:
             yield from _known_mistake(simple, at_least=len(simple.wrong))
+
+
+def _simplifications(problem: Problem) -> Iterator[tuple[dict[str, Any], str, str]]:
+    """Each change that makes the case simpler, with a cause and a hint for when it helps."""
+    if "mask" in problem.arguments:
+        question = "Undo each line that uses the mask, for a step where it is 0."
+        yield {"padded": False}, "padding", f"without padding. {question}"
+    for kept in problem.upstream:
+        if others := tuple(name for name in problem.upstream if name != kept):
+            text = f"when only {kept} is given. Where must {' and '.join(others)} enter?"
+            yield {"silenced": others}, "upstream-misplaced", text
+    for letter, unit in {"N": "token", "B": "sequence", "T": "step"}.items():
+        if letter in problem.case.sizes:
+            question = f"What do {unit}s share, and how do their gradients combine?"
+            yield {letter: 1}, f"across-{unit}s", f"for a single {unit}. {question}"

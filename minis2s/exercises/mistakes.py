@@ -1,4 +1,4 @@
-"""The usual mistakes in each exercise, as edits of our solutions.
+"""The usual mistakes in the exercises, as edits of our solutions.
 
 To find a student's mistake, marking makes each known one itself, and compares the numbers. It never
 reads the student's code, so the student's style and names do not matter.
@@ -23,31 +23,33 @@ class Mistake:
             self.forms += [dict(zip(edit, chosen, strict=True)) for chosen in product(*choices)]
 
 
-LINEAR = {
-    "one-token": Mistake(
-        "Only one token's share reaches the parameters. How many tokens used them?",
-        {"dy.T @ x": "np.outer(dy[0], x[0])", "dy.sum(axis=0)": "dy[0]"},
-        {"dy.T @ x": "np.outer(dy[-1], x[-1])", "dy.sum(axis=0)": "dy[-1]"},
-    ),
-    "transposed": Mistake(
-        "The numbers are right, but the matrix is transposed. Which axis of weight is H?",
-        {"dy.T @ x": "x.T @ dy"},
-    ),
+STEPS = "reversed(range(len(steps)))"
+SUMS = ("dw_ih += dz.T @ x_t", "dw_hh += dz.T @ h_prev", "dbias += dz.sum(axis=0)")
+OTHER_GATE_ORDERS = list(permutations(range(4)))[1:]
+MASKED_CARRIES = {"= dz @ w_hh": "= real * (dz @ w_hh)", "= dc_prev": "= real * dc_prev"}
+HANDED = "(dmemory, dh0, dc0)"
+ONLY_LAST = "(np.arange(len(dmemory)) == len(dmemory) - 1)[:, None, None]"
+NORM = "np.linalg.norm(entries)"
+SCALE = "limit / norm if norm > limit else 1.0"
+EACH_NORM = "[np.linalg.norm(grad) for grad in grads]"
+
+# By the short name of the cause. An edit applies to each solution that has all of its pieces.
+MISTAKES = {
+    # A linear layer
     "wrong-axis": Mistake(
         "dbias does not combine dy along the right axis. Which entries of y does bias[j] reach?",
         {"dy.sum(axis=0)": ("dy.sum(axis=1)", "dy")},
     ),
-}
-
-GATE = {
+    # A gate
     "sigmoid-derivative": Mistake(
         "The way back through the product is right, but the sigmoid's derivative is missing or "
         "wrong. Differentiate 1 / (1 + exp(−z)), and write the result in terms of s.",
         {" * s * (1 - s)": ("", " * s", " * (1 - s)", " * (1 - s**2)", " * s * (1 + s)")},
     ),
     "sigmoid-twice": Mistake(
-        "The sigmoid is applied twice. Does the cache hold z, or its sigmoid?",
+        "The sigmoid is applied twice. Does the cache hold its input, or its value?",
         {"s * (1 - s)": "0.25 / np.cosh(s / 2) ** 2"},
+        {f"{gate} * (1 - {gate})": f"0.25 / np.cosh({gate} / 2) ** 2" for gate in "ifo"},
     ),
     "product-rule": Mistake(
         "The way back through the product y = s * x is wrong. If one factor grows a little, by "
@@ -55,9 +57,7 @@ GATE = {
         {"ds = dy * x": "ds = dy", "dx = dy * s": "dx = dy"},
         {"ds = dy * x": "ds = dy * s", "dx = dy * s": "dx = dy * x"},
     ),
-}
-
-EMBEDDING = {
+    # An embedding
     "repeated-id": Mistake(
         "It is right until an id occurs twice: then only one of its uses counts. Try "
         "`a[[0, 0]] += 1` on an array of zeros, and see what NumPy does.",
@@ -67,9 +67,7 @@ EMBEDDING = {
         "The table's own values are in its gradient. What should a row get if no token used it?",
         {"np.zeros_like(table)": "table.copy()"},
     ),
-}
-
-LOSS = {
+    # The loss
     "target-term": Mistake(
         "The term for the target is missing or wrong. A loss is log Σ exp(logits) − "
         "logits[target]: which logits does the second term depend on, and with which sign?",
@@ -86,9 +84,7 @@ LOSS = {
         {"(p - onehot) * dlosses[:, None]": "p - onehot * dlosses[:, None]"},
         {"(p - onehot) * dlosses[:, None]": "p * dlosses[:, None] - onehot"},
     ),
-}
-
-CELL = {
+    # The LSTM cell
     "cell-drops-dc-next": Mistake(
         "dc_next is left out, so it is right when dc_next is zero. c was used twice: where?",
         {" + dc_next": ""},
@@ -112,10 +108,7 @@ CELL = {
         "tanh is applied twice. Does the cache hold the values from before tanh, or from after?",
         {"1 - tanh_c**2": "1 - np.tanh(tanh_c) ** 2"},
         {"1 - g**2": "1 - np.tanh(g) ** 2"},
-    ),
-    "sigmoid-twice": Mistake(
-        "The sigmoid is applied twice. Does the cache hold a gate's input, or its value?",
-        {f"{gate} * (1 - {gate})": f"0.25 / np.cosh({gate} / 2) ** 2" for gate in "ifo"},
+        {"1 - h**2": "1 - np.tanh(h) ** 2"},
     ),
     "activation-derivative": Mistake(
         "The derivative of a gate's activation is missing or wrong. For each wrong gradient, look "
@@ -134,15 +127,59 @@ CELL = {
         "dc_prev is not scaled as it should be. If c_prev grows a little, by how much does c?",
         {"dc * f": ("dc", "dc * i", "dc * c_prev")},
     ),
-}
-
-# The loops over time share their mistakes: an edit applies to each solution that has its pieces.
-
-STEPS = "reversed(range(len(steps)))"
-SUMS = ("dw_ih += dz.T @ x_t", "dw_hh += dz.T @ h_prev", "dbias += dz.sum(axis=0)")
-OTHER_GATE_ORDERS = list(permutations(range(4)))[1:]
-
-ANY_LOOP = {
+    # Padding
+    "mask-ignored": Mistake(
+        "The mask is ignored: padding is treated as real tokens. Which lines of the forward "
+        "pass use it?",
+        {"(1 - real) *": "0 *", "real *": ""},
+        {"dmean * mask /": "dmean * np.ones_like(mask) /"},
+        {"mask / mask.sum()": "np.ones_like(mask) / mask.size"},
+    ),
+    "mask-inverted": Mistake(
+        "The mask is used the wrong way round. Does 1.0 mark a real token, or padding?",
+        {"x_t, real,": "x_t, padding,", "(1 - real) *": "padding *", "real *": "(1 - padding) *"},
+    ),
+    "padding-blocks-state": Mistake(
+        "Padding stops a state's gradient, so the final state's never reaches a short sentence. "
+        "At a step of padding, what are h and c made from?",
+        {" + dh_kept": "", " + dc_kept": ""},
+        {" + dh_kept": ""},
+        {" + dc_kept": ""},
+    ),
+    "padding-passes-dy": Mistake(
+        "The dy of a step of padding flows into the network. What is the output at such a step, "
+        "and does it depend on anything?",
+        {"(1 - real) * dh_next": "(1 - real) * (dy[t] + dh_next)"},
+        {"real * dh,": "dy[t] + real * dh_next,"},
+    ),
+    "padding-enters-cell": Mistake(
+        "At a step of padding, a state's gradient goes back through the cell. Did the forward pass "
+        "use the cell's results at such a step?",
+        {"real * dh,": ("dh,", "real * dy[t] + dh_next,")},
+        {"real * dc_next)": "dc_next)"},
+        {"real * dc_next)": "dc_next)", " + dc_kept": ""},
+        {"real * dh, real * dc_next": ("dh, dc_next", "real * dy[t] + dh_next, dc_next")},
+        {"real * dh, real * dc_next": "real * dy[t] + dh_next, dc_next", "(1 - real) *": "0 *"},
+        {"real * dc_next)": "dc_next)", "(1 - real) *": "0 *"},
+        {"real * dh,": "dh,", **MASKED_CARRIES},
+        {"real * dc_next)": "dc_next)", **MASKED_CARRIES},
+        {"real * dh, real * dc_next": "dh, dc_next", **MASKED_CARRIES},
+    ),
+    "final-state-dropped": Mistake(
+        "dh_final or dc_final is never used. The final state is a result too: at which end of the "
+        "loop does its gradient enter?",
+        {"= dh_final": "= 0 * dh_final", "= dc_final": "= 0 * dc_final"},
+        {"= dh_final": "= 0 * dh_final"},
+        {"= dc_final": "= 0 * dc_final"},
+    ),
+    "final-state-misplaced": Mistake(
+        "dh_final or dc_final enters at the wrong place. Which state is the final one, for a "
+        "sentence that ends before the last step?",
+        {"dy, dh_final, dc_final": "dy, dc_final, dh_final"},
+        {"= dh_final": "= dh_final * steps[-1][1]"},
+        {"= dh_final": "= 0 * dh_final", "dy[t] + dh_next": "dy[t] + dh_next + dh_final"},
+    ),
+    # Any loop over time
     "skips-step-0": Mistake(
         "Step 0 is skipped: the loop stops one step early. Print the steps that it visits.",
         {STEPS: "reversed(range(1, len(steps)))"},
@@ -208,10 +245,6 @@ ANY_LOOP = {
         {line: line.replace("+=", "=") for line in SUMS},
         {line: line.replace("+=", "+= (t == len(dy) - 1) *") for line in SUMS},
     ),
-    "bias-over-batch": Mistake(
-        "dbias does not combine the sequences of the batch as it should. How many used the bias?",
-        {"dz.sum(axis=0)": ("dz[0]", "dz[-1]", "dz.sum()")},
-    ),
     "wrong-h": Mistake(
         "dw_hh pairs each step's dz with the h of another step. Which h did w_hh multiply?",
         {"h_prev, h = steps[t]": "_, h = steps[t]", "h_prev": "h"},
@@ -227,17 +260,11 @@ ANY_LOOP = {
         {"dx, dh_next": ("dx, dh", "dx, dh - dy[0]", "dx, dh_next + dy[0]")},
         {"dx, dh_next": "dx, dh_next + dy[-1]"},
     ),
-}
-
-RNN = {
+    # The plain RNN's loop
     "tanh-derivative": Mistake(
         "The derivative of tanh is missing or wrong. Write it in terms of tanh's result: which "
         "array of the step is that?",
         {"(1 - h**2)": ("1", "(1 - h)", "(1 - h) ** 2", "h * (1 - h)", "(1 - h_prev**2)")},
-    ),
-    "tanh-twice": Mistake(
-        "tanh is applied twice. Does the cache hold the value from before tanh, or from after?",
-        {"1 - h**2": "1 - np.tanh(h) ** 2"},
     ),
     "tanh-bypassed": Mistake(
         "Some of the gradient reaches the previous step without passing back through tanh. Follow "
@@ -255,9 +282,7 @@ RNN = {
         "The gradient reaches the previous step without passing w_hh. How did h_prev enter z?",
         {"dh_next = dz @ w_hh": "dh_next = dz"},
     ),
-}
-
-LSTM = {
+    # The LSTM's loop
     "one-carry": Mistake(
         "h and c get the same gradient, where each has its own. Are the two gradients that you "
         "carry from step to step one array? After `a = b = ...`, changing a in place also "
@@ -297,66 +322,7 @@ LSTM = {
         {"hstack(dgates)": "vstack(dgates).reshape(len(dh), -1)"},
         {"hstack(dgates)": "dstack(dgates).reshape(len(dh), -1)"},
     ),
-}
-
-MASKED_CARRIES = {"= dz @ w_hh": "= real * (dz @ w_hh)", "= dc_prev": "= real * dc_prev"}
-
-MASKED_LSTM = {
-    "mask-ignored": Mistake(
-        "The mask is ignored: padding is treated as real tokens. Which three lines of the forward "
-        "pass use `real`?",
-        {"(1 - real) *": "0 *", "real *": ""},
-    ),
-    "mask-inverted": Mistake(
-        "The mask is used the wrong way round. Does 1.0 mark a real token, or padding?",
-        {"x_t, real,": "x_t, padding,", "(1 - real) *": "padding *", "real *": "(1 - padding) *"},
-    ),
-    "padding-blocks-state": Mistake(
-        "Padding stops a state's gradient, so the final state's never reaches a short sentence. "
-        "At a step of padding, what are h and c made from?",
-        {" + dh_kept": "", " + dc_kept": ""},
-        {" + dh_kept": ""},
-        {" + dc_kept": ""},
-    ),
-    "padding-passes-dy": Mistake(
-        "The dy of a step of padding flows into the network. What is the output at such a step, "
-        "and does it depend on anything?",
-        {"(1 - real) * dh_next": "(1 - real) * (dy[t] + dh_next)"},
-        {"real * dh,": "dy[t] + real * dh_next,"},
-    ),
-    "padding-enters-cell": Mistake(
-        "At a step of padding, a state's gradient goes back through the cell. Did the forward pass "
-        "use the cell's results at such a step?",
-        {"real * dh,": ("dh,", "real * dy[t] + dh_next,")},
-        {"real * dc_next)": "dc_next)"},
-        {"real * dc_next)": "dc_next)", " + dc_kept": ""},
-        {"real * dh, real * dc_next": ("dh, dc_next", "real * dy[t] + dh_next, dc_next")},
-        {"real * dh, real * dc_next": "real * dy[t] + dh_next, dc_next", "(1 - real) *": "0 *"},
-        {"real * dc_next)": "dc_next)", "(1 - real) *": "0 *"},
-        {"real * dh,": "dh,", **MASKED_CARRIES},
-        {"real * dc_next)": "dc_next)", **MASKED_CARRIES},
-        {"real * dh, real * dc_next": "dh, dc_next", **MASKED_CARRIES},
-    ),
-    "final-state-dropped": Mistake(
-        "dh_final or dc_final is never used. The final state is a result too: at which end of the "
-        "loop does its gradient enter?",
-        {"= dh_final": "= 0 * dh_final", "= dc_final": "= 0 * dc_final"},
-        {"= dh_final": "= 0 * dh_final"},
-        {"= dc_final": "= 0 * dc_final"},
-    ),
-    "final-state-misplaced": Mistake(
-        "dh_final or dc_final enters at the wrong place. Which state is the final one, for a "
-        "sentence that ends before the last step?",
-        {"dy, dh_final, dc_final": "dy, dc_final, dh_final"},
-        {"= dh_final": "= dh_final * steps[-1][1]"},
-        {"= dh_final": "= 0 * dh_final", "dy[t] + dh_next": "dy[t] + dh_next + dh_final"},
-    ),
-}
-
-HANDED = "(dmemory, dh0, dc0)"
-ONLY_LAST = "(np.arange(len(dmemory)) == len(dmemory) - 1)[:, None, None]"
-
-HANDOVER = {
+    # The hand-over
     "nothing-handed-over": Mistake(
         "The encoder gets no gradient from the decoder, so it learns through the memory alone. "
         "Where did the decoder's initial state come from?",
@@ -377,10 +343,6 @@ HANDOVER = {
         "does one function return them, and the other take them?",
         {HANDED: ("(dmemory, dc0, dh0)", "(dmemory, dh0, dh0)", "(dmemory, dc0, dc0)")},
     ),
-    "memory-dropped": Mistake(
-        "dmemory is never used. By how many ways does the encoder reach the results?",
-        {HANDED: "(0 * dmemory, dh0, dc0)"},
-    ),
     "handed-to-outputs": Mistake(
         "The gradient of the decoder's initial h is given to the encoder's outputs. Did the "
         "decoder start from an output, or from a state? For a padded sentence they differ.",
@@ -395,9 +357,7 @@ HANDOVER = {
         "arguments came from the encoder?",
         {HANDED: ("(dmemory, ddecoded[0], dc0)", "(dmemory, ddecoded[-1], dc0)")},
     ),
-}
-
-ATTENTION = {
+    # Attention
     "score-scale": Mistake(
         "The scaling of the scores is missing or wrong. What else does their line do, besides the "
         "matrix product?",
@@ -427,27 +387,14 @@ ATTENTION = {
         {"dweights - shared": "dweights + shared"},
         {"weights * (dweights - shared)": ("weights * dweights - shared", "dweights - shared")},
     ),
-}
-
-MASKED_MEAN = {
-    "mask-ignored": Mistake(
-        "Padding gets a gradient. Does the mean change when the loss at a step of padding does?",
-        {"dmean * mask /": "dmean * np.ones_like(mask) /"},
-        {"mask / mask.sum()": "np.ones_like(mask) / mask.size"},
-    ),
+    # The mean loss
     "wrong-count": Mistake(
         "Padding gets no gradient, as it should, but the divisor is missing or wrong. How many "
         "losses is this the mean of?",
         {"mask.sum()": ("1", "mask.size", "mask.shape[0]", "mask.shape[1]")},
         {"sum()": ("sum(axis=0)", "sum(axis=1, keepdims=True)")},
     ),
-}
-
-NORM = "np.linalg.norm(entries)"
-SCALE = "limit / norm if norm > limit else 1.0"
-EACH_NORM = "[np.linalg.norm(grad) for grad in grads]"
-
-CLIP = {
+    # Clipping
     "clips-each-array": Mistake(
         "Each array is clipped by its own norm. What does that do to the direction of the whole "
         "gradient?",

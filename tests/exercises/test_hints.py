@@ -8,6 +8,7 @@ import pytest
 from minis2s.exercises.catalogue import EXERCISES
 from minis2s.exercises.exercise import Problem, agrees
 from minis2s.exercises.hints import gradients_with
+from minis2s.exercises.mistakes import MISTAKES
 
 LOOP = "range(T - 1, -1, -1)"
 CARRIES = "dh, dc = np.zeros((B, H)), np.zeros((B, H))"
@@ -69,6 +70,7 @@ BPTT = [
     ("carries-swapped", {"(dh, dc), saved": "(dc, dh), saved"}),
     ("return-order", {"return dx, dh, dc,": "return dx, dc, dh,"}),
     ("return-order", {"dW, dU, db\n": "dU, dW, db\n"}),
+    ("across-sequences", {"np.sum(dz, axis=0)": "dz[0]"}),
     ("factor", {"np.sum(dz, axis=0)": "dz.mean(axis=0)"}),
     ("zero", {"return dx, dh, dc,": "return dx, dh, 0 * dc,"}),
     ("fixed-length", {LOOP: "reversed(range(min(T, 5)))"}),
@@ -80,6 +82,7 @@ BPTT = [
 ]
 OTHERS = [
     ("linear", "wrong-axis", {"dy.sum(0)": "dy.sum(1)"}),
+    ("linear", "across-tokens", {"dy.sum(0)": "dy[0]"}),
     ("linear", "transposed", {"nh,ne->he": "nh,ne->eh"}),
     ("gate", "upstream-unused", {"dy * x * (s": "x * (s"}),
     ("gate", "upstream-unused", {"dy * x * (s - s * s), dy * s": "x * s * (1 - s), s"}),
@@ -93,6 +96,7 @@ OTHERS = [
     ("loss", "upstream-unused", {" * dlosses.reshape(-1, 1)": ""}),
     ("loss", "target-term", {"targets] -= 1": "targets] += 1"}),
     ("rnn", "tanh-derivative", {"(1 - h * h) * ": ""}),
+    ("rnn", "tanh-twice", {"h * h": "np.tanh(h) ** 2"}),
     ("rnn", "w-hh-transposed", {"dzs[0] @ w_hh": "dzs[0] @ w_hh.T"}),
     ("rnn", "drops-dh-next", {"(dy_t + back)": "dy_t"}),
     ("rnn", "wrong-h", {"[s[1] for": "[s[2] for"}),
@@ -108,10 +112,13 @@ OTHERS = [
     ("masked_lstm", "final-state-dropped", {"= dh_final, dc_final, []": "= 0, 0, []"}),
     ("masked_lstm", "drops-dc-next", {"through_cell, gc)": "0, gc)"}),
     ("handover", "c-not-handed-over", {"dec[2])": "np.zeros_like(dec[2]))"}),
+    ("handover", "upstream-misplaced", {"(dmemory, dec[1]": "(0.5 * dmemory, dec[1]"}),
+    ("handover", "upstream-unused", {"(dmemory, dec[1]": "(0 * dmemory, dec[1]"}),
     ("handover", "states-mixed-up", {"dec[1], dec[2]": "dec[2], dec[1]"}),
     ("handover", "return-order", {"*enc[3:], *dec[3:]": "*dec[3:], *enc[3:]"}),
     ("attention", "score-scale", {" * queries.shape[-1] ** -0.5": ""}),
     ("attention", "softmax-elementwise", {"ds = ds *": "ds = dw * weights * (1 - weights) *"}),
+    ("masked_mean", "mask-ignored", {"return mask * (": "return (mask * 0 + 1) * ("}),
     ("masked_mean", "wrong-count", {"np.count_nonzero(mask)": "mask.size"}),
     ("masked_mean", "upstream-unused", {"(dmean /": "(1 /"}),
     ("clip", "clips-each-array", {"(size + 1e-6)": "np.linalg.norm(g)"}),
@@ -128,7 +135,7 @@ def test_a_mistake_is_named_by_its_own_cause(mark, name, cause, changes):
 
 def test_the_wrong_steps_are_named(mark):
     found = mark("bptt", {LOOP: f"{LOOP}[:5]"})
-    assert found.gradients["dx"].startswith("wrong at t = 0 to 1;")
+    assert found.gradients["dx"].startswith("wrong at t = 0, 1;")
     assert "right for T = 5, but not for T = 7" in found.hint
 
 
@@ -144,7 +151,7 @@ def test_an_unknown_mistake_is_given_the_simpler_case_that_is_right(mark):
 
 @pytest.mark.parametrize("exercise", EXERCISES.values(), ids=lambda exercise: exercise.name)
 def test_no_hint_holds_a_line_of_the_solution_or_serves_two_causes(exercise):
-    hints = [mistake.hint for mistake in [*exercise.mistakes.values(), *exercise.simpler]]
+    hints = [mistake.hint for mistake in MISTAKES.values()]
     assert len(set(hints)) == len(hints)
     source = inspect.getsource(exercise.ours[exercise.functions[-1]])
     formulas = re.findall(r"(?:= |return )(.* [*@+/-] .*)", source)
@@ -154,11 +161,11 @@ def test_no_hint_holds_a_line_of_the_solution_or_serves_two_causes(exercise):
 
 def test_every_form_of_every_known_mistake_can_be_made_and_is_wrong():
     """An edit would silently stop matching if its solution were reworded."""
-    mistakes = [mistake for e in EXERCISES.values() for mistake in e.mistakes.values()]
-    unused = {str(form) for mistake in mistakes for form in mistake.forms}
+    forms = [form for mistake in MISTAKES.values() for form in mistake.forms]
+    unused = set(map(str, forms))
     for exercise in EXERCISES.values():
         problems = [Problem(exercise, case) for case in exercise.cases[:2]]
-        for form in (form for mistake in exercise.mistakes.values() for form in mistake.forms):
+        for form in forms:
             for problem in problems:
                 made = gradients_with(form, problem)
                 if not all(agrees(made[name], problem.right[name]) for name in made):

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
@@ -28,6 +29,7 @@ COSINE_BUGS = [
 ]
 
 
+@cache
 def our_names(file: str) -> dict[str, Any]:
     """All that our own copy of a file defines."""
     return vars(import_module(f"{__name__}.{Path(file).stem}"))
