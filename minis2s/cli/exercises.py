@@ -66,8 +66,8 @@ def run(args: argparse.Namespace) -> int:
     for path in hand_out(folder, [EXERCISES[name].file for name in names], args.seed):
         held = [name for name in names if EXERCISES[name].file == path.name]
         _print_line(f"{path}: {', '.join(held) or 'the rules, and what seq2seq.py imports'}")
-    only = " ".join(["--only", *names]) if args.only else ""
-    _suggest("Start at the top. Check with", f"exercises {shlex.quote(str(folder))} --check {only}")
+    check = ["exercises", str(folder), "--check", *(["--only", *names] if args.only else [])]
+    _print_line(f"Start at the top. Check with: minis2s {shlex.join(check)}")
     return 0
 
 
@@ -153,13 +153,9 @@ def _print_marks(folder: Path, marks: Marks) -> None:
     print(f"\n{_passed(marks)} of {len(marks)} pass.")
     if "cell" in _unaided(marks):
         cell = f"--cell-file {shlex.quote(str(folder / 'backward.py'))} --cell mine"
-        _suggest("Train with your cell", f"train dates {cell} --out runs/mine")
+        _print_line(f"Train with your cell: minis2s train dates {cell} --out runs/mine")
     if _unaided(marks).issuperset(small_model.USES):
-        _suggest("Train with your BPTT", f"exercises {shlex.quote(str(folder))} --train")
-
-
-def _suggest(purpose: str, command: str) -> None:
-    _print_line(f"{purpose}: minis2s {command.strip()}")
+        _print_line(f"Train with your BPTT: minis2s exercises {shlex.quote(str(folder))} --train")
 
 
 def _print_line(text: object) -> None:

@@ -16,9 +16,8 @@ import numpy as np
 
 from minis2s.errors import InputError
 from minis2s.exercises import solutions
-from minis2s.exercises.catalogue import EXERCISES
+from minis2s.exercises.catalogue import EXERCISES, Case, Problem, agrees, is_floats, joined, parts
 from minis2s.exercises.child import Child, Reply, Terminal
-from minis2s.exercises.exercise import Case, Gradients, Problem, agrees, is_floats, joined, parts
 from minis2s.exercises.handouts import FILES, our_names
 from minis2s.user_code import describe_failure, run_user_file
 
@@ -61,7 +60,7 @@ class Attempt:
         self.found = dict(zip(problem.names, self.outcome.returned, strict=False))
         self.wrong = [name for name in problem.names if not self.gives(name, self.right)]
 
-    def gives(self, name: str, gradients: Gradients) -> bool:
+    def gives(self, name: str, gradients: dict[str, Any]) -> bool:
         return agrees(self.found.get(name), gradients[name])
 
     def but(self, **changes: Any) -> "Attempt":
@@ -111,7 +110,7 @@ def try_files(folder: Path, files: tuple[str, ...], replaced: tuple[str, ...]) -
     return Outcome()
 
 
-def _call(answer: Answer, arguments: dict[str, Any], upstream: Gradients) -> Outcome:
+def _call(answer: Answer, arguments: dict[str, Any], upstream: dict[str, Any]) -> Outcome:
     names = _run_files_once(answer.folder, answer.files, answer.replaced)[answer.files[-1]]
     for name in EXERCISES[answer.name].functions:
         if not callable(names.get(name)):

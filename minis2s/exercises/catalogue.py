@@ -1,12 +1,73 @@
-"""The exercises in their order, each with its arguments, its cases and its hints.
+"""The exercises in their order, the problem that each poses for a case, and what counts as right.
 
 Shapes: N tokens, T steps, S source steps, B sequences, E, H and M features, G = 4H, V vocabulary.
 """
 
-from minis2s.exercises.exercise import ANY, Case, Exercise
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from minis2s.backend import Array
+from minis2s.exercises import solutions
+from minis2s.exercises.handouts import FILES, our_names
+
+Gradients = dict[str, Array]
+
+WITHOUT_GRADIENT = ("ids", "targets", "mask")
+
+# As a share of the largest entry. It allows the 1e-6 that PyTorch adds to the norm in clipping.
+TOLERANCE = 1e-5
+ROUNDING = 1e-14  # what another order of operations may leave where the right value is zero
+
+FORGET_BIAS = 5.0  # the forget gate is then about 0.99, and a gradient lasts for hundreds of steps
+FAINT = 0.01  # an input this small leaves tanh nearly linear, and the same holds for the plain RNN
 # A wrong loop may stop after a fixed number of steps. This is more than any likely such number.
 LONG = 260
+
+
+class Case(NamedTuple):
+    sizes: dict[str, int]
+    note: str = ""  # what is special about it, for the student
+    scale: float = 0.8  # of the random arguments
+    upstream: float = 1.0  # the scale of the random gradients that the backward function is given
+    silenced: tuple[str, ...] = ()  # those of the given gradients that are zero
+    padded: bool = True
+    lasting: bool = False  # whether gradients survive many steps, so that a cut in them shows
+    limit: float = 1.0  # for clipping, as a multiple of the gradient's norm
+
+    def but(self, **changes: Any) -> "Case":
+        """The same case with other sizes or settings, as in `but(T=1, padded=False)`."""
+        sizes = {letter: changes.pop(letter, size) for letter, size in self.sizes.items()}
+        return self._replace(sizes=sizes, **changes)
+
+    def __str__(self) -> str:
+        sizes = [f"{letter} = {size}" for letter, size in self.sizes.items()]
+        return ", ".join([*sizes, self.note] if self.note else sizes)
+
+
+class Exercise(NamedTuple):
+    name: str
+    shapes: dict[str, str]  # of the forward function's arguments, in the letters of the cases
+    cases: Sequence[Case]
+    upstream: tuple[str, ...] = ("dy",)  # the names of the gradients that the answer is given
+
+    @property
+    def functions(self) -> list[str]:
+        """The names of its functions. The student writes the last. Clipping has no forward pass."""
+        if self.name == "clip":
+            return ["clip_gradients"]
+        return [f"{self.name}_forward", f"{self.name}_backward"]
+
+    @property
+    def file(self) -> str:
+        return next(file for file in FILES if self.functions[-1] in our_names(file))
+
+    @property
+    def ours(self) -> dict[str, Callable[..., Any]]:
+        """Our version of each function. A bug hunt's is in its handout, before a bug is planted."""
+        names = our_names(self.file) | vars(solutions)
+        return {name: names[name] for name in self.functions}
 
 
 def usual_cases(length: str, **sizes: int) -> list[Case]:
@@ -41,111 +102,157 @@ CLIPPING_CASES = [
 LSTM = {"w_ih": "GE", "w_hh": "GH", "bias": "G"}
 ENCODER = {f"enc_{name}": shape for name, shape in LSTM.items()}
 DECODER = {f"dec_{name}": shape for name, shape in LSTM.items()}
-LOOP_HINTS = {
-    "dx": "Even a single step is wrong. Set T = 1, and undo the loop's lines from last to first.",
-    "dh0": "dx is right, so each step's dz is. Where was h0 used, and what does step 0 hand back?",
-    "dc0": "dx is right, so each step's dz is. Where was c0 used, and what does step 0 hand back?",
-    "dw_ih": "dx is right, so each step's dz is. What did w_ih multiply, at each step?",
-    "dw_hh": "dx is right, so each step's dz is. What did w_hh multiply, at each step?",
-    "dbias": "dx is right, so each step's dz is. Which entries of z does bias[j] reach?",
-}
 LOOP_CASES = usual_cases("T", T=7, B=4, E=5, H=3)
 HUNT_CASES = usual_cases("N", N=3, H=5)
-WHICH_LINE = {ANY: "Find the line that every wrong gradient depends on, and no right one."}
 
 _IN_ORDER = [
+    Exercise("linear", {"x": "NE", "weight": "HE", "bias": "H"}, usual_cases("N", N=5, E=3, H=4)),
+    Exercise("gate", {"z": "NH", "x": "NH"}, usual_cases("N", N=2, H=3)),
+    Exercise("embedding", {"ids": "N", "table": "VE"}, usual_cases("N", N=5, V=6, E=3)),
     Exercise(
-        "linear",
-        {"x": "NE", "weight": "HE", "bias": "H"},
-        usual_cases("N", N=5, E=3, H=4),
-        {
-            "dx": "Write one y[k, j] as a sum. Which entries of y does x[k, e] reach?",
-            "dweight": "Which entries of y does weight[j, e] reach, and times what?",
-            "dbias": "Which entries of y does bias[j] reach?",
-        },
+        "loss", {"logits": "NV", "targets": "N"}, usual_cases("N", N=4, V=5), upstream=("dlosses",)
     ),
-    Exercise(
-        "gate",
-        {"z": "NH", "x": "NH"},
-        usual_cases("N", N=2, H=3),
-        {
-            "dz": "Two lines lie between z and y. Undo the last one first.",
-            "dx": "If x grows a little, by how much does y?",
-        },
-    ),
-    Exercise(
-        "embedding",
-        {"ids": "N", "table": "VE"},
-        usual_cases("N", N=5, V=6, E=3),
-        {ANY: "Which rows of y did one row of the table become?"},
-    ),
-    Exercise(
-        "loss",
-        {"logits": "NV", "targets": "N"},
-        usual_cases("N", N=4, V=5),
-        {ANY: "A loss is log Σ exp(logits) − logits[target]. Differentiate each term apart."},
-        upstream=("dlosses",),
-    ),
-    Exercise(
-        "rnn",
-        {"x": "TBE", "h0": "BH", "w_ih": "HE", "w_hh": "HH", "bias": "H"},
-        LOOP_CASES,
-        LOOP_HINTS,
-    ),
+    Exercise("rnn", {"x": "TBE", "h0": "BH", "w_ih": "HE", "w_hh": "HH", "bias": "H"}, LOOP_CASES),
     Exercise(
         "cell",
         {"zi": "BH", "zf": "BH", "zg": "BH", "zo": "BH", "c_prev": "BH"},
         usual_cases("B", B=2, H=3),
-        {
-            ANY: "Take the first wrong gate. What did it multiply, and which function made it?",
-            "dc_prev": "What was c_prev multiplied by, and what is the whole gradient of c?",
-        },
         upstream=("dh", "dc_next"),
     ),
-    Exercise(
-        "bptt",
-        {"x": "TBE", "h0": "BH", "c0": "BH", **LSTM},
-        LOOP_CASES,
-        LOOP_HINTS,
-    ),
+    Exercise("bptt", {"x": "TBE", "h0": "BH", "c0": "BH", **LSTM}, LOOP_CASES),
     Exercise(
         "masked_lstm",
         {"x": "TBE", "mask": "TB", "h0": "BH", "c0": "BH", **LSTM},
         LOOP_CASES,
-        LOOP_HINTS,
         upstream=("dy", "dh_final", "dc_final"),
     ),
     Exercise(
         "handover",
         {"source": "SBE", "mask": "SB", "target": "TBE", **ENCODER, **DECODER},
         usual_cases("S", S=7, T=6, B=4, E=5, H=3),
-        {ANY: "Undo the two calls in reverse order. What did the second get from the first?"},
         upstream=("dmemory", "ddecoded"),
     ),
     Exercise(
         "attention",
         {"queries": "BTH", "keys": "BSH", "values": "BSM", "mask": "BS"},
         usual_cases("S", B=3, T=4, S=7, H=5, M=2),
-        {
-            "dqueries": "Go back a line at a time: from y to the weights, the scores, the queries.",
-            "dkeys": "dqueries is right, so dscores is too. Which scores does a key reach?",
-            "dvalues": "Which entries of y does one value reach, and times what?",
-        },
     ),
     Exercise(
         "masked_mean",
         {"losses": "TB", "mask": "TB"},
         usual_cases("T", T=7, B=4),
-        {ANY: "If one loss grows a little, by how much does the mean? And one at padding?"},
         upstream=("dmean",),
     ),
-    Exercise(
-        "clip",
-        {},
-        CLIPPING_CASES,
-        {ANY: "Work out by hand what such a gradient should become, and follow your code on it."},
-    ),
-    Exercise("norm", {"x": "NH", "gain": "H"}, HUNT_CASES, WHICH_LINE),
-    Exercise("cosine", {"a": "NH", "b": "NH"}, HUNT_CASES, WHICH_LINE),
+    Exercise("clip", {}, CLIPPING_CASES),
+    Exercise("norm", {"x": "NH", "gain": "H"}, HUNT_CASES),
+    Exercise("cosine", {"a": "NH", "b": "NH"}, HUNT_CASES),
 ]
 EXERCISES = {exercise.name: exercise for exercise in _IN_ORDER}
+
+
+class Problem:
+    """An exercise on one case: what the student's functions are given, and what is right.
+
+    All that is right comes from our own forward pass, and nothing from the student's.
+    """
+
+    def __init__(self, exercise: Exercise, case: Case) -> None:
+        self.exercise, self.case = exercise, case
+        *forward, self.solution = exercise.ours.values()
+        rng = np.random.default_rng(0)
+        self.results: list[Array] = []  # of the forward pass
+        self.upstream: dict[str, Array] = {}
+        if forward:
+            self.arguments = _random_arguments(exercise.shapes, case, rng)
+            self.names = [f"d{name}" for name in self.arguments if name not in WITHOUT_GRADIENT]
+            result, cache = forward[0](*self.arguments.values())
+            self.results = parts(result)
+            for name, part in zip(exercise.upstream, self.results, strict=True):
+                scale = 0.0 if name in case.silenced else case.upstream
+                self.upstream[name] = scale * rng.standard_normal(part.shape)
+            self._given = [joined(self.upstream), cache]
+        else:
+            self.arguments = _gradients_to_clip(case, rng)
+            self.names = [f"result[{k}]" for k in range(case.sizes["arrays"])]
+            self._given = list(self.arguments.values())
+        self.right = self.solve_with(self.solution)
+
+    def solve_with(self, function: Callable[..., Any]) -> Gradients:
+        """What one of our own functions returns, by name."""
+        return dict(zip(self.names, parts(function(*self._given)), strict=True))
+
+
+def _random_arguments(shapes: dict[str, str], case: Case, rng: np.random.Generator) -> Any:
+    sizes = case.sizes | {"G": 4 * case.sizes.get("H", 0)}
+    arguments: dict[str, Array] = {}
+    for name, letters in shapes.items():
+        shape = [sizes[letter] for letter in letters]
+        if name in ("ids", "targets"):
+            arguments[name] = rng.integers(sizes["V"], size=shape)
+            arguments[name][-1] = arguments[name][0]  # so one id surely occurs twice
+        elif name == "mask":
+            mask = _mask(sizes[letters.strip("B")], sizes["B"], case.padded, rng)
+            arguments[name] = mask.T if letters.startswith("B") else mask
+        else:
+            arguments[name] = case.scale * rng.standard_normal(shape)
+    for name in shapes:
+        if case.lasting and name.endswith("w_hh"):
+            _make_gradients_last(arguments, prefix=name.removesuffix("w_hh"))
+    return arguments
+
+
+def _mask(steps: int, batch: int, padded: bool, rng: np.random.Generator) -> Array:
+    """(steps, batch). Sentence 0 has some padding, sentence 1 none, and sentence 2 the most."""
+    lengths = rng.integers(1, steps + 1, size=batch)
+    lengths[:3] = [max(steps - 2, 1), steps, 1][:batch]
+    if not padded:
+        lengths[:] = steps
+    return (np.arange(steps)[:, None] < lengths).astype(float)
+
+
+def _make_gradients_last(arguments: dict[str, Array], prefix: str) -> None:
+    w_ih, w_hh, bias = (arguments[prefix + name] for name in ("w_ih", "w_hh", "bias"))
+    w_ih *= FAINT
+    if len(w_hh) == len(w_hh.T):  # the plain RNN. An orthogonal matrix keeps a vector's norm
+        w_hh[:], _ = np.linalg.qr(w_hh)
+        bias *= FAINT
+        arguments["h0"] *= FAINT
+    else:
+        w_hh *= FAINT
+        _, forget, _, _ = np.split(bias, 4)
+        forget += FORGET_BIAS
+
+
+def _gradients_to_clip(case: Case, rng: np.random.Generator) -> Any:
+    shapes = [(4, 3), (5,), (2, 6), (3, 2, 4)] * 3
+    grads = [case.scale * rng.standard_normal(shape) for shape in shapes[: case.sizes["arrays"]]]
+    norm = np.sqrt(sum(np.sum(grad**2) for grad in grads))
+    return {"grads": grads, "limit": case.limit * float(norm or 1.0)}
+
+
+def parts(returned: Any) -> list[Any]:
+    """The values that a function returned, whether it returned none, one or several."""
+    if isinstance(returned, tuple | list):
+        return list(returned)
+    return [] if returned is None else [returned]
+
+
+def joined(upstream: dict[str, Array]) -> Any:
+    """As a backward function takes them: one gradient alone, or several in a tuple."""
+    first, *others = upstream.values()
+    return (first, *others) if others else first
+
+
+def is_floats(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.floating) and value.dtype.kind == "f"
+
+
+def agrees(found: Any, right: Array) -> bool:
+    return is_floats(found) and found.shape == right.shape and not differs(found, right).any()
+
+
+def differs(found: Array, right: Array) -> Array:
+    """True at each entry that is too far off, or is NaN."""
+    allowed = TOLERANCE * np.abs(right).max() + ROUNDING
+    close: Array = np.abs(found - right) <= allowed
+    return ~close

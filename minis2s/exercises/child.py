@@ -104,7 +104,7 @@ class Child:
         import psutil
 
         with suppress(psutil.Error):
-            start = self._cpu_seconds()
+            start = sum(self.watched.cpu_times()[:2])  # user and system
             idle = 0.0
             while self.process.poll() is None:
                 with suppress(Empty):
@@ -115,17 +115,13 @@ class Child:
                 if self.watched.memory_info().rss > MEMORY_GB * 1e9:
                     message = f"uses over {MEMORY_GB} GB of memory. Does a list or an array grow?"
                     return Reply(cause="memory-limit", message=message)
-                if self._cpu_seconds() - start > CPU_SECONDS:
+                if sum(self.watched.cpu_times()[:2]) - start > CPU_SECONDS:
                     message = f"still running after {CPU_SECONDS} seconds. Does the loop end?"
                     return Reply(cause="time-limit", message=message)
                 if idle > IDLE_SECONDS:
                     message = f"still waiting after {IDLE_SECONDS} seconds. What does it wait for?"
                     return Reply(cause="time-limit", message=message)
         return Reply(cause="crash", message="Python itself ended while this ran")
-
-    def _cpu_seconds(self) -> float:
-        times = self.watched.cpu_times()
-        return float(times.user + times.system)
 
 
 def _send(stream: IO[bytes], value: Any) -> None:

@@ -35,11 +35,6 @@ EACH_NORM = "[np.linalg.norm(grad) for grad in grads]"
 
 # By the short name of the cause. An edit applies to each solution that has all of its pieces.
 MISTAKES = {
-    # A linear layer
-    "wrong-axis": Mistake(
-        "dbias does not combine dy along the right axis. Which entries of y does bias[j] reach?",
-        {"dy.sum(axis=0)": ("dy.sum(axis=1)", "dy")},
-    ),
     # A gate
     "sigmoid-derivative": Mistake(
         "The way back through the product is right, but the sigmoid's derivative is missing or "
@@ -88,10 +83,6 @@ MISTAKES = {
     "cell-drops-dc-next": Mistake(
         "dc_next is left out, so it is right when dc_next is zero. c was used twice: where?",
         {" + dc_next": ""},
-    ),
-    "cell-drops-dh": Mistake(
-        "dh never reaches c, so it is right when dh is zero. What was h made from?",
-        {"dh * o * (1 - tanh_c**2) + dc_next": "dc_next"},
     ),
     "dc-next-misplaced": Mistake(
         "dc_next is sent through the line that makes h. Did the next step get c, or tanh_c?",
@@ -165,13 +156,6 @@ MISTAKES = {
         {"real * dc_next)": "dc_next)", **MASKED_CARRIES},
         {"real * dh, real * dc_next": "dh, dc_next", **MASKED_CARRIES},
     ),
-    "final-state-dropped": Mistake(
-        "dh_final or dc_final is never used. The final state is a result too: at which end of the "
-        "loop does its gradient enter?",
-        {"= dh_final": "= 0 * dh_final", "= dc_final": "= 0 * dc_final"},
-        {"= dh_final": "= 0 * dh_final"},
-        {"= dc_final": "= 0 * dc_final"},
-    ),
     "final-state-misplaced": Mistake(
         "dh_final or dc_final enters at the wrong place. Which state is the final one, for a "
         "sentence that ends before the last step?",
@@ -224,12 +208,6 @@ MISTAKES = {
         "dh_next start as, and does any step come after the last?",
         {"dh_next = np.zeros_like(dy[0])": "dh_next = dy[-1]"},
         {"dh_next = dh_final": "dh_next = dh_final + dy[-1]"},
-    ),
-    "carry-start": Mistake(
-        "The gradient that is carried from step to step starts with a wrong value. What comes back "
-        "to the last step from later ones?",
-        {"np.zeros_like(dy[0])": "np.ones_like(dy[0])"},
-        {"dh_next = np.zeros_like(dy[0])": ("dh_next = np.ones_like(dy[0])", "dh_next = dy[0]")},
     ),
     "carry-accumulates": Mistake(
         "A gradient that is carried from step to step piles up: it keeps its old value, and the "
@@ -323,20 +301,11 @@ MISTAKES = {
         {"hstack(dgates)": "dstack(dgates).reshape(len(dh), -1)"},
     ),
     # The hand-over
-    "nothing-handed-over": Mistake(
-        "The encoder gets no gradient from the decoder, so it learns through the memory alone. "
-        "Where did the decoder's initial state come from?",
+    "not-handed-over": Mistake(
+        "The decoder's gradient does not reach the encoder through h, or through c, or through "
+        "either. What does the encoder hand to the decoder?",
+        {HANDED: ("(dmemory, 0 * dh0, dc0)", "(dmemory, dh0, 0 * dc0)")},
         {HANDED: "(dmemory, 0 * dh0, 0 * dc0)"},
-    ),
-    "c-not-handed-over": Mistake(
-        "The gradient crosses from the decoder to the encoder through h, but not through c. What "
-        "does the encoder hand to the decoder?",
-        {HANDED: "(dmemory, dh0, 0 * dc0)"},
-    ),
-    "h-not-handed-over": Mistake(
-        "The gradient crosses from the decoder to the encoder through c, but not through h. What "
-        "does the encoder hand to the decoder?",
-        {HANDED: "(dmemory, 0 * dh0, dc0)"},
     ),
     "states-mixed-up": Mistake(
         "The gradients of h and of c are mixed up on their way to the encoder. In which order "
@@ -351,11 +320,6 @@ MISTAKES = {
         {HANDED: f"(dmemory + {ONLY_LAST} * dh0, dh0, dc0)"},
         {HANDED: f"(dmemory + {ONLY_LAST}[::-1] * dh0, 0 * dh0, dc0)"},
         {HANDED: "(dmemory + dh0, 0 * dh0, dc0)"},
-    ),
-    "output-handed-over": Mistake(
-        "The encoder is given the gradient of one of the decoder's outputs. Which of the decoder's "
-        "arguments came from the encoder?",
-        {HANDED: ("(dmemory, ddecoded[0], dc0)", "(dmemory, ddecoded[-1], dc0)")},
     ),
     # Attention
     "score-scale": Mistake(

@@ -15,8 +15,7 @@ import numpy as np
 
 from minis2s.backend import Array
 from minis2s.exercises.attempt import run_files
-from minis2s.exercises.catalogue import EXERCISES
-from minis2s.exercises.exercise import parts
+from minis2s.exercises.catalogue import EXERCISES, parts
 from minis2s.training.optimizers import Adam
 
 USES = [name for name in EXERCISES if name not in ("gate", "rnn", "norm", "cosine")]
@@ -92,9 +91,10 @@ def forward(mine: SimpleNamespace, w: Weights, batch: Batch) -> tuple[float, Arr
 
 
 def backward(mine: SimpleNamespace, caches: Any) -> Weights:
+    """`parts` lets an answer return a single gradient alone or in a tuple, as marking does."""
     embedding, handover, attention, linear, loss, masked_mean = caches
-    dlosses = _only(mine.masked_mean_backward(1.0, masked_mean))
-    dlogits = _only(mine.loss_backward(dlosses.ravel(), loss))
+    (dlosses,) = parts(mine.masked_mean_backward(1.0, masked_mean))
+    (dlogits,) = parts(mine.loss_backward(dlosses.ravel(), loss))
     dfeatures, dout_weight, dout_bias = mine.linear_backward(dlogits, linear)
     ddecoded, dcontext = np.split(dfeatures.reshape(*dlosses.shape, -1), 2, axis=2)
     dqueries, dkeys, dvalues = mine.attention_backward(dcontext.swapaxes(0, 1), attention)
@@ -102,16 +102,10 @@ def backward(mine: SimpleNamespace, caches: Any) -> Weights:
     dmemory = (dkeys + dvalues).swapaxes(0, 1)  # it was the keys and the values
     dsource, dfed, *dlstm_weights = mine.handover_backward((dmemory, ddecoded), handover)
     dx = np.concatenate([dsource, dfed]).reshape(-1, EMBEDDING)
-    dtable = _only(mine.embedding_backward(dx, embedding))
+    (dtable,) = parts(mine.embedding_backward(dx, embedding))
 
     grads = dict(zip(LSTM_WEIGHTS, dlstm_weights, strict=True))
     return grads | {"out_weight": dout_weight, "out_bias": dout_bias, "table": dtable}
-
-
-def _only(returned: Any) -> Array:
-    """Marking accepts a single gradient in a tuple, too."""
-    gradient: Array = parts(returned)[0]
-    return gradient
 
 
 def train(

@@ -5,9 +5,8 @@ import re
 
 import pytest
 
-from minis2s.exercises.catalogue import EXERCISES
-from minis2s.exercises.exercise import Problem, agrees
-from minis2s.exercises.hints import gradients_with
+from minis2s.exercises.catalogue import EXERCISES, Problem, agrees
+from minis2s.exercises.marking import gradients_with
 from minis2s.exercises.mistakes import MISTAKES
 
 LOOP = "range(T - 1, -1, -1)"
@@ -31,8 +30,8 @@ BPTT = [
     ("skips-step-0", {LOOP: "range(1, T)[::-1]", **DX_LIST, **STACKED_BACKWARDS}),
     ("skips-last-step", {LOOP: "reversed(range(T - 1))"}),
     ("one-step-only", {"    return dx, dh, dc,": "        return dx, dh, dc,"}),
-    ("all-zero", {"dh = dh + dy[t]": "pass"}),
-    ("all-zero", {LOOP: "range(T - 1, -1)"}),
+    ("zero", {"dh = dh + dy[t]": "pass"}),
+    ("zero", {LOOP: "range(T - 1, -1)"}),
     ("last-dy-twice", {CARRIES: "dh, dc = dy[-1], np.zeros((B, H))"}),
     ("last-dy-twice", {CARRIES: "dh, dc = dy[T - 1], 0", **ADD_IN_PLACE}),
     ("one-carry", ONE_ARRAY | ADD_IN_PLACE),
@@ -81,7 +80,7 @@ BPTT = [
     ("some-inputs", {"dc = dc_prev": "dc = np.clip(dc_prev, -50, 50)"}),
 ]
 OTHERS = [
-    ("linear", "wrong-axis", {"dy.sum(0)": "dy.sum(1)"}),
+    ("linear", "shape", {"dy.sum(0)": "dy.sum(1)"}),
     ("linear", "across-tokens", {"dy.sum(0)": "dy[0]"}),
     ("linear", "transposed", {"nh,ne->he": "nh,ne->eh"}),
     ("gate", "upstream-unused", {"dy * x * (s": "x * (s"}),
@@ -109,9 +108,9 @@ OTHERS = [
     ("masked_lstm", "padding-blocks-state", {"da @ w_hh, gh)": "da @ w_hh, 0)"}),
     ("masked_lstm", "padding-enters-cell", {"gc * real": "gc"}),
     ("masked_lstm", "mask-ignored", {"*blocks,": "real = 1; *blocks,"}),
-    ("masked_lstm", "final-state-dropped", {"= dh_final, dc_final, []": "= 0, 0, []"}),
+    ("masked_lstm", "upstream-unused", {"= dh_final, dc_final, []": "= 0, 0, []"}),
     ("masked_lstm", "drops-dc-next", {"through_cell, gc)": "0, gc)"}),
-    ("handover", "c-not-handed-over", {"dec[2])": "np.zeros_like(dec[2]))"}),
+    ("handover", "not-handed-over", {"dec[2])": "np.zeros_like(dec[2]))"}),
     ("handover", "upstream-misplaced", {"(dmemory, dec[1]": "(0.5 * dmemory, dec[1]"}),
     ("handover", "upstream-unused", {"(dmemory, dec[1]": "(0 * dmemory, dec[1]"}),
     ("handover", "states-mixed-up", {"dec[1], dec[2]": "dec[2], dec[1]"}),
@@ -144,6 +143,12 @@ def test_a_missing_transpose_is_shown_the_shapes_in_its_line(mark):
     assert "In that line, dU is (12, 3), dz is (4, 12), h_prev is (4, 3)." in found.hint
 
 
+def test_a_mistake_that_nothing_explains_is_told_how_to_search(mark):
+    found = mark("gate", {"(s - s * s)": "np.cos(s)"})
+    assert (found.cause, found.gradients["dx"]) == ("unknown", "ok")
+    assert "every wrong gradient depends on" in found.hint
+
+
 def test_an_unknown_mistake_is_given_the_simpler_case_that_is_right(mark):
     found = mark("bptt", {"dh = dh + dy[t]": "dh = 0.7 * dh + dy[t]"})
     assert "It is right for a single step" in found.hint
@@ -155,7 +160,7 @@ def test_no_hint_holds_a_line_of_the_solution_or_serves_two_causes(exercise):
     assert len(set(hints)) == len(hints)
     source = inspect.getsource(exercise.ours[exercise.functions[-1]])
     formulas = re.findall(r"(?:= |return )(.* [*@+/-] .*)", source)
-    for hint in [*hints, *exercise.hints.values()]:
+    for hint in hints:
         assert not [formula for formula in formulas if formula in hint]
 
 

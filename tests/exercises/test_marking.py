@@ -6,8 +6,7 @@ import pytest
 
 from minis2s import check_layer
 from minis2s.exercises import solutions
-from minis2s.exercises.catalogue import EXERCISES
-from minis2s.exercises.exercise import WITHOUT_GRADIENT, Problem
+from minis2s.exercises.catalogue import EXERCISES, WITHOUT_GRADIENT, Problem
 from minis2s.exercises.marking import mark_folder
 from tests.exercises.answers import edit
 
