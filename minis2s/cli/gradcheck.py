@@ -14,13 +14,11 @@ from minis2s.cli.common import (
     add_model_options,
     recipe_options,
 )
-from minis2s.cli.figures import add_plot, new_figure
+from minis2s.cli.figures import add_plot, new_figure, save_figure
 from minis2s.cli.output import say
-from minis2s.diagnosis import explain
 from minis2s.diagnosis.bugs import BUGS, find_bug
-from minis2s.diagnosis.curves import draw_curves
-from minis2s.diagnosis.frozen import SMALL, FrozenBatch, freeze_batch, random_model
-from minis2s.diagnosis.locate import diagnose
+from minis2s.diagnosis.frozen import SMALL, FrozenBatch, draw_curves, freeze_batch, random_model
+from minis2s.diagnosis.locate import diagnose, explain_truncation
 from minis2s.errors import InputError, flag, require_at_least
 from minis2s.model.config import DTYPES
 from minis2s.model.seq2seq import Seq2Seq, copy_model
@@ -64,14 +62,14 @@ def run(args: argparse.Namespace) -> int:
 
     if args.truncate:
         plain = frozen._replace(held=None).check() if frozen.has_cuts else report
-        explanation = "\n".join(explain.truncation(frozen, plain, report))
+        explanation = "\n".join(explain_truncation(frozen, plain, report))
         found["truncation"] = {"explanation": explanation, "plain": plain.to_dict()}
         paragraphs.insert(1, explanation)
     print(json.dumps(found) if args.json else "\n\n".join(paragraphs))
 
     if figure is not None:
         draw_curves(figure, [_freeze(model, recipe, dtype, args) for dtype in DTYPES])
-        figure.savefig(args.plot)
+        save_figure(figure, args.plot)
     return 0 if report.ok else 1
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from minis2s.atomic import replacing
 from minis2s.backend import choose_device
 from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device
-from minis2s.cli.output import say
+from minis2s.cli.output import progress_bar, say
 from minis2s.errors import InputError
 from minis2s.study.report import inspect
 
@@ -15,19 +15,9 @@ def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help=RUN_HELP)
     add("source", metavar="SOURCE", help="the source sentence")
-    add(
-        "target",
-        metavar="TARGET",
-        nargs="?",
-        help="its target; default: the model's own translation",
-    )
+    add("target", metavar="TARGET", nargs="?", help="its target; default: the model's translation")
     add("--out", type=Path, required=True, metavar="FILE.html", help="the page to write")
-    add(
-        "--unit",
-        type=int,
-        metavar="N",
-        help="the hidden unit to explain; default: each layer's unit with the largest dh",
-    )
+    add("--unit", type=int, metavar="N", help="the unit to explain; default: that of largest dh")
     add("--truncate", type=int, default=0, metavar="K", help="truncate BPTT to chunks of K steps")
     add_cell_file(parser)
     add_device(parser)
@@ -39,9 +29,9 @@ def run(args: argparse.Namespace) -> int:
     if not args.out.parent.is_dir():
         raise InputError(f"--out {args.out}: there is no folder {args.out.parent}")
     device, note = choose_device(args.device)
-    page = inspect(
-        args.run, args.source, args.target, unit=args.unit, truncate=args.truncate, device=device
-    )
+    options = {"unit": args.unit, "truncate": args.truncate, "device": device}
+    with progress_bar("inspecting") as show:
+        page = inspect(args.run, args.source, args.target, **options, show_progress=show)
     say(note)
     with replacing(args.out) as staged:
         staged.write_text(page.html, encoding="utf-8")

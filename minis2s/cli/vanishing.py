@@ -6,20 +6,12 @@ import json
 import numpy as np
 
 from minis2s.backend import choose_device
-from minis2s.cells import BUILT_IN, CELLS
-from minis2s.cli.common import (
-    RUN_HELP,
-    Parser,
-    add_cell_file,
-    add_device,
-    add_json,
-    given_options,
-)
+from minis2s.cells import CELLS
+from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device, add_json, given_options
 from minis2s.cli.figures import add_plot, new_figure, save_figure
 from minis2s.cli.output import say
 from minis2s.errors import flag, require_between
-from minis2s.study.vanishing import DEFAULT_CELLS, DISTANCE, HIDDEN, LIMITS, SEEDS, Curve, vanishing
-from minis2s.study.vanishing_plot import draw_curves
+from minis2s.study.vanishing import DISTANCE, HIDDEN, LIMITS, SEEDS, Curve, draw_curves, vanishing
 
 
 def add_arguments(parser: Parser) -> None:
@@ -49,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         for value in given if isinstance(given, list) else [given]:
             require_between(flag(name), value, *LIMITS[name])
     if args.cell_file and not args.cell and args.run is None:
-        args.cell = [*DEFAULT_CELLS, *(name for name in CELLS if name not in BUILT_IN)]
+        args.cell = ["rnn", "gru", "lstm", *CELLS]  # in this order; each is measured once
     device, note = choose_device(args.device)
     figure = new_figure(args.plot)
     say(note)

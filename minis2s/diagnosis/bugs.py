@@ -21,7 +21,7 @@ from minis2s.layers.random import dropout_mask
 from minis2s.layers.rnn import RNNCache
 from minis2s.model.config import Architecture
 from minis2s.model.context import Context
-from minis2s.model.seq2seq import Cache, DecoderCache, Seq2Seq
+from minis2s.model.seq2seq import Cache, Seq2Seq
 from minis2s.model.side import SideCache
 
 CellBackward = Callable[[State, Any], CellGradients]
@@ -78,15 +78,9 @@ def _in_context(spoil: Callable[[Context], Context], model: Any) -> None:
     model.encoder.backward = lambda dcontext, *rest: right(spoil(dcontext), *rest)
 
 
-def _in_logits(spoil: Callable[[Array, DecoderCache], Array], model: Any) -> None:
-    right = model.decoder.backward
-    model.decoder.backward = lambda dy, cache, *rest: right(spoil(dy, cache), cache, *rest)
-
-
 in_cell = partial(_bug, _in_cell)
 in_cache = partial(_bug, _in_cache)
 in_context = partial(_bug, _in_context)
-in_logits = partial(_bug, _in_logits)
 
 
 @in_cell(cell="lstm")
@@ -262,11 +256,13 @@ def wrong_permutation(cache: Cache) -> Cache:
     return cache
 
 
-@in_logits()
-def padding_in_the_loss(dlogits: Array, cache: DecoderCache) -> Array:
+@in_cache()
+def padding_in_the_loss(cache: Cache) -> Cache:
     """The loss is a mean over the real tokens, but its backward pass counts padding too."""
-    sentences, steps = cache.side.packing.grid.shape
-    return dlogits * (len(dlogits) / (sentences * steps))
+    packing = cache.batch.packing
+    sentences, steps = packing.grid.shape
+    real = packing.real * (len(packing.real) / (sentences * steps))  # this multiplies dlosses
+    return cache._replace(batch=cache.batch._replace(packing=packing._replace(real=real)))
 
 
 def _with_side(cache: Cache, name: str, **changes: Any) -> Cache:

@@ -1,14 +1,24 @@
-"""A model, a batch and frozen randomness, chosen so that every kind of bug changes a gradient."""
+"""A model, a batch and frozen randomness: what the check, the trace and the report all run.
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+Truncation treats the state that enters a chunk as a constant. Finite differences do not: when they
+nudge a weight, that state moves too. If we hold it at its old value, the two must agree.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, leaves
-from minis2s.diagnosis.sites import Changes, Layer, Loop, Site, changed, gate_blocks, recorded_loops
+from minis2s.backend import Array, array_module, leaves, to_host
+from minis2s.diagnosis import sites
+from minis2s.diagnosis.sites import Layer, Nudges, StepRecord, time_loops
 from minis2s.gradcheck.check import check_gradients
-from minis2s.gradcheck.report import Report, TensorCheck
+from minis2s.gradcheck.differences import Line
+from minis2s.gradcheck.objective import Objective, entry_scales
+from minis2s.gradcheck.report import Report
+from minis2s.layers import Cell, linear_forward
+from minis2s.layers.cell import State
 from minis2s.model.batch import Batch
 from minis2s.model.config import INITIAL_RANGE, ModelConfig
 from minis2s.model.noise import Noise
@@ -16,13 +26,17 @@ from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Cache, Loss, Seq2Seq
 from minis2s.symbols import SPECIALS, UNK
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 # Sorting by length moves all three sentences, and differently on each side. So a backward pass
 # fails if it confuses a sorting order with its inverse, or with that of the other side.
 SOURCE_LENGTHS = (2, 1, 3)
 TARGET_LENGTHS = (1, 3, 2)
 WORDS = 4  # in use on each side: few, so that some are repeated
-ENTRIES_CHECKED = 12  # one by one at each site; random directions cover the others
 CELL_SPREAD = 0.5  # a cell's own weights may all start at 0 or 1, so we move them by up to this
+LEVELS = range(-44, 1)  # a plot's steps are 2^level: from too small for float64 to far too large
+PLOTTED = ("encoder.embedding.weight", "decoder.rnn.weight_hh_l0", "decoder.fc_out.bias")
 
 SMALL = ModelConfig(
     source_vocab_size=len(SPECIALS) + WORDS,
@@ -41,31 +55,28 @@ class FrozenBatch(NamedTuple):
     noise: Noise  # holds the tokens that were fed, so the loss is smooth
     label_smoothing: float = 0.0
     truncate: int = 0
-    held: Mapping[Layer, Loop] | None = None  # a recorded pass, whose states each chunk starts from
-    nudges: Mapping[Site, Array] = {}
+    held: dict[Layer, list[StepRecord]] | None = None  # each chunk starts from its state in these
+    nudges: Nudges | None = None
 
     @property
     def longest(self) -> int:
         """The number of steps on the longer side."""
-        return max(self.batch.source.packing.longest, self.batch.packing.longest)
+        return max(self.steps("encoder"), self.steps("decoder"))
 
     @property
     def has_cuts(self) -> bool:
         return 0 < self.truncate < self.longest
 
+    def steps(self, side: str) -> int:
+        return (self.batch.source if side == "encoder" else self.batch).packing.longest
+
     def holding_states(self) -> "FrozenBatch":
         """The same batch, with a loss whose exact gradient is the truncated one."""
-        _, cache = self.forward(record=True)
-        return self._replace(held=recorded_loops(cache))
+        return self._replace(held=self.record())
 
     def loss(self, _: Any = None) -> Array:
         loss, _ = self.forward()
         return loss.smoothed / loss.tokens
-
-    def forward(self, record: bool = False) -> tuple[Loss, Cache]:
-        changes = Changes(self.nudges, self.held or {}, self.truncate, record)
-        with changed(self.model, self.batch, changes):
-            return self.model.forward(self.batch, self.noise, label_smoothing=self.label_smoothing)
 
     def gradients(self) -> Parameters:
         grads = self.model.params.zeros_like()
@@ -75,33 +86,42 @@ class FrozenBatch(NamedTuple):
     def check(self) -> Report:
         return check_gradients(self.loss, self.model.params, self.gradients(), rtol=0)
 
+    def record(self, dlosses: Array | None = None) -> dict[Layer, list[StepRecord]]:
+        """Run forward and backward, and return all that passed through each step."""
+        _, cache = self.forward(record=True)
+        self.model.backward(cache, dlosses=dlosses, truncate=self.truncate)
+        caches = cache.encoder.side.steps + cache.decoder.side.steps
+        loops = zip(time_loops(self.model.config), caches, strict=True)
+        return {where: [step.cell_cache for step in steps] for where, steps in loops}
 
-def inner_gradients(frozen: FrozenBatch) -> dict[Site, Array]:
-    """What the backward pass has at each site, in the order in which it gets there."""
-    _, cache = frozen.forward(record=True)
-    frozen.model.backward(cache, truncate=frozen.truncate)
+    def forward(self, record: bool = False) -> tuple[Loss, Cache]:
+        sides = {"encoder": self.model.encoder.side, "decoder": self.model.decoder.side}
+        cells = {name: side.cell for name, side in sides.items()}
+        try:
+            for name, side in sides.items():
+                cell = self._changed(side.cell, name) if self.nudges or self.held else side.cell
+                side.cell = sites.recording(cell) if record else cell
+            return self.model.forward(self.batch, self.noise, label_smoothing=self.label_smoothing)
+        finally:
+            for name, side in sides.items():
+                side.cell = cells[name]
 
-    found: dict[Site, Array] = {}
-    cell = frozen.model.cell
-    for where, loop in reversed(recorded_loops(cache).items()):
-        for step, record in reversed(list(enumerate(loop.steps))):
-            states = zip(cell.states, record.dstate, strict=True)
-            gates = gate_blocks(cell, record.gradients.dzx, record.gradients.dzh)
-            found |= {Site(*where, step, part): gradient for part, gradient in (*states, *gates)}
-    return found
+    def _changed(self, cell: Cell, side: str) -> Cell:
+        """A cell for one pass of one side. It counts its calls, to know at which step it is."""
+        loops = [where for where in time_loops(self.model.config) if where.side == side]
+        weights = getattr(self.model.params.tree, side).side.recurrent
+        places = product(zip(loops, weights, strict=True), range(self.steps(side)))
 
+        def forward(zx: Array, zh: Array, previous: State, /, **own: Array) -> tuple[State, Any]:
+            (where, layer), step = next(places)
+            if self.held and sites.begins_a_chunk(step, self.truncate):
+                previous = self.held[where][step].previous
+                zh, _ = linear_forward(previous[0], layer.hh)
+            if self.nudges and (where, step) in self.nudges:
+                return sites.nudged_step(cell, self.nudges[where, step], zx, zh, previous, **own)
+            return cell.forward(zx, zh, previous, **own)
 
-def check_sites(frozen: FrozenBatch, gradients: Mapping[Site, Array]) -> dict[Site, TensorCheck]:
-    """Compare the gradients at these sites with finite differences."""
-    nudges = {site: array_module(grad).zeros_like(grad) for site, grad in gradients.items()}
-    report = check_gradients(
-        frozen._replace(nudges=nudges).loss,
-        {str(site): nudge for site, nudge in nudges.items()},
-        {str(site): grad for site, grad in gradients.items()},
-        rtol=0,
-        max_entries=ENTRIES_CHECKED,
-    )
-    return dict(zip(gradients, report.tensors.values(), strict=True))
+        return cell._replace(forward=forward)
 
 
 def random_model(config: ModelConfig, seed: int, device: str) -> Seq2Seq:
@@ -128,6 +148,7 @@ def freeze_batch(
     seed: int,
     lengths: tuple[Sequence[int], Sequence[int]] = (SOURCE_LENGTHS, TARGET_LENGTHS),
 ) -> FrozenBatch:
+    """A batch in which every kind of bug changes a gradient."""
     rng = np.random.default_rng([seed, 1])
 
     def sentences(vocab_size: int, lengths: Sequence[int]) -> list[Array]:
@@ -141,3 +162,40 @@ def freeze_batch(
     if 0 < teacher_forcing < 1 and not noise.free_steps:
         noise = noise._replace(free_steps=(1,))  # so that at least one step is fed an argmax
     return FrozenBatch(model, batch, model.forward(batch, noise)[1].noise)
+
+
+def error_curves(frozen: FrozenBatch) -> dict[str, list[float]]:
+    """For a few tensors, the relative gap between gradient and central difference, at each step."""
+    objective, grads = Objective(frozen.loss, frozen.model.params), frozen.gradients()
+    objective.value = objective.at({}, 0)
+    curves: dict[str, list[float]] = {name: [] for name in PLOTTED}
+    for name, gaps in curves.items():
+        grad = to_host(grads[name]).ravel()
+        # Each entry moves the way in which the loss rises, so that their effects do not cancel.
+        direction = np.copysign(entry_scales(objective.originals[name]), grad)
+        line, analytic = Line(objective, name, direction), float(grad @ direction)
+        for level in LEVELS:
+            above, below = line.changes(level)
+            numeric = (above - below) / (2 * 2.0**level)
+            size = max(abs(numeric), abs(analytic))
+            gaps.append(abs(numeric - analytic) / size if size else 0.0)
+    return curves
+
+
+def draw_curves(figure: "Figure", batches: Sequence[FrozenBatch]) -> None:
+    """A panel for each frozen batch; they differ in precision."""
+    figure.set_size_inches(10, 5.2)
+    panels = figure.subplots(1, len(batches), sharey=True, squeeze=False)[0]
+    for panel, frozen in zip(panels, batches, strict=True):
+        for (name, errors), marker in zip(error_curves(frozen).items(), "os^", strict=True):
+            shown = [error or np.nan for error in errors]  # a log scale has no place for zero
+            panel.loglog(np.exp2(LEVELS), shown, marker=marker, markersize=3, label=name)
+        panel.set(title=frozen.model.config.dtype, xlabel="step, relative to the weights' size")
+        panel.grid(alpha=0.3)
+    panels[0].set_ylabel("relative gap between gradient and central difference")
+    figure.suptitle(
+        "Rounding spoils small steps (left arm), and curvature spoils large ones (right arm).\n"
+        "A correct gradient gives a V. With a wrong one, the gap stays large at every step."
+    )
+    handles = panels[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside lower center", ncols=len(PLOTTED), frameon=False)

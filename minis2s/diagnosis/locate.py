@@ -4,25 +4,42 @@ One bug spoils every gradient that is computed after it. So the gradients inside
 checked in the order in which the backward pass computes them: the first wrong one shows the cause.
 """
 
-from itertools import groupby
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from minis2s.backend import leaves
-from minis2s.diagnosis import explain
-from minis2s.diagnosis.frozen import FrozenBatch, check_sites, inner_gradients
-from minis2s.diagnosis.sites import (
-    HIDDEN_SIDE,
-    Layer,
-    Place,
-    Site,
-    layer_name,
-)
+from minis2s.diagnosis.frozen import FrozenBatch
+from minis2s.diagnosis.sites import Layer, Nudges, Site, begins_a_chunk, gate_inputs
+from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.report import Report, TensorCheck
+from minis2s.layers import Cell, zeros_like
 from minis2s.layers.bidirectional import loops
 from minis2s.model.weights import Weights
 
-Checks = dict[Site, TensorCheck]
+Checks = dict[Site, dict[str, TensorCheck]]
 MARKS = {"wrong": "!", "unresolved": "?"}
+ENTRIES = 12  # checked one by one at each site; random directions cover the others
+
+
+class Place(NamedTuple):
+    """A step, and its gradients that are wrong: either some states, or some gates."""
+
+    side: str
+    layer: int
+    reverse: bool
+    step: int
+    states: tuple[str, ...]  # their gradients are wrong when they arrive at this step
+    gates: tuple[str, ...]  # the cell computes their gradients wrongly, from correct ones
+
+    @property
+    def parts(self) -> str:
+        if self.states:
+            return " and ".join(f"d{state}" for state in self.states)
+        return f"{'gate' if len(self.gates) == 1 else 'gates'} {', '.join(self.gates)}"
+
+    def __str__(self) -> str:
+        name = Layer(self.side, self.layer, self.reverse).name
+        return f"{self.side}, layer {name}, step {self.step}, {self.parts}"
 
 
 class Diagnosis(NamedTuple):
@@ -33,7 +50,11 @@ class Diagnosis(NamedTuple):
     states: Checks
 
     def to_dict(self) -> dict[str, Any]:
-        states = [{**site._asdict(), "verdict": c.verdict} for site, c in self.states.items()]
+        states = [
+            {**where._asdict(), "step": step, "part": part, "verdict": check.verdict}
+            for (where, step), checks in self.states.items()
+            for part, check in checks.items()
+        ]
         return {**self._asdict(), "place": self.place and self.place._asdict(), "states": states}
 
     def abridged(self, report: Report) -> Report:
@@ -58,38 +79,45 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(frozen: FrozenBatch, report: Report) -> Diagnosis:
-    gradients, state_names = inner_gradients(frozen), frozen.model.cell.states
-    states = check_sites(frozen, {s: g for s, g in gradients.items() if s.part in state_names})
+    cell = frozen.model.cell
+    records = {
+        (where, step): record
+        for where, steps in reversed(frozen.record().items())
+        for step, record in reversed(list(enumerate(steps)))
+    }
+    arriving = {at: dict(zip(cell.states, r.arriving, strict=True)) for at, r in records.items()}
+    states = _check(frozen, arriving)
     wrong_tensors = [name for name, verdict in report.verdicts.items() if verdict == "wrong"]
-    passed: Checks = {}  # the sites that come before the first wrong one
+    passed: list[TensorCheck] = []  # those that come before the first wrong one
 
-    for where, at_step in groupby(gradients, key=lambda s: (s.side, s.layer, s.reverse, s.step)):
-        sites = list(at_step)
-
+    for (where, step), record in records.items():
         # First the gradients that arrive at this step.
-        checks = {site: states[site] for site in sites if site in states}
-        if wrong := _wrong_parts(checks):
-            place = Place(*where, states=tuple(wrong), gates=())
-            sentences = explain.wrong_states(place, frozen, wrong_tensors)
+        if wrong := _wrong_parts(states[where, step]):
+            place = Place(where.side, where.layer, where.reverse, step, tuple(wrong), gates=())
+            sentences = _explain_states(place, frozen, wrong_tensors)
             break
-        passed |= checks
+        passed += states[where, step].values()
 
         # Then the gradients that the cell computes from them.
-        checks = check_sites(frozen, {s: gradients[s] for s in sites if s not in states})
+        dz = gate_inputs(cell, record.returned.dzx, record.returned.dzh)
+        (checks,) = _check(frozen, {(where, step): dz}).values()
         if wrong := _wrong_parts(checks):
-            named_twice = {gate + HIDDEN_SIDE for gate in wrong}
-            gates = tuple(gate for gate in wrong if gate not in named_twice)
-            place = Place(*where, states=(), gates=gates)
-            sentences = explain.wrong_gates(place)
+            gates = _wrong_gates(cell, wrong)
+            place = Place(where.side, where.layer, where.reverse, step, states=(), gates=gates)
+            sentences = [
+                f"The gradients that arrive at step {step} are correct.",
+                "So the bug is in how the cell's backward pass turns them into the gradients of "
+                "the gates.",
+            ]
             break
-        passed |= checks
+        passed += checks.values()
     else:
-        sentences = explain.wrong_weights(frozen, wrong_tensors) + _doubts(passed)
+        sentences = _explain_weights(frozen, wrong_tensors) + _doubts(passed)
         return Diagnosis(None, "\n".join(sentences), wrong_tensors, [], states)
 
-    part, check = next(iter(wrong.items()))
+    check = next(iter(wrong.values()))
     if check.reason:
-        label = f"d{part}" if place.states else f"gate {part}"
+        label = f"d{place.states[0]}" if place.states else f"gate {place.gates[0]}"
         sentences.insert(0, f"For {label}, {check.reason}.")
     spoiled = _computed_from(place, frozen.model.params.layout.names)
     consequences = [name for name in wrong_tensors if name in spoiled]
@@ -97,12 +125,28 @@ def diagnose(frozen: FrozenBatch, report: Report) -> Diagnosis:
     return Diagnosis(place, "\n".join(sentences + _doubts(passed)), causes, consequences, states)
 
 
-def _wrong_parts(checks: Checks) -> dict[str, TensorCheck]:
-    return {site.part: check for site, check in checks.items() if check.verdict == "wrong"}
+def _check(frozen: FrozenBatch, gradients: Nudges) -> Checks:
+    """Compare the gradients at these sites with finite differences."""
+    nudges = zeros_like(gradients)
+    loss = frozen._replace(nudges=nudges).loss
+    report = check_gradients(loss, leaves(nudges), leaves(gradients), rtol=0, max_entries=ENTRIES)
+    checks = iter(report.tensors.values())
+    return {site: {part: next(checks) for part in parts} for site, parts in gradients.items()}
 
 
-def _doubts(passed: Checks) -> list[str]:
-    if all(check.verdict == "ok" for check in passed.values()):
+def _wrong_gates(cell: Cell, inputs: Collection[str]) -> tuple[str, ...]:
+    """The gates of these inputs. Gate n is called n_hh if only its block of zh is wrong."""
+    gates = [gate for gate in cell.gates if f"z{gate}" in inputs or f"zx_{gate}" in inputs]
+    others = [f"{gate}_hh" for gate in cell.gates if f"zh_{gate}" in inputs and gate not in gates]
+    return (*gates, *others)
+
+
+def _wrong_parts(checks: dict[str, TensorCheck]) -> dict[str, TensorCheck]:
+    return {part: check for part, check in checks.items() if check.verdict == "wrong"}
+
+
+def _doubts(passed: list[TensorCheck]) -> list[str]:
+    if all(check.verdict == "ok" for check in passed):
         return []
     return ["But some of those gradients were unresolved, so the bug could also be among them."]
 
@@ -110,11 +154,8 @@ def _doubts(passed: Checks) -> list[str]:
 def _computed_from(place: Place, names: Weights) -> set[str]:
     """The names of the tensors whose gradients are computed from the one at this place."""
     side = names.encoder.side if place.side == "encoder" else names.decoder.side
-    own_layer, beneath = (
-        loops([side.layers[place.layer]])[place.reverse],
-        side.layers[: place.layer],
-    )
-    later = [own_layer, beneath, side.embedding]
+    own_layer = loops([side.layers[place.layer]])[place.reverse]
+    later = [own_layer, side.layers[: place.layer], side.embedding]
     if place.side == "decoder":  # not the keys: attention reaches them without passing a cell
         later += [names.encoder.side, names.encoder.context and names.encoder.context.bridges]
     return set(leaves(later))
@@ -122,13 +163,99 @@ def _computed_from(place: Place, names: Weights) -> set[str]:
 
 def _table(states: Checks) -> list[str]:
     """A row for each layer, with the verdicts of its steps."""
-    lines = ["The gradient that arrives at each state, in the order of the backward pass:"]
-    width = max(len(layer_name(site)) for site in states)
-    for where, in_layer in groupby(states, lambda site: Layer(site.side, site.layer, site.reverse)):
-        row = f"  {where.side} layer {layer_name(where):{width}}  "
-        for step, sites in groupby(in_layer, lambda site: site.step):
-            verdicts = {site.part: states[site].verdict for site in sites}
-            marked = [f"d{part}{MARKS[v]}" for part, v in verdicts.items() if v != "ok"]
-            row += f" step {step}: {' '.join(marked) or 'ok':7}"
-        lines.append(row.rstrip())
-    return [*lines, "  (! means wrong, and ? means unresolved)"]
+    width = max(len(where.name) for where, _ in states)
+    rows = {where: f"  {where.side} layer {where.name:{width}}  " for where, _ in states}
+    for (where, step), checks in states.items():
+        marked = [f"d{part}{MARKS[c.verdict]}" for part, c in checks.items() if c.verdict != "ok"]
+        rows[where] += f" step {step}: {' '.join(marked) or 'ok':7}"
+    title = "The gradient that arrives at each state, in the order of the backward pass:"
+    return [title, *map(str.rstrip, rows.values()), "  (! means wrong, and ? means unresolved)"]
+
+
+def _explain_states(place: Place, frozen: FrozenBatch, wrong_tensors: list[str]) -> list[str]:
+    config, names = frozen.model.config, frozen.model.params.layout.names
+    under_the_loss = place.side == "decoder" and place.layer == config.layers - 1
+    if under_the_loss and place.states == ("h",) and names.decoder.output.bias in wrong_tensors:
+        return [
+            "The gradient of the output layer's bias is wrong too, and that is computed earlier.",
+            "So the bug is in the backward pass of the loss.",
+        ]
+
+    paths = _paths(place, frozen)
+    if not paths:
+        return ["No gradient should reach this state, but one does."]
+    correct = "The gradients of all states and gates before it in the backward pass are correct."
+    if len(paths) == 1:
+        return [correct, f"So the bug is in how {paths[0]}."]
+    choices = [f"- in how {path}" for path in paths]
+    return [correct, "So the bug is in one of these places:", *choices, "- where these are added"]
+
+
+def _paths(place: Place, frozen: FrozenBatch) -> list[str]:
+    """Each way by which a gradient gets to this place."""
+    config, step, parts = frozen.model.config, place.step, place.parts
+    in_encoder, attends = place.side == "encoder", config.attention != "none"
+    sizes = (frozen.batch.source.packing if in_encoder else frozen.batch.packing).sizes
+    going_on = sizes[step + 1] if step + 1 < len(sizes) else 0  # sentences that have a next step
+
+    paths = []
+    if place.states == ("h",):  # nothing above a layer reads its other states
+        if place.layer < config.layers - 1:
+            paths.append(f"layer {place.layer + 1} passes dh down, through dropout")
+        elif not in_encoder:
+            paths.append("the output layer passes dh down" + ", through attention" * attends)
+        elif attends:
+            paths.append("attention passes dh back, through the keys and the values")
+    if going_on and not begins_a_chunk(step + 1, frozen.truncate):
+        paths.append(f"step {step + 1} passes {parts} back to step {step}")
+    if in_encoder and going_on < sizes[step]:
+        bridge = " and the bridge" * config.bidirectional
+        paths.append(f"the decoder passes {parts} back to the encoder, through the context{bridge}")
+    return paths
+
+
+def _explain_weights(frozen: FrozenBatch, wrong_tensors: list[str]) -> list[str]:
+    """For a bug that leaves every gradient inside the time loops as it should be."""
+    cells_own: dict[str, str] = {}  # from the tensor's name in the model to its name in the cell
+    for layer in frozen.model.params.layout.names.recurrent:
+        cells_own |= {str(tensor): name for name, tensor in layer.cell.items()}
+
+    correct = "The gradients of all states and gates are correct."
+    if all(tensor in cells_own for tensor in wrong_tensors):
+        keys = dict.fromkeys(f'dweights["{cells_own[tensor]}"]' for tensor in wrong_tensors)
+        return [correct, f"So the bug is in {' and '.join(keys)} of the cell's backward pass."]
+    return [correct, "So the bug is in the code that computes the gradients of the weights."]
+
+
+def explain_truncation(frozen: FrozenBatch, plain: Report, held: Report) -> list[str]:
+    """Compare two checks: one by plain finite differences, and one with the states held."""
+    chunk, longest = frozen.truncate, frozen.longest
+    if not frozen.has_cuts:
+        return [
+            f"The longest sentence in this check has {longest} steps, so --truncate {chunk} "
+            "cuts nothing here.",
+            "The table above is the check of the whole gradient.",
+            f"To check a cut, give a --truncate below {longest}.",
+        ]
+
+    differing = [name for name, verdict in plain.verdicts.items() if verdict == "wrong"]
+    sentences = [
+        f"With --truncate {chunk}, no gradient passes from step {chunk} back to step {chunk - 1}.",
+        "The state still passes forward there, and finite differences see only the forward pass.",
+        "So they measure the whole gradient, of which truncation leaves out a part on purpose.",
+        f"They disagree with {len(differing)} of the {len(plain.tensors)} truncated gradients"
+        + (", by these relative errors:" if differing else "."),
+    ]
+    width = max(map(len, differing), default=0)
+    for name in differing:
+        error = plain.tensors[name].error
+        sentences.append(f"  {name:{width}}  {'' if error is None else format(error, '.0e')}")
+    sentences += [
+        "Truncation treats the state that enters a chunk as a constant.",
+        "In the table above, the finite differences hold that state constant too.",
+    ]
+    if held.ok:
+        sentences.append("Every tensor there is ok: the truncated gradient is computed correctly.")
+    elif "wrong" in held.verdicts.values():
+        sentences.append("So truncation does not explain the tensors that are wrong there.")
+    return sentences

@@ -1,70 +1,73 @@
-"""Places inside the time loops, and cells that record or change what passes there.
+"""Places inside the time loops, and cells that record or nudge what passes there.
 
 The model knows nothing of this. Its time loop takes any cell, so we give it a wrapped one.
 
 Add a nudge to a value inside the loop, and treat the nudge as a parameter. Then ∂loss/∂nudge equals
 ∂loss/∂value, so finite differences can check the gradient of a state or a gate.
-
-Truncation treats the state that enters a chunk as a constant. Finite differences do not: when they
-nudge a weight, that state moves too. If we hold it at its old value, the two must agree.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import product
 from typing import Any, NamedTuple
 
 from minis2s.backend import Array, array_module, map_leaves
 from minis2s.layers.cell import Cell, CellGradients, State, split_gates
-from minis2s.layers.feedforward import linear_forward
-from minis2s.layers.recurrent import LoopWeights
-from minis2s.model.batch import Batch
-from minis2s.model.seq2seq import Cache, Seq2Seq
-
-HIDDEN_SIDE = "_hh"  # marks a gate's block of zh, in a cell that keeps zx and zh apart
+from minis2s.model.config import ModelConfig
 
 
 class Layer(NamedTuple):
+    """One time loop."""
+
     side: str  # "encoder" or "decoder"
     layer: int
     reverse: bool  # a bidirectional layer's second direction, whose step 0 reads the last token
 
-
-class Site(NamedTuple):
-    side: str
-    layer: int
-    reverse: bool
-    step: int
-    part: str  # a state, such as "h", or a gate, such as "f"
-
-    def __str__(self) -> str:
-        return " ".join(map(str, self))
-
-
-class Place(NamedTuple):
-    """The sites of one step whose gradients are wrong: either some states, or some gates."""
-
-    side: str
-    layer: int
-    reverse: bool
-    step: int
-    states: tuple[str, ...]  # their gradients are wrong when they arrive at this step
-    gates: tuple[str, ...]  # the cell computes their gradients wrongly, from correct ones
-
     @property
-    def parts(self) -> str:
-        if self.states:
-            return " and ".join(f"d{state}" for state in self.states)
-        return f"{'gate' if len(self.gates) == 1 else 'gates'} {', '.join(self.gates)}"
-
-    def __str__(self) -> str:
-        return f"{self.side}, layer {layer_name(self)}, step {self.step}, {self.parts}"
+    def name(self) -> str:
+        return f"{self.layer} reverse" if self.reverse else str(self.layer)
 
 
-def layer_name(where: Layer | Site | Place) -> str:
-    return f"{where.layer} reverse" if where.reverse else str(where.layer)
+Site = tuple[Layer, int]  # a time loop, and one of its steps
+Nudges = Mapping[Site, Mapping[str, Array]]  # (n, H) for a state, such as "h", or an input, "zf"
+
+
+def time_loops(config: ModelConfig) -> list[Layer]:
+    """In the order of the forward pass."""
+    return [
+        Layer(side, layer, reverse=direction == 1)
+        for side in ("encoder", "decoder")
+        for layer in range(config.layers)
+        for direction in range(config.directions(side))
+    ]
+
+
+def begins_a_chunk(step: int, truncate: int) -> bool:
+    """Whether truncated BPTT passes nothing back from this step to the one before."""
+    return truncate > 0 and step > 0 and step % truncate == 0
+
+
+def gate_inputs(cell: Cell, zx: Array, zh: Any) -> dict[str, Array]:
+    """Each gate's block by name, as views. If the cell only adds zx and zh, zx stands for both."""
+    parts = {"z": zx} if cell.adds_projections else {"zx_": zx, "zh_": zh}
+    found = {}
+    for prefix, z in parts.items():
+        for gate, block in zip(cell.gates, split_gates(z, len(cell.gates)), strict=True):
+            found[prefix + gate] = block
+    return found
+
+
+def nudged_step(
+    cell: Cell, nudges: Mapping[str, Array], zx: Array, zh: Array, previous: State, /, **own: Array
+) -> tuple[State, Any]:
+    """The cell's forward pass, with each nudge added to the input or the state of its name."""
+    zx, zh, previous = zx.copy(), zh.copy(), tuple(part.copy() for part in previous)
+    inputs = gate_inputs(cell, zx, zh)
+    inputs |= {f"{name}_prev": part for name, part in zip(cell.states, previous, strict=True)}
+    for name in inputs.keys() & nudges.keys():
+        inputs[name] += nudges[name]
+    state, cache = cell.forward(zx, zh, previous, **own)
+    named = zip(cell.states, state, strict=True)
+    return tuple(part + nudges[name] if name in nudges else part for name, part in named), cache
 
 
 @dataclass
@@ -75,114 +78,37 @@ class StepRecord:
     zh: Array
     previous: State
     state: State
+    gates: dict[str, Array]  # those for which the cell's cache has a field of that name
     cache: Any  # the cell's own
-    dstate: State = field(init=False)  # dh and dc_next, as they arrived
-    gradients: CellGradients = field(init=False)  # as the time loop takes them, so with a dzh
-
-
-class Loop(NamedTuple):
-    """One time loop of a recorded pass."""
-
-    weights: LoopWeights
-    steps: list[StepRecord]
+    arriving: State = field(init=False)  # dh and dc_next
+    returned: CellGradients = field(init=False)
 
 
 def recording(cell: Cell) -> Cell:
     """The same cell, whose cache is a StepRecord. It copies, since a cell may reuse its arrays."""
 
     def forward(zx: Array, zh: Array, previous: State, /, **own: Array) -> tuple[State, Any]:
-        state, cache = cell.forward(zx, zh, previous, **own)
-        return state, StepRecord(zx, zh, previous, _copied(state), cache)
+        state, cache = cell.forward(*_copied((zx, zh, previous)), **own)
+        fields = {name: getattr(cache, name, None) for name in cell.gates}
+        shape = previous[0].shape
+        gates = {name: f for name, f in fields.items() if getattr(f, "shape", None) == shape}
+        return state, StepRecord(zx, zh, previous, _copied(state), _copied(gates), cache)
 
-    def backward(dstate: State, record: StepRecord) -> CellGradients:
-        record.dstate = _copied(dstate)
-        gradients = cell.backward(dstate, record.cache)
-        kept = _copied(gradients._replace(dzh=None) if cell.adds_projections else gradients)
-        if kept.dzh is None:
-            zeros_like = array_module(kept.dzx).zeros_like
-            kept = kept._replace(dzh=kept.dzx if cell.adds_projections else zeros_like(kept.dzx))
-        record.gradients = kept
-        return gradients
+    def backward(arriving: State, record: StepRecord) -> CellGradients:
+        record.arriving = _copied(arriving)
+        returned = cell.backward(arriving, record.cache)
+        record.returned = _copied(returned._replace(dzh=dzh_of(cell, returned)))
+        return returned
 
     return cell._replace(forward=forward, backward=backward)
 
 
-def recorded_loops(cache: Cache) -> dict[Layer, Loop]:
-    """Each time loop of a recorded pass, in the order of the forward pass."""
-    found = {}
-    for name, side in (("encoder", cache.encoder.side), ("decoder", cache.decoder.side)):
-        layers = _layers(name, len(side.layers), len(side.steps) // len(side.layers))
-        for where, weights, steps in zip(layers, side.weights.recurrent, side.steps, strict=True):
-            found[where] = Loop(weights, [step.cell_cache for step in steps])
-    return found
-
-
-def cut_steps(steps: int, truncate: int) -> range:
-    """The steps that pass no gradient back to the step before."""
-    return range(truncate, steps, truncate) if truncate else range(0)
-
-
-class Changes(NamedTuple):
-    """What one forward pass does differently inside its time loops."""
-
-    nudges: Mapping[Site, Array] = {}  # each (n, H) is added at its site
-    held: Mapping[Layer, Loop] = {}  # a recorded pass, whose states each chunk starts from
-    truncate: int = 0  # the length of those chunks
-    record: bool = False
-
-
-@contextmanager
-def changed(model: Seq2Seq, batch: Batch, changes: Changes) -> Iterator[None]:
-    """For one forward pass, whose noise must give the tokens that are fed."""
-    config, sides = model.config, {"encoder": model.encoder.side, "decoder": model.decoder.side}
-    packings = {"encoder": batch.source.packing, "decoder": batch.packing}
-    cells = {name: side.cell for name, side in sides.items()}
-    for name, side in sides.items():
-        layers = _layers(name, config.layers, config.directions(name))
-        places = product(layers, range(len(packings[name].sizes)))
-        cell = _changing(side.cell, places, changes)
-        side.cell = recording(cell) if changes.record else cell
-    try:
-        yield
-    finally:
-        for name, side in sides.items():
-            side.cell = cells[name]
-
-
-def gate_blocks(cell: Cell, zx: Array, zh: Any) -> Iterator[tuple[str, Array]]:
-    """Each gate's name and its block, as a view."""
-    yield from zip(cell.gates, split_gates(zx, len(cell.gates)), strict=True)
-    if not cell.adds_projections:
-        names = (gate + HIDDEN_SIDE for gate in cell.gates)
-        yield from zip(names, split_gates(zh, len(cell.gates)), strict=True)
-
-
-def _changing(cell: Cell, places: Iterator[tuple[Layer, int]], changes: Changes) -> Cell:
-    """`places` are the layer and the step of each call, in the order in which a side makes them."""
-    by_step: dict[tuple[Layer, int], dict[str, Array]] = defaultdict(dict)
-    for (side, layer, reverse, step, part), nudge in changes.nudges.items():
-        by_step[Layer(side, layer, reverse), step][part] = nudge
-
-    def forward(zx: Array, zh: Array, previous: State, /, **own: Array) -> tuple[State, Any]:
-        where, step = next(places)
-        held = changes.held.get(where)
-        if held and step in cut_steps(len(held.steps), changes.truncate):
-            previous = held.steps[step].previous
-            zh, _ = linear_forward(previous[0], held.weights.hh)
-        nudges = by_step.get((where, step), {})
-        if nudges:
-            zx, zh = zx.copy(), zh.copy()
-            for name, block in gate_blocks(cell, zx, zh):
-                block += nudges.get(name, 0)
-        state, cache = cell.forward(zx, zh, previous, **own)
-        named = zip(cell.states, state, strict=True)
-        return tuple(part + nudges[name] if name in nudges else part for name, part in named), cache
-
-    return cell._replace(forward=forward)
-
-
-def _layers(side: str, depth: int, directions: int) -> list[Layer]:
-    return [Layer(side, *place) for place in product(range(depth), (False, True)[:directions])]
+def dzh_of(cell: Cell, returned: CellGradients) -> Array:
+    """The dzh that the time loop takes from what a cell returned."""
+    if cell.adds_projections:
+        return returned.dzx
+    zeros_like = array_module(returned.dzx).zeros_like
+    return zeros_like(returned.dzx) if returned.dzh is None else returned.dzh
 
 
 def _copied(tree: Any) -> Any:

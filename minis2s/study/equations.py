@@ -1,17 +1,29 @@
-"""Each built-in cell's backward pass as text, for a report to put numbers into.
+"""Each built-in cell's backward pass as text, and the recognition of a user's cell as one of them.
 
 Results on the page come from the real code, and a test holds these formulas to them.
 """
 
 import re
 from collections.abc import Mapping
+from copy import deepcopy
+from functools import cache
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
+from minis2s.backend import Array
+from minis2s.cells import BUILT_IN
+from minis2s.layers.cell import Cell
+
 LEAST_DIGITS = 4
 FLOAT64_DIGITS = 17
 ROUNDING_ALLOWED = 5e-4  # the share by which one rounded number may change a line's result
+# One row of random inputs at each scale. The large ones reveal a cell that clips.
+SCALES = np.array([[0.1], [1.0], [1.0], [10.0], [50.0]])
+SAME_FORMULA = 1e-9  # two ways to write one formula differ by less than this in float64
+
+_compile = cache(compile)  # a report works out each formula thousands of times
 
 
 class Equation(NamedTuple):
@@ -73,7 +85,7 @@ FORWARD = {
 
 def evaluate(formula: str, numbers: Mapping[str, float]) -> float:
     """The value of one of the formulas above."""
-    return float(eval(formula, {"tanh": np.tanh}, numbers))
+    return float(eval(_compile(formula, "<equation>", "eval"), {"tanh": np.tanh}, numbers))
 
 
 def with_numbers(formula: str, numbers: Mapping[str, float]) -> str:
@@ -96,3 +108,37 @@ def with_numbers(formula: str, numbers: Mapping[str, float]) -> str:
         return f"({text})" if "-" in text and not in_brackets else text
 
     return re.sub(r"\b(?!tanh)[a-z_]+", written, formula)
+
+
+class Twin(NamedTuple):
+    """The built-in cell with the same forward pass."""
+
+    name: str
+    cell: Cell
+    order: tuple[int, ...]  # its gate k is block order[k] of the user's zx and zh
+
+    def reordered(self, z: Array) -> Array:
+        """From the user's order of gates to the twin's, (n, G·H)."""
+        blocks = np.split(z, len(self.order), axis=1)
+        return np.concatenate([blocks[k] for k in self.order], axis=1)
+
+
+def recognise(cell: Cell, hidden: int) -> Twin | None:
+    """Compare only the forward passes: a wrong backward pass is what a trace is there to show."""
+    rng = np.random.default_rng(0)
+    if cell.weights(hidden, rng):
+        return None  # no built-in cell has weights of its own
+    zx, zh = SCALES * rng.standard_normal((2, len(SCALES), len(cell.gates) * hidden))
+    previous = tuple(SCALES * rng.standard_normal((len(cell.states), len(SCALES), hidden)))
+    with np.errstate(all="ignore"):
+        state, _ = cell.forward(*deepcopy((zx, zh, previous)))  # it may write into them
+
+    for name, ours in BUILT_IN.items():
+        if (len(ours.gates), len(ours.states)) != (len(cell.gates), len(cell.states)):
+            continue
+        for order in permutations(range(len(ours.gates))):
+            twin = Twin(name, ours, order)
+            expected, _ = ours.forward(twin.reordered(zx), twin.reordered(zh), previous)
+            if np.allclose(state, expected, rtol=SAME_FORMULA, atol=SAME_FORMULA):
+                return twin
+    return None

@@ -8,29 +8,32 @@ import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib.resources import files
+from operator import itemgetter
 from pathlib import Path
 from string import Template
 from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array
+from minis2s.backend import Array, map_leaves
 from minis2s.cells import BUILT_IN
 from minis2s.errors import InputError, checked, require_at_least, require_between
 from minis2s.model.config import INITIAL_RANGE
-from minis2s.model.seq2seq import Seq2Seq
+from minis2s.model.search import Progress, ignore
 from minis2s.study.equations import FORWARD
-from minis2s.study.flow import flows
-from minis2s.study.pair import Model, Sentence, open_pair
-from minis2s.study.records import record
-from minis2s.study.runner import PairRunner
+from minis2s.study.jacobian import spectral_radii
+from minis2s.study.pair import Model, Pair, Sentence
+from minis2s.study.records import LayerRecord, input_gradient, record, sent_back
 from minis2s.study.trace import SideTrace, Trace, as_trace
 from minis2s.study.walk import Walk
 from minis2s.training import run_folder
+from minis2s.translation.translator import part_of
 
 MAX_TOKENS = 100  # on each side; the finite differences take time as the square of this
 PREDICTIONS = 5
-SCRIPTS = ("draw", "charts", "network", "flow", "walk", "maps", "training", "main")
+RECORD_ROOM = 4  # a recorded pass takes about this many times the memory of a forward pass
+NOT_FINITE = "this model gives values that are not finite on this pair"
+SCRIPTS = ("draw", "flow", "walk", "maps", "sums", "main")
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,6 +56,7 @@ def inspect(
     unit: int | None = None,
     truncate: int = 0,
     device: str = "cpu",
+    show_progress: Progress = ignore,
 ) -> Page:
     """The report of `minis2s inspect`. It shows inline in a notebook, and its text is `.html`.
 
@@ -60,7 +64,7 @@ def inspect(
     """
     truncate = checked("truncate", truncate, int)
     require_at_least("truncate", truncate, 0)
-    pair = open_pair(run, source, target, device, MAX_TOKENS)
+    pair = Pair(run, source, target, device, MAX_TOKENS)
     translator, hidden = pair.translator, pair.translator.model.config.hidden
     if unit is not None:
         unit = checked("unit", unit, int)
@@ -69,31 +73,35 @@ def inspect(
     source_text = translator.source_vocab.decode(pair.source[1:-1])
     target_text = translator.target_vocab.decode(pair.target[1:-1])
     if pair.was_cut:
-        pair = pair._replace(target=pair.target[:-1])  # the model never produced <eos>
-    runner = PairRunner(pair)
+        pair.target.pop()  # the model never produced <eos>
     training = _training(Path(run)) if isinstance(run, str | os.PathLike) else {}
 
-    data = _describe(runner, unit, truncate)
+    data = _describe(pair, unit, truncate, show_progress)
     data["source"] = source if isinstance(source, str) else source_text
     data["target"] = target if isinstance(target, str) else target_text
     data["ownTranslation"] = target is None
-    data["notices"] = _notices(runner, source, target, training)
+    data["notices"] = _notices(pair, source, target, training)
     data["training"] = training or None
     return Page(_render(data))
 
 
-def _describe(runner: PairRunner, unit: int | None, truncate: int) -> dict[str, Any]:
-    all_tokens = np.ones(len(runner.fed))
-    shown = record(runner, all_tokens, truncate)
-    uncut = record(runner, all_tokens, truncate=0) if truncate else shown
-    traced = as_trace(runner, shown)
-    if not np.isfinite(traced.losses).all():
-        raise _not_finite()
-    walk = Walk(runner, shown, uncut, unit)
-    kind = runner.twin.name if runner.twin else None  # of the built-in cell that it equals
-    cell = runner.twin.cell if runner.twin else runner.cell
+def _describe(pair: Pair, unit: int | None, truncate: int, show: Progress) -> dict[str, Any]:
+    all_tokens = np.ones((1, pair.steps))
+    shown = record(pair, all_tokens, truncate)
+    uncut = record(pair, all_tokens, truncate=0) if truncate else shown
+    traced = as_trace(pair, shown, truncate)
+    if not all(np.isfinite(part).all() for part in (traced.losses, *(one.dh for one in uncut))):
+        raise InputError(NOT_FINITE)
+
+    # On a long pair, these three take about 5, 20 and 75 per cent of the time.
+    radii = [spectral_radii(layer) for layer in shown if layer.where.side == "encoder"]
+    flows = _flows(pair, truncate, part_of(show, 5, 20, 100))
+    walk = Walk(pair, shown, uncut, unit, part_of(show, 25, 75, 100))
+
+    kind = pair.twin.name if pair.twin else None  # of the built-in cell that it equals
+    cell = pair.twin.cell if pair.twin else pair.model.cell
     return {
-        "model": runner.model.config.architecture(),
+        "model": pair.model.config.architecture(),
         "kind": kind,
         "states": cell.states,
         "truncate": truncate,
@@ -101,31 +109,72 @@ def _describe(runner: PairRunner, unit: int | None, truncate: int) -> dict[str, 
         "decoder": _side(traced.decoder, cell.gates),
         "targets": traced.targets,
         "losses": traced.losses,
-        "flow": flows(runner, truncate),
+        "flow": flows,
+        "radii": radii,
         "forward": FORWARD.get(kind or "", []),
         "equations": walk.equations,
         "walk": walk.steps(),
         "cellWeights": walk.cell_weights(),
         "attention": traced.attention,
-        "predictions": _predictions(runner, traced),
+        "predictions": _predictions(pair, traced),
+    }
+
+
+def _flows(pair: Pair, truncate: int, show_progress: Progress) -> list[dict[str, Any]]:
+    """The gradient's norm on every path: for each output token's loss, and then for their sum."""
+    choices = [*np.eye(pair.steps), np.ones(pair.steps)]  # each is a dlosses
+    found = []
+    for batch in pair.in_batches(choices, RECORD_ROOM, show_progress):
+        layers = record(pair, np.array(batch), truncate)
+        norms = {
+            side: _norms([layer for layer in layers if layer.where.side == side], len(batch))
+            for side in ("encoder", "decoder")
+        }
+        found += [map_leaves(itemgetter((..., copy)), norms) for copy in range(len(batch))]
+    return found
+
+
+def _norms(side: list[LayerRecord], copies: int) -> dict[str, Array]:
+    """Each array has the copies on its last axis.
+
+    dh        [layer and direction, token]         all that reaches a step's h
+    dnext     [layer and direction, state, token]  what comes back from the step after
+    dinitial  [layer and direction, state]         what the step of the first token sends back
+    shares    [layer and direction, token]         what a step adds to dW_hh
+    dx        [layer, token]                       what a layer sends down
+    dy        [token]                              what comes down to the top layer
+    """
+
+    def norm(rows: Any) -> Array:
+        """(..., tokens · copies, features) → (..., tokens, copies)"""
+        norms: Array = np.linalg.norm(rows, axis=-1)
+        return norms.reshape(*norms.shape[:-1], -1, copies)
+
+    top = side[-1].where.layer
+    sent = [sent_back(layer.dzh, layer.dprevious, layer.W_hh) for layer in side]
+    return {
+        "dh": norm([layer.dh for layer in side]),
+        "dnext": norm([layer.dnext for layer in side]),
+        "dinitial": norm(sent)[:, :, 0],
+        # A share is the outer product dzhᵀ h_prev, whose norm is the product of their norms.
+        "shares": np.array([norm(layer.dzh) * norm(layer.previous[0]) for layer in side]),
+        "dx": np.array([norm(input_gradient(side, depth)) for depth in range(top + 1)]),
+        "dy": norm(np.hstack([layer.dy for layer in side if layer.where.layer == top])),
     }
 
 
 def _side(side: SideTrace, gates: tuple[str, ...]) -> dict[str, Any]:
-    maps = {gate: _as_float32(side.values[gate]) for gate in gates if gate in side.values}
+    """The gates go as float32 in base64, which takes half the room of decimal digits."""
+    known = {gate: side.values[gate].astype("<f4") for gate in gates if gate in side.values}
+    maps = {gate: base64.b64encode(values.tobytes()).decode() for gate, values in known.items()}
     return {"tokens": side.tokens, "layers": side.layers, "gates": maps}
 
 
-def _as_float32(array: Array) -> str:
-    """In base64, which takes half the room of decimal digits."""
-    return base64.b64encode(array.astype("<f4").tobytes()).decode()
-
-
-def _predictions(runner: PairRunner, traced: Trace) -> list[dict[str, Any]]:
+def _predictions(pair: Pair, traced: Trace) -> list[dict[str, Any]]:
     """At each step, the target's probability and the most probable tokens."""
-    tokens = runner.pair.translator.target_vocab.tokens
+    tokens = pair.translator.target_vocab.tokens
     found = []
-    for p, target in zip(traced.probabilities, runner.pair.target[1:], strict=True):
+    for p, target in zip(traced.probabilities, pair.target[1:], strict=True):
         best = np.argsort(-p)[:PREDICTIONS]
         guesses = [(tokens[k], p[k]) for k in best]
         found.append({"p": p[target], "right": best[0] == target, "best": guesses})
@@ -153,22 +202,21 @@ def _training(run: Path) -> dict[str, Any]:
 
 
 def _notices(
-    runner: PairRunner, source: Sentence, target: Sentence | None, training: dict[str, Any]
+    pair: Pair, source: Sentence, target: Sentence | None, training: dict[str, Any]
 ) -> list[str]:
     """What a reader must know about the model and the pair, before trusting the pictures."""
-    translator, name = runner.pair.translator, runner.model.config.cell
+    translator, name = pair.translator, pair.model.config.cell
     found = []
-    if _looks_untrained(runner.model):
+    # The largest weights start at the very edge of their range, so training soon moves one out.
+    weights = [w for layer in pair.model.params.tree.recurrent for w in (layer.ih, layer.hh)]
+    if all(abs(linear.weight).max() <= INITIAL_RANGE for linear in weights):
         found.append(
             f"This model looks untrained: its recurrent weights are all still within "
             f"±{INITIAL_RANGE}, where they start. Its output means nothing, but its gradients are "
             "those that training begins with."
         )
-    if runner.pair.was_cut:
-        found.append(
-            f"The model did not end its translation, so it was cut at the limit of "
-            f"{len(runner.fed)} tokens."
-        )
+    if pair.was_cut:
+        found.append(f"The output never ended, so it is cut at the limit of {pair.steps} tokens.")
     if translator.source_vocab.reverse:
         found.append("This model reads its source backwards, so the encoder starts at the end.")
     sides = ("source", source, translator.source_vocab), ("target", target, translator.target_vocab)
@@ -177,13 +225,13 @@ def _notices(
             tokens = ", ".join(f"“{token}”" for token in dict.fromkeys(unknown))
             found.append(f"The {side} vocabulary does not have {tokens}, so <unk> stands there.")
 
-    if runner.twin and name not in BUILT_IN:
-        ours = runner.twin.name.upper()
+    if pair.twin and name not in BUILT_IN:
+        ours = pair.twin.name.upper()
         found.append(
             f"The cell “{name}” has the same forward pass as the built-in {ours}, so this page "
             f"shows the {ours}'s gates and equations. The gradients come from your backward pass."
         )
-        if runner.twin.name == "lstm":
+        if pair.twin.name == "lstm":
             found[-1] += " If that returns no dstate, dc is worked out from your dh and dc_next."
     if plant := training.get("plant"):
         found.append(
@@ -198,21 +246,11 @@ def _notices(
     return found
 
 
-def _looks_untrained(model: Seq2Seq) -> bool:
-    """The largest weights start at the very edge of their range, so training soon moves one out."""
-    layers = model.params.tree.recurrent
-    weights = [linear.weight for layer in layers for linear in (layer.ih, layer.hh)]
-    return all(abs(weight).max() <= INITIAL_RANGE for weight in weights)
-
-
 def _render(data: dict[str, Any]) -> str:
     def read(name: str) -> str:
         return (files(__package__) / "page" / name).read_text(encoding="utf-8")
 
-    try:
-        text = json.dumps(_plain(data), separators=(",", ":"), allow_nan=False)
-    except ValueError:
-        raise _not_finite() from None
+    text = json.dumps(map_leaves(_plain, data), separators=(",", ":"))
     return Template(read("page.html")).substitute(
         style=read("page.css"),
         script="\n".join(read(f"{name}.js") for name in SCRIPTS),
@@ -221,15 +259,9 @@ def _render(data: dict[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Lists and dicts, with numbers cut to seven digits."""
+    """An array as lists, with numbers cut to seven digits."""
     if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return map_leaves(_plain, value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(NOT_FINITE)
     return float(f"{value:.7g}") if isinstance(value, float) else value
-
-
-def _not_finite() -> InputError:
-    return InputError("this model gives values that are not finite on this pair")

@@ -1,40 +1,66 @@
 """`trace`: what passes through the model for one sentence pair, as plain arrays with names.
 
 Shapes: L layers, S source steps, T target steps, E features of an embedding, H hidden units,
-V target vocabulary.
+G gates, K arrays in a state, V target vocabulary.
 """
 
-from numbers import Real
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array
+from minis2s.backend import Array, to_host
 from minis2s.data.examples import MAX_TOKENS
-from minis2s.diagnosis.sites import Layer, layer_name
-from minis2s.errors import InputError, require_at_least
-from minis2s.study.pair import Model, Sentence, open_pair, whole_number
-from minis2s.study.records import PassRecord, as_twin, by_token, record
-from minis2s.study.runner import PairRunner
+from minis2s.diagnosis.sites import begins_a_chunk
+from minis2s.errors import InputError, checked, require_at_least, seeded_generator
+from minis2s.study.jacobian import step_back
+from minis2s.study.pair import Model, Pair, Sentence
+from minis2s.study.records import LayerRecord, input_gradient, record
 
 TOKENS_IN_A_SUMMARY = 16
 
 
-class SideArrays(NamedTuple):
-    """Each array is (L, steps, H). Step t is where token t is read, in either direction."""
+@dataclass(frozen=True, eq=False)
+class SideTrace:
+    """Unless a field says otherwise, each array is (L, steps, H). Step t reads token t."""
 
     tokens: list[str]  # that were fed
     layers: list[str]  # "0", "1", ...; or "0", "0 reverse", ...
     values: dict[str, Array]  # states ("h"), gates ("f") and the gates' inputs ("zf")
     gradients: dict[str, Array]  # ∂loss/∂ each state and each gate's input, over all paths
     carried: dict[str, Array]  # the part of a state's gradient that came from the next step
-
-
-class SideTrace(SideArrays):
-    """The encoder's or the decoder's arrays, and the gradients that have other shapes."""
-
     dembeddings: Array  # (steps, E) the gradient of the embedding that each step was fed
     dweights: dict[str, Array]  # (L, steps, ...) each step's share, for the cell's own weights
+    _records: list[LayerRecord]
+    _truncate: int
+
+    def jacobian(self, later: int, earlier: int, layer: int = 0) -> Array:
+        """∂(the state at step `later`) / ∂(the state at step `earlier`), (K·H, K·H).
+
+        The rows are the later state's: h, and then c. Across a cut of truncated BPTT it is zero.
+        """
+        record = self._records[_index("layer", layer, len(self.layers))]
+        last = record.order[_index("later", later, len(self.tokens))]
+        first = record.order[_index("earlier", earlier, len(self.tokens))]
+        if last < first:
+            way = "from right to left" if record.where.reverse else "from left to right"
+            raise InputError(
+                f"layer {record.where.name} reads {way}, so step {later} comes before step "
+                f"{earlier} and does not depend on it: call jacobian({earlier}, {later})"
+            )
+        rows = np.eye(len(record.state) * record.W_hh.shape[1])
+        for step in range(last, first, -1):
+            if begins_a_chunk(step, self._truncate):
+                return np.zeros_like(rows)
+            rows = step_back(record, step, rows)
+        return rows
+
+    def dweight_hh(self, layer: int = 0) -> Array:
+        """Each step's share of dW_hh, which is dzhᵀ h_prev, (steps, G·H, H)."""
+        record = self._records[_index("layer", layer, len(self.layers))]
+        shares: Array = np.einsum("tg,th->tgh", record.dzh, record.previous[0])
+        return shares
 
     def __repr__(self) -> str:
         return (
@@ -43,7 +69,8 @@ class SideTrace(SideArrays):
             f"values     {' '.join(self.values)}\n"
             f"gradients  {' '.join(self.gradients)}\n"
             f"carried    {' '.join(self.carried)}\n"
-            f"Each of those arrays is [layer, step, unit], of shape {self.values['h'].shape}."
+            f"Each of those arrays is [layer, step, unit], of shape {self.values['h'].shape}.\n"
+            "There are also dembeddings, dweights, jacobian(later, earlier) and dweight_hh()."
         )
 
 
@@ -86,65 +113,60 @@ def trace(
     The gradients are those of the sum of all target tokens' losses, or of that of `token` alone.
     With `truncate`, none passes between one chunk of that many steps and the next.
     """
-    require_at_least("truncate", whole_number("truncate", truncate), 0)
-    if not isinstance(teacher_forcing, Real):
-        raise InputError(f"teacher_forcing must be a number, not {teacher_forcing!r}")
-    if not isinstance(seed, np.random.Generator | None):
-        require_at_least("seed", whole_number("seed", seed), 0)
-    pair = open_pair(translator, source, target, device, MAX_TOKENS)
-    runner = PairRunner(pair, teacher_forcing, seed)
-
-    steps = len(runner.fed)
-    dlosses = np.ones(steps)
+    truncate = checked("truncate", truncate, int)
+    require_at_least("truncate", truncate, 0)
+    teacher_forcing = checked("teacher_forcing", teacher_forcing, float)
+    pair = Pair(translator, source, target, device, MAX_TOKENS)
+    pair.feed(teacher_forcing, seeded_generator("seed", seed))
+    dlosses = np.ones(pair.steps)
     if token is not None:
-        if not -steps <= whole_number("token", token) < steps:
-            raise InputError(f"token must be from 0 to {steps - 1}, which is <eos>, not {token}")
-        dlosses = np.eye(steps)[token]
-    return as_trace(runner, record(runner, dlosses, truncate))
+        dlosses = np.eye(pair.steps)[_index("token", token, pair.steps)]
+    return as_trace(pair, record(pair, dlosses[None], truncate), truncate)
 
 
-def as_trace(runner: PairRunner, recorded: PassRecord) -> Trace:
-    translator, source, target, _ = runner.pair
-    source_names, target_names = translator.source_vocab.tokens, translator.target_vocab.tokens
+def as_trace(pair: Pair, records: list[LayerRecord], truncate: int) -> Trace:
+    source_names = pair.translator.source_vocab.tokens
+    target_names = pair.translator.target_vocab.tokens
+    _, cache = pair.frozen(copies=1).forward()
+    fed, readout = to_host(cache.noise.fed), cache.decoder.readout
+
+    def side_trace(side: str, tokens: list[str]) -> SideTrace:
+        layers = [layer for layer in records if layer.where.side == side]
+        # A cell that is recognised has its arrays under our names as well as under its own.
+        both = [(layer, layer.as_twin(pair.twin)) for layer in layers]
+        return SideTrace(
+            tokens=tokens,
+            layers=[layer.where.name for layer in layers],
+            values=_stacked([own.values() | ours.values() for own, ours in both]),
+            gradients=_stacked([own.gradients() | ours.gradients() for own, ours in both]),
+            carried=_stacked([own.carried() | ours.carried() for own, ours in both]),
+            dembeddings=input_gradient(layers, depth=0),
+            dweights=_stacked([layer.dweights for layer in layers]),
+            _records=layers,
+            _truncate=truncate,
+        )
+
     return Trace(
-        encoder=_side_trace(runner, recorded, "encoder", [source_names[k] for k in source]),
-        decoder=_side_trace(runner, recorded, "decoder", [target_names[k] for k in runner.fed]),
-        targets=[target_names[k] for k in target[1:]],
-        losses=recorded.losses,
-        probabilities=recorded.probabilities,
-        attention=recorded.attention,
+        encoder=side_trace("encoder", [source_names[k] for k in pair.source]),
+        decoder=side_trace("decoder", [target_names[k] for k in fed]),
+        targets=[target_names[k] for k in pair.target[1:]],
+        losses=to_host(cache.loss.unsmoothed),
+        probabilities=to_host(cache.loss.p),
+        attention=to_host(readout.attention.weights[0]) if readout else None,
     )
 
 
-def _side_trace(
-    runner: PairRunner, recorded: PassRecord, side: str, tokens: list[str]
-) -> SideTrace:
-    layers = {where: layer for where, layer in recorded.layers.items() if where.side == side}
-    values, gradients, carried, dweights = {}, {}, {}, {}
-    for where, layer in layers.items():
-        # A cell that is recognised has its arrays under our names as well as under its own.
-        known = as_twin(layer, runner.twin) if runner.twin else layer
-        values[where] = layer.values_by_name() | known.values_by_name()
-        gradients[where] = layer.gradients_by_name() | known.gradients_by_name()
-        carried[where] = layer.carried_by_name() | known.carried_by_name()
-        dweights[where] = layer.backward.dweights
-
-    names = [layer_name(where) for where in layers]
-    found = SideTrace(tokens, names, _stacked(values), _stacked(gradients), _stacked(carried))
-    found.dweights = _stacked(dweights)
-    # Both directions of the bottom layer read the embedding, so their gradients add.
-    dx = [by_token(where, layers[where].backward.dx) for where in layers if where.layer == 0]
-    found.dembeddings = np.sum(dx, axis=0)
-    return found
-
-
-def _stacked(layers: dict[Layer, dict[str, Array]]) -> dict[str, Array]:
+def _stacked(layers: list[Mapping[str, Array]]) -> dict[str, Array]:
     """From each layer's arrays (steps, H) to one array (L, steps, H) for each name."""
-    names = next(iter(layers.values()))
-    return {
-        name: np.stack([by_token(where, arrays[name]) for where, arrays in layers.items()])
-        for name in names
-    }
+    return {name: np.stack([arrays[name] for arrays in layers]) for name in layers[0]}
+
+
+def _index(name: str, value: object, count: int) -> int:
+    """As in a list, a negative index counts from the end."""
+    index = checked(name, value, int)
+    if not -count <= index < count:
+        raise InputError(f"{name} must be from 0 to {count - 1}, not {index}")
+    return index
 
 
 def _shortened(tokens: list[str]) -> str:

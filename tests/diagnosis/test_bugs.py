@@ -3,7 +3,7 @@
 import pytest
 
 from minis2s.diagnosis.bugs import BUGS
-from minis2s.diagnosis.frozen import freeze_batch, inner_gradients
+from minis2s.diagnosis.frozen import freeze_batch
 from tests.helpers import SOURCES, TARGETS, assert_close, loss_and_gradients, make_model
 
 
@@ -26,6 +26,6 @@ def test_overwritten_dh_leaves_the_lstm_its_dc():
     BUGS["overwritten-dh"].plant(model)
     frozen = freeze_batch(model, teacher_forcing=1, seed=0)
     assert frozen.gradients()["decoder.rnn.weight_hh_l0"].all()
-    at_step_0 = {site[::4]: d for site, d in inner_gradients(frozen).items() if site.step == 0}
-    assert at_step_0["encoder", "c"].all()
-    assert not at_step_0["encoder", "h"].any()  # nothing comes from above there either
+    dh, dc_next = frozen.record()["encoder", 0, False][0].arriving
+    assert dc_next.all()
+    assert not dh.any()  # nothing comes from above there either

@@ -6,8 +6,7 @@ import pytest
 
 from benchmarks.checker_survey import planted_bug, right_model, small_error
 from minis2s.diagnosis.bugs import BUGS
-from minis2s.diagnosis.curves import LEVELS, error_curves
-from minis2s.diagnosis.frozen import SMALL, freeze_batch, random_model
+from minis2s.diagnosis.frozen import LEVELS, SMALL, error_curves, freeze_batch, random_model
 
 QUICK = ["--layers", 1, "--hidden", 2, "--embedding", 2]
 

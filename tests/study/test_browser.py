@@ -127,6 +127,29 @@ def test_the_steps_can_be_worked_by_hand_and_one_hands_its_gradient_to_the_next(
     assert reader.text("count") == "17 of 18"
 
 
+def test_the_jacobians_and_the_shares_of_dw_hh_are_those_of_the_trace(reader):
+    translator = saturated_speller()
+    traces = [minis2s.trace(translator, SOURCE, TARGET, token=token) for token in range(3)]
+    reader.open("saturated")
+    reader.choose("summed-layer", 1)
+    whole = traces[0].encoder.jacobian(5, 0, layer=1)
+    radii = [abs(np.linalg.eigvals(block)).max() for block in (whole[:12, :12], whole)]
+    summary = reader.text("jacobians-summary").replace("−", "-")
+    shown = re.fullmatch(r"Over 5 steps, it is (\S+) from h to h alone, and (\S+) for .*", summary)
+    assert [float(text) for text in shown.groups()] == pytest.approx(radii, rel=0.05)
+
+    shares = [np.concatenate([t.encoder.dweight_hh(1), t.decoder.dweight_hh(1)]) for t in traces]
+    norms = np.linalg.norm(shares, axis=(2, 3))
+    at = reader.point('[data-part="shares"] [data-row="2"] td:nth-of-type(4)')
+    norm = float(reader.tip_beside(*at).split()[-1].replace("−", "-"))
+    assert norm == pytest.approx(norms[2, 3], rel=0.005)
+
+    kept = [np.tril(np.triu(norms, 7 - window), 6).sum() / norms.sum() for window in range(1, 10)]
+    dots = reader.texts("[data-part=windows] [data-line^=all] title")
+    percent = [float(dot.split()[-1]) for dot in dots]
+    assert percent == pytest.approx(100 * np.array(kept), rel=1e-3)
+
+
 def test_controls_and_pictures_agree_after_going_back(reader):
     def assert_agree():
         token, position, layer = reader.js(
@@ -205,7 +228,7 @@ def test_the_largest_loss_stands_out_and_unknown_tokens_are_explained(reader, tr
     paper = reader.on("html", "(page) => getComputedStyle(page).backgroundColor")
     assert (int(re.search(r"\d+", paper)[0]) < 40) == (reader.browser.theme == "dark")
 
-    assert reader.views() == ["flow", "walk", "gates", "predictions", "curves"]
+    assert reader.views() == ["flow", "walk", "sums", "gates", "predictions", "curves"]
     edges = reader.js('all(".curves figure > svg").map((svg) => svg.getBoundingClientRect().right)')
     assert max(edges) <= reader.js("innerWidth")
     lines = reader.js(
@@ -303,7 +326,7 @@ def test_attention_starts_at_the_first_word_and_names_each_rows_strongest_token(
 def test_a_row_of_any_view_chooses_the_token_of_all_views(reader):
     def assert_chosen(token):
         checked = reader.js('all("[data-token]:checked").map((button) => +button.dataset.token)')
-        assert checked == [token] * 3
+        assert checked == [token] * 4
         assert f"at step {token} is" in reader.text("flow-summary")
         shaded = """all("[data-row]").filter((row) => getComputedStyle(row).backgroundColor
                     !== "rgba(0, 0, 0, 0)").map((row) => +row.dataset.row)"""
@@ -312,6 +335,8 @@ def test_a_row_of_any_view_chooses_the_token_of_all_views(reader):
     reader.open("long")
     reader.point('[data-part="attention"] [data-row="5"] td', click=True)
     assert_chosen(5)
+    reader.point('[data-part="shares"] [data-row="9"] td', click=True)
+    assert_chosen(9)
     reader.point('[data-part="predictions"] [data-row="30"] .probability', click=True)
     assert_chosen(30)
     reader.focus('[data-part="attention"] :checked')

@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 
 import minis2s
+from minis2s.cells import CELLS
+from minis2s.cli import output
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.study import runner
+from minis2s.layers import LSTM
+from minis2s.study import pair
 from minis2s.study.report import MAX_TOKENS
 from tests.study.conftest import STUDENTS, speller
 
@@ -54,7 +57,7 @@ def test_dy_is_zero_at_the_top_of_an_encoder_without_attention():
 
 @pytest.mark.parametrize("entries", [1, 10**9])
 def test_the_picture_holds_the_norms_of_each_tokens_trace(translator, monkeypatch, entries):
-    monkeypatch.setattr(runner, "BATCH_ENTRIES", entries)
+    monkeypatch.setattr(pair, "BATCH_ENTRIES", entries)
     flows = page_data(minis2s.inspect(translator, "ab", "f", truncate=3))["flow"]
     for token, flow in zip([0, 1, None], flows, strict=True):
         found = minis2s.trace(translator, "ab", "f", token=token, truncate=3)
@@ -114,6 +117,15 @@ def test_an_exploding_gradient_is_not_taken_for_a_bug():
     assert "differs" not in verdicts
 
 
+def test_a_gradient_that_is_not_finite_is_refused(monkeypatch):
+    def backward(dstate, cache):
+        return LSTM.backward((np.nan * dstate[0], dstate[1]), cache)
+
+    monkeypatch.setitem(CELLS, "nan", LSTM._replace(backward=backward))
+    with pytest.raises(minis2s.InputError, match="not finite"):
+        minis2s.inspect(speller(cell="nan"), "abc", "fd")
+
+
 def test_a_hand_built_model_is_inspected_with_ids():
     data = page_data(minis2s.inspect(speller().model, [4, 5], np.array([6]), unit=np.int64(1)))
     assert (data["source"], data["target"], data["targets"]) == ("4 5", "6", ["6", "<eos>"])
@@ -147,6 +159,17 @@ def test_the_command_writes_the_page(cli, trained_run, tmp_path):
     assert (tmp_path / "page.html").read_text("utf-8") == minis2s.inspect(
         trained_run, "One, two.", truncate=2
     ).html
+
+
+def test_a_long_report_shows_its_progress(cli, trained_run, monkeypatch):
+    assert "inspecting" not in cli("inspect", trained_run, "One", "--out", "page.html").err
+    monkeypatch.setattr(pair, "BATCH_ENTRIES", 1)
+    monkeypatch.setattr(output, "SECONDS_BETWEEN_LINES", 0)
+    result = cli("inspect", trained_run, "One", "--out", "page.html")
+    percent = [int(found) for found in re.findall(r"inspecting, (\d+)%", result.err)]
+    assert percent == sorted(percent)
+    assert percent[-1] == 100
+    assert max(np.diff([0, *percent])) < 15
 
 
 def test_a_full_disk_leaves_the_old_report_whole(cli, trained_run, tmp_path, monkeypatch):

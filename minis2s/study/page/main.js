@@ -1,4 +1,4 @@
-// The heading and the predictions; which views this report has; and when they are drawn.
+// The heading, the predictions and the training curves; which views this report has; and when they are drawn.
 
 function drawPair() {
   const { cell, layers, hidden, bidirectional, attention } = data.model;
@@ -29,19 +29,58 @@ function drawPredictions() {
       html("span", { class: "guess" }, token(text), " ", html("span", { class: "hint" }, percent(share))), " "])))));
 }
 
+function drawTraining() {
+  const GAP = 32, NARROWEST_HALF = 420;
+  const { epochs, steps, clip } = data.training, room = part("curves").clientWidth;
+  const half = Math.floor((room - GAP) / 2), width = half >= NARROWEST_HALF ? half : room;
+  const lastStep = Math.max(1, largest([...epochs, ...steps].map((line) => line.step)));
+  const xAxis = linearAxis(lastStep, Math.floor(width / 90), true);
+  const points = (lines, key) => lines.filter((line) => key in line).map((line) => [line.step, line[key]]);
+
+  // What the run did not record gets no chart.
+  function chart(title, lines, fixedAxis) {
+    const values = lines.filter((line) => !line.limit).flatMap((line) => line.points.map(([, value]) => value));
+    if (!values.length) return null;
+    const yAxis = fixedAxis ?? linearAxis(largest(values), 5);
+    return lineChart({ title, xName: "training step", width, xAxis, yAxis, lines });
+  }
+
+  const stride = steps.length > 1 ? steps[1].step - steps[0].step : 1;  // a long run keeps a sample
+  const each = stride > 1 ? `one step in ${stride}` : "each step";
+  const ofSteps = (key, name, ink) => ({ name, ink, thin: true, points: points(steps, key) });
+  const ofEpochs = (key, name, ink, dashes) => ({ name, ink, dashes, points: points(epochs, key) });
+  const limit = { name: `clipping limit, ${clip}`, ink: "red", dashes: "5 3", limit: clip, points: [[0, clip], [lastStep, clip]] };
+  const clipped = points(epochs, "clipped").map(([step, share]) => [step, 100 * share]);
+  const norms = steps.length ? ofSteps("gradient_norm", each, "green") : ofEpochs("gradient_norm", "each epoch's mean", "green");
+  put("curves",
+    chart("Loss per token", [
+      steps.length ? ofSteps("loss", `training, ${each}`, "blue") : ofEpochs("train_loss", "training, each epoch's mean", "blue", "5 3"),
+      ofEpochs("valid_loss", "validation", "orange"),
+    ]),
+    chart("The gradient's norm, before clipping", clip > 0 ? [norms, limit] : [norms],
+      logAxis([clip, ...norms.points.map(([, norm]) => norm)])),
+    chart("Learning rate", [ofSteps("learning_rate", each, "pink")]),
+    clip > 0 && chart("Steps that were clipped, in per cent", [{ name: "each epoch", ink: "red", points: clipped }],
+      linearAxis(100, 5)));
+  part("no-steps").hidden = steps.length > 0;
+  part("with-steps").hidden = steps.length === 0;
+}
+
 const views = {
   gates: Object.keys(data.encoder.gates).length > 0,
   attention: data.attention !== null,
   curves: data.training !== null && [...data.training.epochs, ...data.training.steps].some((line) => line.step > 0),
 };
-const conditions = { truncated: data.truncate > 0, bidirectional: data.model.bidirectional, attention: views.attention };
+const conditions = {
+  truncated: data.truncate > 0, bidirectional: data.model.bidirectional, attention: views.attention, lstm: data.kind === "lstm",
+};
 for (const [name, present] of Object.entries(views)) {
   if (!present) root.querySelector(`[data-view="${name}"]`).remove();
 }
 for (const note of root.querySelectorAll("[data-if]")) {
   if (!conditions[note.dataset.if]) note.remove();
 }
-if (conditions.truncated) put("chunk", data.truncate === 1 ? "1 step" : `${data.truncate} steps`);
+if (conditions.truncated) put("chunk", stepsText(data.truncate));
 
 let showToken = [];  // a function for each view that depends on the chosen token
 let drawnWidth;
@@ -63,8 +102,9 @@ function drawAll() {
   drawnWidth = root.clientWidth;
   if (!drawnWidth) return;  // a notebook may load the page while it is hidden
   put("tip");
-  showToken = [drawFlow()];
+  showToken = [drawFlow(), drawWindows];
   showWalk();
+  drawSums();
   if (views.gates) showGates();
   if (views.attention) drawAttention();
   if (views.curves) drawTraining();
@@ -76,6 +116,7 @@ chosen.token = firstToken();
 drawPair();
 drawPredictions();
 setUpWalk();
+setUpSums();
 if (views.gates) setUpGates();
 part("token").addEventListener("change", (event) => chooseToken(event.target.selectedIndex));
 root.addEventListener("change", ({ target }) => target.matches("[data-token]") && chooseToken(+target.dataset.token));

@@ -77,7 +77,7 @@ function gateMap({ side, row }, gate, room) {
           html("span", { style: `left: ${k * stride * unitWidth}px` }, `${k * stride}`))),
         html("div", { class: "pixels" }, canvas, mark)),
       saturates && html("div", { class: "rows shares" }, html("div"),
-        tokens.map((_, t) => html("div", {}, `${Math.round(100 * saturatedAt(t))}%`)))),
+        tokens.map((_, t) => html("div", {}, percentText(saturatedAt(t)))))),
     html("div", { class: "legend" },
       saturates && swatch(LOW, `below ${label(SATURATED)}`),
       [0.1, 0.5, 0.9].map((share) => swatch(colour(share), label(share))),
@@ -133,7 +133,8 @@ function drawAttention() {
       weights[t][s] >= LEAST_SHOWN && `${Math.round(100 * weights[t][s])}`),
     describe: (t, s) => `${quoted(data.targets[t])} (step ${t}) gives ${quoted(sources[s])} (step ${s}) ` +
       `the weight ${number(weights[t][s])}`,
-    note: (t) => html("span", { class: "strongest" }, "← ", html("bdi", { title: strongest(t) }, visible(strongest(t)))),
+    note: (t) => html("span", { class: "strongest" }, `← ${percentText(largest(weights[t]))} `,
+      html("bdi", { title: strongest(t) }, visible(strongest(t)))),
   });
   put("attention-legend", "Weight in per cent; a row adds up to 100:",
     [0, 50, 100].map((percent) => swatch(blend(blues(), percent / 100), `${percent}`)));
