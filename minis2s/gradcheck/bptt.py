@@ -15,6 +15,7 @@ from minis2s.gradcheck.layer import NOT_REPEATABLE, Layer
 from minis2s.gradcheck.recurrence import Recurrence, Sign, UnknownError
 from minis2s.gradcheck.report import Cause, Diagnosis, Report
 
+# Such as h0, c_prev or state[1]. A wrong gradient of that name is not blamed on the weights.
 STATE_NAME = re.compile(r"(^|\.|(prev|init)_?)[achs](_?(0|prev|init))?$|state|initial")
 # Under a constant input and weights this much smaller, the state stops changing within these steps.
 STEADY_SCALE, STEADY_STEPS = 0.1, 30
@@ -52,7 +53,7 @@ def check_bptt(
             f"along time_axis={time_axis}. But its shape is {shape}"
         )
     if shape[time_axis] < 2:
-        layer.notes.append("one step cannot show a bug in what a step passes back: give several")
+        layer.notes.append(f"x has one step along time_axis={time_axis}, so no carry is checked")
 
     report = layer.check()
     if report.ok:
@@ -123,14 +124,15 @@ def _in_dz(rnn: Recurrence, wrong: list[Path], output_steps: Array, has_witness:
     dy, last = rnn.random_dy(rnn.x), len(rnn.x) - 1
     t, signs = _first_wrong_step(rnn, dy)
     gates = tuple(gate for gate in signs if signs[gate] == "wrong")
-    is_zero = rnn.gives_zero(dy, t)
+    is_missing = rnn.gives_zero(gates, dy, t)
+    is_zero = is_missing and "right" not in signs.values()
 
     if t == last and "right" not in signs.values() and not has_witness:
         raise UnknownError("without dx, a wrong dz looks like a wrong product with x. Return dx")
     # A wrong dz is passed back, so the same gates must be wrong at step 0.
-    in_doubt = (is_zero and not rnn.has_dx) or output_steps.min() == t
+    in_doubt = not rnn.has_dx or output_steps.min() == t
     if in_doubt and "right" in map(rnn.dz(rnn.x, dy, 0).get, gates):
-        if not is_zero:
+        if not is_missing:
             raise UnknownError(
                 f"step {t} is wrong, but step 0 is right. Does it read x in reverse?"
             )

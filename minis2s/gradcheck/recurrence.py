@@ -196,9 +196,9 @@ class Recurrence:
         by_dx = self.sign(values | alone, dy, (self.input, (t, *self.feature[1:])))
         return "right" if by_dx == "right" else "wrong"
 
-    def gives_zero(self, dy: Array, t: int) -> bool:
+    def gives_zero(self, gates: Sequence[str], dy: Array, t: int) -> bool:
         grads = self.gradients(self._only_at(self.x, t), dy)
-        return not any(grads[path][mask].any() for path, mask in self.matrices.items())
+        return not any(grads[path][index].any() for path, index in (self.gates[g] for g in gates))
 
     def _only_at(self, x: Array, t: int) -> Values:
         """Every sequence gets its own value there, and none gets zero as a one-hot x would."""

@@ -16,6 +16,7 @@ from benchmarks.recurrent_cases import (
     expected_place,
     final_state,
     gru,
+    per_gate,
     place,
     rnn,
     stacked,
@@ -78,6 +79,16 @@ def test_a_second_bug_in_the_weights_gradient_does_not_blur_the_gate(rng):
         return dx, dh, dc, dW_x[::-1], dW_h, db
 
     assert place(check(case._replace(backward=backward))) == ("cell", 4, ("f",))
+
+
+def test_one_gates_overwritten_sums_are_not_taken_for_its_derivative(rng):
+    right, overwritten = (per_gate(rng, bug, D=2, H=2) for bug in (None, "all overwritten"))
+
+    def backward(da, cache):
+        wrong = overwritten.backward(da, cache)
+        return right.backward(da, cache) | {"dx": None, "dWo": wrong["dWo"], "dbo": wrong["dbo"]}
+
+    assert place(check(right._replace(backward=backward), constant="x")) == ("weights", None, ())
 
 
 def test_the_gates_may_lie_along_a_third_axis(rng):
@@ -233,7 +244,7 @@ def test_what_cannot_be_located_is_unknown_with_the_reason(rng, words):
 
 
 def test_a_sequence_of_one_step_gets_a_note(rng):
-    assert "one step cannot show" in str(check(rnn(rng, "dh dropped", T=1)))
+    assert "no carry is checked" in str(check(rnn(rng, "dh dropped", T=1)))
 
 
 @pytest.mark.parametrize(

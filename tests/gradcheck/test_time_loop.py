@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from minis2s import check_bptt, check_layer, layers
-from minis2s.backend import to_device
+from minis2s.backend import map_leaves
 from tests.gradcheck.test_cells import GAIN
 
 
@@ -17,7 +17,7 @@ def loop_arguments(xp, rng, cell, packed, initial):
         "x": x,
         "sizes": packing if packed else [3, 2, 1],
         "initial": {"given": state, "None": None, "no h": (None, *state[1:])}[initial],
-        "weights": to_device(xp, layers.recurrent_weights(2, 2, cell, rng, dtype="float64")),
+        "weights": map_leaves(xp.asarray, layers.recurrent_weights(2, 2, cell, rng)),
         "cell": cell,
     }
 
