@@ -3,28 +3,30 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias, cast
 
-import numpy as np
-
 from minis2s.backend.arrays import Array, array_module, device_of
 from minis2s.backend.trees import Path, Tree, leaves_by_path, map_leaves, path_name
-from minis2s.errors import InputError, checked, require_at_least
+from minis2s.errors import InputError, checked, require_at_least, wrong_type
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]  # by name
 OptionalState: TypeAlias = Sequence[Array | None] | None  # None stands for zeros
 PACK_IT = ": it has a row for each token, as layers.pack returns them"
 
 
-def require_shape(name: str, array: Any, shape: Sequence[int | str], hint: str = "") -> None:
-    """A letter in `shape` stands for an axis of any length."""
+def require_shape(name: str, array: Any, shape: tuple[int | str, ...], hint: str = "") -> None:
+    """A letter in `shape` stands for an axis of any length, and "..." for any number of axes."""
     found = getattr(array, "shape", None)
     if found == shape:
         return
-    if found is not None and len(found) == len(shape):
-        pairs = zip(shape, found, strict=True)
-        if all(isinstance(needed, str) or needed == length for needed, length in pairs):
+    needed = shape
+    if found is not None and "..." in shape:
+        place, axes = shape.index("..."), len(found) - len(shape) + 1
+        needed = (*shape[:place], *["any"] * axes, *shape[place + 1 :])
+    if found is not None and len(found) == len(needed):
+        pairs = zip(needed, found, strict=True)
+        if all(isinstance(wanted, str) or wanted == length for wanted, length in pairs):
             return
-    spelled = str(tuple(shape)).replace("'", "")
-    given = f"a {type(array).__name__} of shape {np.shape(array)}" if found is None else found
+    spelled = str(shape).replace("'", "")
+    given = f"a {type(array).__name__}" if found is None else found
     raise InputError(f"{name} must be an array of shape {spelled}, not {given}{hint}")
 
 
@@ -56,13 +58,25 @@ def checked_state(
     return state
 
 
-def require_loop(weights: Any, grads: Any, truncate: int) -> None:
-    """The gradients of a time loop must have their weights' shapes."""
-    require_truncate(truncate)
-    require_shape("grads.ih.weight", grads.ih.weight, weights.ih.weight.shape)
-    require_shape("grads.hh.weight", grads.hh.weight, weights.hh.weight.shape)
-    if weights.cell:
-        matched(weights, grads=grads)
+def require_loop(weights: Any, cell: Any) -> None:
+    if not hasattr(cell, "gates"):
+        raise wrong_type("cell", cell, "a Cell, such as layers.LSTM")
+    if not hasattr(weights, "hh"):
+        raise wrong_type("weights", type(weights), "what layers.recurrent_weights returns")
+    H = weights.hh.weight.shape[-1]
+    require_shape("W_hh", weights.hh.weight, (len(cell.gates) * H, H), ": is this their cell?")
+
+
+def require_gradient(name: str, gradient: Any, weight: Array) -> None:
+    require_shape(name, gradient, weight.shape)
+    if gradient is weight:
+        raise InputError(f"{name} is the weight itself: layers.zeros_like makes its gradient")
+
+
+def require_loop_gradients(weights: Any, grads: Any) -> None:
+    found = leaves_by_path(grads)
+    for path, weight in leaves_by_path(weights).items():
+        require_gradient(path_name("grads", path), found.get(path), weight)
 
 
 def require_truncate(truncate: int) -> None:

@@ -9,7 +9,7 @@ Shapes: N tokens, E features in, F features out, V vocabulary. `matmul(a, b)` is
 from typing import NamedTuple
 
 from minis2s.backend import Array, array_module, matmul, scatter_add
-from minis2s.backend.shapes import PACK_IT, require_ids, require_shape
+from minis2s.backend.shapes import PACK_IT, require_gradient, require_ids, require_shape
 
 
 class LinearWeights(NamedTuple):
@@ -26,7 +26,7 @@ def linear_forward(
     x: Array, weights: LinearWeights, out: Array | None = None
 ) -> tuple[Array, LinearCache]:
     """y = x Wᵀ + b"""
-    require_shape("x", x, (*x.shape[:-1], weights.weight.shape[1]))
+    require_shape("x", x, ("...", weights.weight.shape[1]))
     y = matmul(x, weights.weight.T, out)
     y += weights.bias
     return y, LinearCache(x, weights.weight)
@@ -38,7 +38,7 @@ def linear_backward(
     """Return dx. Every token used the same W and b, so both products sum over the N tokens."""
     require_shape("the x of the forward pass", cache.x, ("N", "E"), PACK_IT)
     require_shape("dy", dy, (len(cache.x), len(cache.weight)))
-    require_shape("grads.weight", grads.weight, cache.weight.shape)
+    require_gradient("grads.weight", getattr(grads, "weight", None), cache.weight)
     ones = array_module(dy).ones(len(dy), dy.dtype)
     matmul(ones, dy, out=grads.bias, add=add)  # db = Σₖ dy[k]
     matmul(dy.T, cache.x, out=grads.weight, add=add)  # dW = dyᵀ x
@@ -47,7 +47,8 @@ def linear_backward(
 
 class EmbeddingCache(NamedTuple):
     ids: Array  # (N,)
-    scale: float = 1.0
+    table: Array  # (V, E)
+    scale: float
 
 
 def embedding_forward(ids: Array, table: Array, scale: float = 1.0) -> tuple[Array, EmbeddingCache]:
@@ -56,12 +57,13 @@ def embedding_forward(ids: Array, table: Array, scale: float = 1.0) -> tuple[Arr
     require_ids("id", ids, len(table))
     rows = table[ids]
     y = rows if scale == 1 else scale * rows
-    return y, EmbeddingCache(ids, scale)
+    return y, EmbeddingCache(ids, table, scale)
 
 
 def embedding_backward(dy: Array, cache: EmbeddingCache, dtable: Array, add: bool = False) -> None:
     """dtable[v] = scale · Σ dy[k] over every k where ids[k] = v. The ids have no gradient."""
     require_shape("the ids of the forward pass", cache.ids, ("N",), PACK_IT)
+    require_gradient("dtable", dtable, cache.table)
     require_shape("dy", dy, (len(cache.ids), dtable.shape[1]))
     if not add:
         dtable.fill(0)
@@ -75,8 +77,10 @@ class DropoutCache(NamedTuple):
 
 def dropout_forward(x: Array, mask: Array | None) -> tuple[Array, DropoutCache]:
     """y = x ⊙ mask. The mask is an argument, so that a forward pass can be repeated exactly."""
-    y = x if mask is None else x * mask
-    return y, DropoutCache(mask)
+    if mask is None:
+        return x, DropoutCache(None)
+    require_shape("mask", mask, x.shape, ": layers.dropout_mask draws one")
+    return x * mask, DropoutCache(mask)
 
 
 def dropout_backward(dy: Array, cache: DropoutCache) -> Array:

@@ -20,11 +20,10 @@ def pack(x: Array, lengths: Sequence[int] | Array | None = None) -> tuple[Array,
     What stands in x after the end of a sequence is never read.
     """
     xp = array_module(x)
-    x = xp.asarray(x)
-    require_shape("x", x, ("T", "B", *x.shape[2:]))
+    require_shape("x", x, ("T", "B", "..."), ": pad the shorter sequences")
     steps, sequences = x.shape[:2]
     lengths = _whole_numbers("lengths", [steps] * sequences if lengths is None else lengths)
-    require_shape("lengths", lengths, (sequences,), f": x is [T, B, ...], of shape {x.shape}")
+    require_shape("lengths", lengths, (sequences,), f", since time comes first in x {x.shape}")
     if lengths.min() < 0 or not 0 < lengths.max() <= steps:
         raise InputError(
             f"lengths must be from 0 to {steps}, the steps of x {x.shape}, and not all 0; "
@@ -39,7 +38,7 @@ def unpack(rows: Array, packing: Packing) -> Array:
     """rows [N, ...] → x [T, B, ...], with zeros after the end of each sequence."""
     if not isinstance(packing, Packing):
         raise InputError(f"packing must be the second result of pack, not {packing!r:.60}")
-    require_shape("rows", rows, (sum(packing.sizes), *np.shape(rows)[1:]))
+    require_shape("rows", rows, (sum(packing.sizes), "..."))
     by_step: Array = by_sequence(rows, packing.grid).swapaxes(0, 1).copy()
     return by_step
 

@@ -11,7 +11,14 @@ import numpy as np
 
 from minis2s.backend import Array, device_module, kernels, map_leaves
 from minis2s.backend.trees import Tree
-from minis2s.errors import Seed, checked, require_at_least, require_between, seeded_generator
+from minis2s.errors import (
+    Seed,
+    checked,
+    require_at_least,
+    require_between,
+    seeded_generator,
+    wrong_type,
+)
 from minis2s.layers.cell import Cell
 from minis2s.layers.feedforward import LinearWeights
 from minis2s.layers.recurrent import LoopWeights, RecurrentWeights, WeightsWithCell
@@ -43,6 +50,8 @@ def recurrent_weights(
 ) -> LoopWeights:
     """`ih` and `hh`, uniform in ±1/√hidden as PyTorch's are, and any weights of the cell's own."""
     inputs, hidden = _sizes(inputs=inputs, hidden=hidden)
+    if not isinstance(cell, Cell):
+        raise wrong_type("cell", cell, "a Cell, such as layers.LSTM")
     generator, gates = seeded_generator("rng", rng), len(cell.gates) * hidden
     ih = _uniform(inputs, gates, hidden**-0.5, generator)
     hh = _uniform(hidden, gates, hidden**-0.5, generator)
@@ -54,7 +63,7 @@ def dropout_mask(
     shape: tuple[int, ...], rate: float, rng: Seed, dtype: Any = "float64", xp: ModuleType = np
 ) -> Array:
     """0 with probability `rate`, otherwise 1 / (1 − rate), so that the mean is 1."""
-    require_between("rate", rate, 0, 1)
+    require_between("rate", checked("rate", rate, float), 0, 1)
     rng = seeded_generator("rng", rng)
     dropped = min(round(rate * LEVELS), LEVELS - 1)  # an entry below this level becomes 0
     scale = LEVELS / (LEVELS - dropped)

@@ -20,14 +20,16 @@ are lists, which hold one array for the LSTM.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from minis2s.backend import Array, array_module, concatenate, device_of, for_products, matmul
-from minis2s.backend.shapes import (
-    PACK_IT,
-    OptionalState,
-    checked_state,
-    require_loop,
-    require_shape,
+from minis2s.backend import (
+    Array,
+    array_module,
+    concatenate,
+    device_of,
+    for_products,
+    matmul,
+    shapes,
 )
+from minis2s.backend.shapes import PACK_IT, OptionalState, checked_state, require_shape
 from minis2s.errors import InputError
 from minis2s.layers import gpu_lstm
 from minis2s.layers.cell import Cell, State
@@ -67,6 +69,7 @@ class Steps(list[Step]):
     """The cache of a time loop: a Step for each time step, and how their rows are packed."""
 
     packing: Packing
+    weights: LoopWeights
 
     def __add__(self, other: Any) -> NoReturn:
         raise InputError("run each cache backward, with the later one's dinitial as its dfinal")
@@ -82,11 +85,11 @@ def recurrent_forward(
     `sizes` is the packing of x (N, E), and the states are in the caller's order. For rows that
     you sorted yourself it may be each step's number of rows, and then caches join with `+`.
     """
+    shapes.require_loop(weights, cell)
     xp, W_ih, W_hh = array_module(x), weights.ih.weight, weights.hh.weight
     packing = sizes if isinstance(sizes, Packing) else packing_of_sizes(sizes, initial, xp)
     B, N, H = packing.sequences, sum(packing.sizes), W_hh.shape[1]
     require_shape("x", x, (N, W_ih.shape[1]), PACK_IT)
-    require_shape("weights.hh.weight", W_hh, (len(cell.gates) * H, H), ": is this their cell?")
     x = x.astype(W_hh.dtype)  # a copy, since the cache keeps it
     if cell is LSTM and device_of(x) == "cuda":  # the same maths as below, in fewer launches
         y, final, steps = gpu_lstm.forward(x, packing, initial, weights)
@@ -98,7 +101,7 @@ def recurrent_forward(
         part[:B] = 0 if value is None else value[packing.order]
 
     steps = Steps()
-    steps.packing = packing
+    steps.packing, steps.weights = packing, weights
     zx, _ = linear_forward(x, weights.ih)  # zx = x W_ihᵀ + b_ih
     for tokens, now, before in packing.steps:
         previous = tuple([part[before] for part in states])
@@ -128,13 +131,15 @@ def recurrent_backward(
     dy (N, H) is the gradient of the outputs, and dfinal is that of the final state. None is zero.
     With `truncate`, the steps are cut into chunks of that many, and no gradient crosses a cut.
     """
+    shapes.require_loop(weights, cell)
+    shapes.require_loop_gradients(getattr(steps, "weights", weights), grads)
+    shapes.require_truncate(truncate)
     xp, W_ih, W_hh = array_module(steps[0].x), weights.ih.weight, weights.hh.weight
     sizes = [len(step.x) for step in steps]
     packing = steps.packing if isinstance(steps, Steps) else packing_of_sizes(sizes, dfinal, xp)
     B, N, H = packing.sequences, sum(sizes), W_hh.shape[1]
     dy = xp.zeros((N, H), W_hh.dtype) if dy is None else dy
     require_shape("dy", dy, (N, H), PACK_IT)
-    require_loop(weights, grads, truncate)
     if cell is LSTM and device_of(dy) == "cuda":  # the same maths as below, in fewer launches
         return gpu_lstm.backward(dy, dfinal, steps, packing, weights, grads, truncate, add)
 

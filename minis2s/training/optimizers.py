@@ -4,13 +4,14 @@ The weights are a model's `params`, or any arrays in dicts, lists and named tupl
 are nested in the same way.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from minis2s.backend import Array, array_module, in_blocks, kernels, on_gpu
 from minis2s.backend.shapes import float_arrays, matched, require_updatable, zeros_like
-from minis2s.errors import InputError, checked
+from minis2s.errors import DivergedError, InputError, checked
 from minis2s.model.params import Parameters
 
 CLIP_EPSILON = 1e-6  # avoids a division by zero, as in PyTorch
@@ -33,6 +34,8 @@ def clip_factor(norm: float | Array, limit: float) -> float:
     """The factor that scales a gradient of this norm down to `limit`. A limit of 0 means none."""
     if not limit >= 0:
         raise InputError(f"limit must be at least 0, which means no clipping, not {limit}")
+    if math.isnan(norm):
+        raise DivergedError("the gradient's norm is NaN, so no factor can clip it")
     return min(1.0, limit / (float(norm) + CLIP_EPSILON)) if limit else 1.0
 
 

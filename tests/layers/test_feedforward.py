@@ -140,7 +140,7 @@ def loss_passes(logits, targets, dlosses):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: linear_passes(np.ones((4, 2)), None), r"x must be .* \(4, 3\), not \(4, 2\)"),
+        (lambda: linear_passes(np.ones((4, 2)), None), r"x must be .* 3\), not \(4, 2\)"),
         (lambda: linear_passes(np.ones((5, 4, 3)), None), r"\(N, E\), not \(5, 4, 3\)"),
         (lambda: linear_passes(np.ones((4, 3)), np.ones(2)), r"dy must be .* \(4, 2\), not \(2,\)"),
         (lambda: layers.embedding_forward([0, -1], np.ones((3, 2))), "id -1 is outside"),
@@ -148,6 +148,10 @@ def loss_passes(logits, targets, dlosses):
         (lambda: loss_passes(np.ones((2, 3)), [0, 1], 0.5), r"dlosses must be .* \(2,\), not a f"),
         (lambda: loss_passes(np.ones((2, 3)), [0, -100], None), "target -100 is outside"),
         (lambda: loss_passes(np.ones((4, 2, 3)), [0], None), r"\(N, V\), not \(4, 2, 3\)"),
+        (lambda: layers.dropout_forward(np.ones(3), 0.1), "mask must be .* not a float"),
+        (lambda: layers.linear_forward((np.ones((4, 3)),), LINEAR), "x must be .* not a tuple"),
+        (lambda: layers.pack([[1, 2], [3]]), "not a list: pad the shorter"),
+        (lambda: layers.recurrent_weights(2, 2, "gru", 0), "cell must be a Cell"),
         (lambda: layers.linear_weights(0, 2, 0), "inputs must be at least 1"),
         (lambda: layers.dropout_mask((2, 2), 1.5, 0), "rate must be from 0 to 1"),
     ],

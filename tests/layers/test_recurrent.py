@@ -248,3 +248,16 @@ def test_a_wrong_shape_is_named(rng, changes, message):
 def test_pack_refuses_lengths_that_do_not_fit(lengths):
     with pytest.raises(InputError, match="lengths must be"):
         pack(np.zeros((3, 2, 1)), lengths)
+
+
+def test_no_backward_pass_takes_the_weights_for_their_gradients(rng):
+    loop, table, linear = Loop(np, rng, [2, 1]), np.ones((3, 2)), layers.linear_weights(2, 2, rng)
+    cache, grads, dy = loop.forward()[2], layers.zeros_like(loop.weights), loop.dy
+    for mistake in [
+        lambda: recurrent_backward(dy, None, cache, grads, LSTM, loop.weights),
+        lambda: recurrent_backward(dy, None, list(cache), loop.weights, LSTM, loop.weights),
+        lambda: layers.linear_backward(dy, layers.linear_forward(dy, linear)[1], linear),
+        lambda: layers.embedding_backward(dy, layers.embedding_forward([0, 1, 2], table)[1], table),
+    ]:
+        with pytest.raises(InputError, match="is the weight itself"):
+            mistake()

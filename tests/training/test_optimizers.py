@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from minis2s import SGD, Adam, InputError, clip_factor, global_norm, layers
+from minis2s import SGD, Adam, DivergedError, InputError, clip_factor, global_norm, layers
 from minis2s.backend import leaves, map_leaves, to_host
 from tests.helpers import SOURCES, TARGETS, assert_close, make_model
 
@@ -95,3 +95,8 @@ def test_a_limit_of_0_means_no_clipping_and_a_negative_one_is_refused():
     for limit in (-1, float("nan")):
         with pytest.raises(InputError, match="limit must be at least 0"):
             clip_factor(5.0, limit)
+
+
+def test_a_norm_of_nan_does_not_pass_as_small():
+    with pytest.raises(DivergedError, match="norm is NaN"):
+        clip_factor(global_norm([np.array([1, np.nan])]), 1)
