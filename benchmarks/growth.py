@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from minis2s.backend import keep_freed_memory
 from minis2s.bench.machine import repeated
-from minis2s.bench.workloads import Case, TrainingStep
+from minis2s.bench.suite import Case, TrainingStep
 from minis2s.training.presets import PRESETS
 
 USUAL = {"length": 14, "batch": 128, "layers": 2}

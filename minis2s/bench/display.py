@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minis2s.bench.machine import one_line, pinned_kernel_warning
-from minis2s.bench.suite import HALF, REPLAYED, Result, describe_size
+from minis2s.bench.profile import PARTS
+from minis2s.bench.suite import REPLAYED, Result, describe_size
 from minis2s.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,41 +19,16 @@ LEGEND = """\
 ms is the median; +/- is half the distance between the quartiles. GFLOP/s counts matrix products
 only, and share is against that device's own large matmul. MB is the peak of its arrays."""
 PROFILE_LEGEND = """\
-The limit is the one of the device's two rates that allows the phase the lower speed, and share is
-the phase's speed against it. MB is the least that must be read and written. Arrays that stay in a
-cache can give a share above 100%."""
-SIZES = {"batch_size": "batch size", "hidden": "hidden", "length": "length"}
+MB is the least that must be read and written. share is the phase's speed against its limit, the
+tighter of the device's two. Arrays that stay in a cache can give a share above 100%."""
 PLOTTED = {  # a row's field, and the factor that gives this unit
     "milliseconds a step": ("seconds", 1e3),
     "target tokens a second": ("tokens_per_second", 1),
     "% of own matmul rate": ("matmul_share", 100),
 }
-COLOURS = {
-    "embeddings": "tab:brown",
-    "dropout": "tan",
-    "per-step products": "tab:blue",
-    "large products": "lightskyblue",
-    "cell": "tab:orange",
-    "bridge": "pink",
-    "attention": "tab:purple",
-    "output layer": "tab:green",
-    "loss": "gold",
-    "clipping": "lightcoral",
-    "optimizer": "darkred",
-    "other": "lightgrey",
-}
+SIZES = "batch_size", "hidden", "length"
 STAGE_MARKERS = {"forward": ">", "backward": "<", "update": "o"}
-MARKERS, LINES = "os^Dv", ("-", "--", ":", "-.")
-# Older files do not state these, since the benchmark had only this model then.
-FIRST_MODEL = {
-    "cell": "lstm",
-    "layers": 2,
-    "attention": "none",
-    "embedding": HALF,
-    "vocabulary": 4000,
-    "dropout": 0.5,
-    "optimizer": "adam",
-}
+LINES = "-o", "--s", ":^", "-.D"
 
 
 class Key(NamedTuple):
@@ -83,45 +59,34 @@ def read_series(paths: list[Path]) -> list[Series]:
             found += own
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
-        except (
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            ArithmeticError,
-            RecursionError,
-        ):
-            raise InputError(
-                f"{path} is not the output of `minis2s bench --json` (without --profile)"
-            ) from None
+        except Exception:  # a file can be wrong in any way
+            raise InputError(f"{path} is not the output of a `bench --json` sweep") from None
     return found
 
 
 def series_of(result: Result, prefix: str = "") -> list[Series]:
-    rows = {
-        name: [r for r in result["results"] if r["device"] == name] for name in result["devices"]
-    }
-    if "cuda" in rows and "replayed" in result:  # the first release did not replay
-        rows[REPLAYED] = result["replayed"]
-    found = []
-    for name, own in rows.items():
+    columns: dict[str, list[Result]] = {name: [] for name in result["devices"]}
+    for row in result["results"]:
+        columns[row["device"]].append(row)
+    if "cuda" in columns and "replayed" in result:  # the first release did not replay
+        columns[REPLAYED] = result["replayed"]
+    found, model = [], describe_model(result)
+    for name, rows in columns.items():
         hardware = describe_hardware(result, "cuda" if name == REPLAYED else name)
-        notes = _notes(result, name, own)
-        keyed = {_key(row, result): row for row in own}
-        found.append(Series(prefix + name, describe_model(result), hardware, notes, keyed))
+        keyed = {_key(row, result): row for row in rows}
+        found.append(Series(prefix + name, model, hardware, notes_on(result, name), keyed))
     return found
 
 
 def _key(row: Result, result: Result) -> Key:
-    length = row.get("length", result["model"]["steps"])
-    return Key(str(row["work"]), int(row["hidden"]), int(row["batch_size"]), int(length))
+    length = row.get("length", result["model"]["steps"])  # older files have one length
+    return Key(str(row.get("work")), int(row["hidden"]), int(row["batch_size"]), int(length))
 
 
 def describe_model(result: Result) -> str:
     """Such as "cell lstm, layers 2, bidirectional". What is switched off is left out."""
-    model = FIRST_MODEL | result["model"]
     parts = []
-    for name, value in model.items():
+    for name, value in result["model"].items():
         if value and value != "none" and name != "steps":
             words = name.replace("_", " ")
             parts.append(words if value is True else f"{words} {value}")
@@ -136,34 +101,26 @@ def describe_hardware(result: Result, name: str) -> str:
     return f"{one_line(device)}; {rates}"
 
 
-def cpu_notes(result: Result) -> list[str]:
-    warning = pinned_kernel_warning(result["devices"]["cpu"])
-    absent = [f"nothing was timed on {name}: {why}" for name, why in result["absent"].items()]
-    return [warning, *absent] if warning else absent
-
-
-def _notes(result: Result, name: str, rows: Sequence[Result]) -> list[str]:
+def notes_on(result: Result, name: str) -> list[str]:
     if name == "cpu":
-        notes = cpu_notes(result)
+        notes = [f"nothing was timed on {other}: {why}" for other, why in result["absent"].items()]
+        notes += filter(None, [pinned_kernel_warning(result["devices"]["cpu"])])
     elif name == REPLAYED:
         notes = ["as `train` runs: one launch replays the recorded passes"]
     else:
         agreement = result["agreement"]
-        transfer = max((row["transfer_seconds"] for row in rows), default=0)
+        transfer = max(row["transfer_seconds"] for row in result["results"])
         notes = [
             "launch by launch: Python starts each kernel, and at small sizes the GPU waits for it",
             f"loss and gradients equal the CPU's to {agreement['difference']:.0e}",
             f"timed apart: {agreement['compile_seconds']:.1f} s to compile, and up to "
             f"{transfer * 1e3:.1f} ms to upload a model and a batch",
         ]
-    missing: dict[str, list[str]] = {}
     for entry in result.get("left_out", []):
         if entry["column"] == name:
-            size = describe_size({"length": result["model"]["steps"], **entry})
-            missing.setdefault(entry["reason"], []).append(size)
-    return notes + [
-        f"no row for {'; '.join(dict.fromkeys(sizes))}: {why}" for why, sizes in missing.items()
-    ]
+            size = describe_size(_key(entry, result)._asdict())
+            notes.append(f"no row for {size}: {entry['reason']}")
+    return list(dict.fromkeys(notes))
 
 
 def sweep_table(series: Sequence[Series]) -> str:
@@ -190,7 +147,7 @@ def sweep_table(series: Sequence[Series]) -> str:
                 "+/-": f"{(high - low) / 2 / row['seconds']:.0%}",
                 "tokens/s": f"{row['tokens_per_second']:,.0f}",
                 "GFLOP/s": f"{row['gflops']:,.1f}" if row["gflops"] else "-",
-                "share": _percent(row["matmul_share"]) if row["gflops"] else "-",
+                "share": f"{100 * row['matmul_share']:.3g}%" if row["gflops"] else "-",
                 "MB": f"{row['peak_bytes'] / 1e6:,.0f}",
             }
             if each is not base and key in base.rows:
@@ -213,7 +170,7 @@ def profile_table(result: Result) -> str:
                 "of step": f"{row['seconds'] / step:.1%}",
                 "MFLOP": f"{row['operations'] / 1e6:,.2f}",
                 "MB": f"{row['bytes'] / 1e6:,.2f}",
-                "share": _percent(row["share"]) if row["share"] else "-",
+                "share": f"{row['share']:.1%}" if row["share"] else "-",
             }
             for row in profile["phases"]
         ]
@@ -223,21 +180,15 @@ def profile_table(result: Result) -> str:
             f"The phases add up to {1e3 * total:,.2f} ms. Timed apart from them, {whole} takes "
             f"{1e3 * step:,.2f} ms ({total / step:.0%})."
         )
-    return "\n".join([*lines, "", *cpu_notes(result), PROFILE_LEGEND])
+    return "\n".join([*lines, "", *notes_on(result, "cpu"), PROFILE_LEGEND])
 
 
-def _tabulate(rows: Sequence[Mapping[str, str]], words: int) -> str:
+def _tabulate(rows: list[dict[str, str]], words: int) -> str:
     """The first few columns hold words, and the others numbers."""
     from tabulate import tabulate
 
-    count = len({name for row in rows for name in row})
-    alignment = ["left" if k < words else "right" for k in range(count)]
-    return tabulate(rows, headers="keys", colalign=alignment, disable_numparse=True)
-
-
-def _percent(share: float) -> str:
-    """On a small workload, a GPU's share is far below 0.1%."""
-    return f"{share:.1%}" if share >= 0.001 else f"{share:.3%}"
+    left = ["left"] * words
+    return tabulate(rows, "keys", stralign="right", colalign=left, disable_numparse=True)
 
 
 def _speed_up(series: Series, base: Series, key: Key) -> float:
@@ -260,103 +211,75 @@ def _verdict(series: Series, base: Series, steps: Sequence[Key]) -> str:
         where = f"It is faster only at:{sizes}"
     else:
         where = "It is not faster at any size that both have."
-    other_model = "" if series.model == base.model else ", with another model"
-    return f"{series.label} trains at {span} times the speed of {base.label}{other_model}. {where}"
+    return f"{series.label} trains at {span} times the speed of {base.label}. {where}"
 
 
 def draw_sweep(figure: "Figure", series: Sequence[Series]) -> None:
-    """The size with the most values is on the x axis. The next has a panel for each value."""
-    from matplotlib.ticker import NullLocator
-
+    """The size with the most values is on the x axis. The other two choose a line's colour."""
     steps = sorted({key for each in series for key in each.rows if key.work == "train_step"})
-    if not steps:
-        raise InputError("there is no training step to draw")
     values = {name: sorted({getattr(key, name) for key in steps}) for name in SIZES}
-    x_name, panel_name, line_name = sorted(SIZES, key=lambda name: -len(values[name]))
-    panels, legend = values[panel_name], {}
-    figure.set_size_inches(max(8, 3.2 * len(panels)), 8 + 0.25 * len(series))
-    grid = figure.subplots(3, len(panels), sharex=True, sharey="row", squeeze=False)
+    x_name, *others = sorted(values, key=lambda name: -len(values[name]))
+    lines = defaultdict(list)
+    for key in steps:
+        lines[", ".join(f"{name} {getattr(key, name)}" for name in others)].append(key)
 
-    for panel, column in zip(panels, grid.T, strict=True):
-        column[0].set_title(f"{SIZES[panel_name]} {panel}")
-        column[-1].set_xlabel(SIZES[x_name])
-        for (k, each), (j, line) in product(enumerate(series), enumerate(values[line_name])):
-            at = {panel_name: panel, line_name: line}
-            keys = [Key("train_step", **at, **{x_name: x}) for x in values[x_name]]
-            rows = {getattr(key, x_name): each.rows[key] for key in keys if key in each.rows}
-            style = f"C{k % 10}{MARKERS[k % len(MARKERS)]}{LINES[j % len(LINES)]}"
-            label = f"{each.label} ({each.hardware.split(',')[0]}), {SIZES[line_name]} {line}"
-            for axes, (field, factor) in zip(column, PLOTTED.values(), strict=True):
-                if rows:
-                    y = [factor * row[field] for row in rows.values()]
-                    (legend[_as_text(label)],) = axes.loglog(list(rows), y, style)
-                axes.grid(True, alpha=0.3)
-
-    for axes, meaning in zip(grid[:, 0], PLOTTED, strict=True):
-        axes.set_ylabel(meaning)
-        _plain_ticks(axes.yaxis)
-    grid[0, 0].set_xticks(values[x_name], map(str, values[x_name]))
-    grid[0, 0].xaxis.set_minor_locator(NullLocator())
-    models = "\n".join(dict.fromkeys(each.model for each in series))
-    figure.suptitle(_as_text(f"The training step\n{models}"), fontsize="medium", wrap=True)
-    figure.legend(legend.values(), legend, loc="outside lower center", frameon=False)
+    legend, panels = {}, figure.subplots(1, len(PLOTTED))
+    for axes, (meaning, (field, factor)) in zip(panels, PLOTTED.items(), strict=True):
+        for (k, each), (j, line) in product(enumerate(series), enumerate(lines)):
+            if keys := [key for key in lines[line] if key in each.rows]:
+                x = [getattr(key, x_name) for key in keys]
+                y = [factor * each.rows[key][field] for key in keys]
+                label = f"{each.label}, {line.replace('_', ' ')}"
+                (legend[label],) = axes.loglog(x, y, LINES[k % len(LINES)], color=f"C{j}")
+        axes.set(xlabel=x_name.replace("_", " "), ylabel=meaning)
+        axes.set_xticks(values[x_name], map(str, values[x_name]))
+        axes.set_xticks([], minor=True)
+        axes.grid(True, alpha=0.3)
+    title = [f"{each.label} ({each.hardware.split(',')[0]}): {each.model}" for each in series]
+    figure.set_size_inches(12, 4.5 + 0.1 * len(legend) + 0.2 * len(series))
+    _annotate(figure, ["The training step", *title], legend, columns=3)
 
 
 def draw_profile(figure: "Figure", result: Result) -> None:
     """For each device, the stacked times and the roofline. A part has one colour in both."""
+    from matplotlib import colormaps
+
     profiles, legend = result["profiles"], {}
-    figure.set_size_inches(11, 1.4 + 3.8 * len(profiles))
+    colours = {part: colormaps["Paired"](k) for k, part in enumerate(PARTS)}
+    figure.set_size_inches(12, 1.4 + 3.8 * len(profiles))
     grid = figure.subplots(len(profiles), 2, squeeze=False)
 
     for (name, profile), (bars, roofline) in zip(profiles.items(), grid, strict=True):
         device, ends = result["devices"][name], defaultdict[str, float](float)
         for row in profile["phases"]:
-            bar = row["stage"] or "other"
-            if bar in ("forward", "backward"):
-                bar += (
-                    f", {row['loop'].split()[0]}'s loops" if row["loop"] else ", outside the loops"
-                )
-            time, colour = 1e3 * row["seconds"], COLOURS[row["part"]]
+            bar = f"{row['stage'] or 'other'}, {row['loop'] or 'outside the loops'}"
+            time, colour = 1e3 * row["seconds"], colours[row["part"]]
             legend[row["part"]] = bars.barh(bar, time, left=ends[bar], color=colour, ec="white")
             ends[bar] += time
             if row["operations"] and row["seconds"]:
                 point = row["operations"] / row["bytes"], row["operations"] / row["seconds"] / 1e9
                 roofline.loglog(*point, STAGE_MARKERS[row["stage"]], color=colour, ms=8, mec="k")
         bars.invert_yaxis()
-        bars.set_xlim(0, 1.05 * max(ends.values()))
+        bars.set(xlim=(0, 1.05 * max(ends.values())), title=f"{name}: {device['name']}")
         bars.set_xlabel(f"milliseconds, of {1e3 * profile['seconds']:,.1f} in a step")
-        bars.set_title(_as_text(f"{name}: {device['name']}"))
-        _draw_roof(roofline, device["matmul_gflops"], device["memory_gbps"])
+
+        # Memory limits the work to the left of the ridge, and arithmetic that to its right.
+        gflops, gbps = device["matmul_gflops"], device["memory_gbps"]
+        ridge, (left, right) = gflops / gbps, roofline.get_xlim()
+        x = [min(left, ridge / 2), ridge, max(right, 2 * ridge)]
+        roofline.loglog(x, [x[0] * gbps, gflops, gflops], "k-", zorder=1)
+        roofline.set_title(f"The limits: {gbps:,.0f} GB/s, and {gflops:,.0f} GFLOP/s")
+        roofline.set(xlabel="operations for each byte", ylabel="GFLOP/s")
+        roofline.grid(True, alpha=0.3)
 
     for stage, marker in STAGE_MARKERS.items():
         (legend[stage],) = roofline.plot([], [], marker, color="white", ms=8, mec="k")
-    title = f"One training step: {describe_size(result['size'])}\n{describe_model(result)}"
-    figure.suptitle(_as_text(title), fontsize="medium", wrap=True)
-    figure.legend(legend.values(), legend, loc="outside lower center", frameon=False, ncols=7)
+    title = [f"One training step: {describe_size(result['size'])}", describe_model(result)]
+    _annotate(figure, title, legend, columns=7)
 
 
-def _draw_roof(axes: Any, gflops: float, gbps: float) -> None:
-    """Memory limits the work to the left of the ridge, and arithmetic that to its right."""
-    ridge, (left, right) = gflops / gbps, axes.get_xlim()
-    x = [min(left, ridge / 2), ridge, max(right, 2 * ridge)]
-    axes.loglog(x, [x[0] * gbps, gflops, gflops], "k-", zorder=1)
-    axes.set_title(f"The limits: {gbps:,.0f} GB/s, and {gflops:,.0f} GFLOP/s")
-    axes.set(xlabel="operations for each byte", ylabel="GFLOP/s")
-    axes.grid(True, alpha=0.3)
-    _plain_ticks(axes.xaxis)
-    _plain_ticks(axes.yaxis)
-
-
-def _plain_ticks(axis: Any) -> None:
-    """Write 200 on a logarithmic axis, and not 2·10². If there is room, mark 2 and 5 too."""
-    from matplotlib.ticker import LogLocator, NullFormatter
-
-    low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,)))
-    axis.set_major_formatter("{x:,.10g}")
-    axis.set_minor_formatter(NullFormatter())
-
-
-def _as_text(text: str) -> str:
+def _annotate(figure: "Figure", title: list[str], legend: dict[str, Any], columns: int) -> None:
     """Matplotlib would read what stands between two $ signs as a formula."""
-    return text.replace("$", r"\$")
+    figure.suptitle("\n".join(title).replace("$", r"\$"), fontsize="medium", wrap=True)
+    labels = [label.replace("$", r"\$") for label in legend]
+    figure.legend(legend.values(), labels, loc="outside lower center", ncols=columns)

@@ -2,8 +2,12 @@
 
 import os
 import platform
+import re
+import sys
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
+from contextlib import ExitStack, contextmanager
+from inspect import isclass, isfunction
 from pathlib import Path
 from time import perf_counter
 from types import ModuleType
@@ -53,13 +57,42 @@ def allocated(call: Callable[[], T], xp: ModuleType) -> tuple[T, int, int]:
         tracemalloc.stop()
 
 
+@contextmanager
+def watching(
+    functions: Container[Any], before: Callable[..., None], after: Callable[[], None]
+) -> Iterator[None]:
+    """Call before(function, *arguments) and after() around each call of one of these functions.
+
+    For a while, every name that the package has for such a function, in a module or in a class,
+    means a wrapper around it.
+    """
+
+    def wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*arguments: Any, **options: Any) -> Any:
+            before(function, *arguments)
+            result = function(*arguments, **options)
+            after()
+            return result
+
+        return wrapper
+
+    modules = [module for name, module in sys.modules.items() if name.startswith("minis2s.")]
+    classes = {value for module in modules for value in vars(module).values() if isclass(value)}
+    with ExitStack() as undo:
+        for owner in [*modules, *classes]:
+            for name, value in vars(owner).items():
+                if isfunction(value) and value in functions:
+                    setattr(owner, name, wrapped(value))
+                    undo.callback(setattr, owner, name, value)
+        yield
+
+
 def matmul_gflops(device: str, dtype: str, seconds: float) -> float:
     """The limit of arithmetic: the rate of a large square product of random numbers."""
     xp, size = device_module(device), MATMUL_SIZES[device]
     a = xp.asarray(np.random.default_rng(0).standard_normal((size, size)).astype(dtype))
     out = xp.empty_like(a)
-    xp.matmul(a, a, out=out)  # warms up
-    times = repeated(lambda: xp.matmul(a, a, out=out), xp, seconds)
+    times = repeated(lambda: xp.matmul(a, a, out=out), xp, seconds)  # the median skips the warm-up
     return 2 * size**3 / float(np.median(times)) / 1e9
 
 
@@ -67,7 +100,6 @@ def memory_gbps(device: str, dtype: str, seconds: float) -> float:
     """The limit of memory, in GB/s: the rate of a += b, which reads two arrays and writes one."""
     xp = device_module(device)
     a, b = xp.ones((2, UNCACHED_BYTES // np.dtype(dtype).itemsize), dtype)
-    xp.add(a, b, out=a)  # warms up
     times = repeated(lambda: xp.add(a, b, out=a), xp, seconds)
     return 3 * UNCACHED_BYTES / float(np.median(times)) / 1e9
 
@@ -75,10 +107,12 @@ def memory_gbps(device: str, dtype: str, seconds: float) -> float:
 def describe_cpu() -> dict[str, Any]:
     from threadpoolctl import threadpool_info
 
+    info = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", info.read_text("utf-8")) if info.exists() else []
     pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
     blas: dict[str, Any] = max(pools, key=lambda pool: "numpy" in pool["filepath"], default={})
     return {
-        "name": _cpu_name(),
+        "name": names[0] if names else platform.processor() or platform.machine(),
         "threads": blas.get("num_threads"),
         "blas": f"{blas['internal_api']} {blas['version']}" if blas else None,
         "blas_kernel": blas.get("architecture"),
@@ -117,10 +151,3 @@ def pinned_kernel_warning(device: dict[str, Any]) -> str | None:
         "one can run at less than half speed. For a fair result, put "
         "`env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE` before the command"
     )
-
-
-def _cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text(encoding="utf-8").splitlines() if info.exists() else []
-    names = (line.split(":", 1)[1].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.processor() or platform.machine())

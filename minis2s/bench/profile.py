@@ -7,32 +7,21 @@ Shapes: N tokens on each side, H hidden units.
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minis2s import layers
-from minis2s.backend import (
-    Array,
-    Recorder,
-    array_module,
-    device_module,
-    matmul,
-    release_memory,
-    to_host,
-)
+from minis2s.backend import Array, Recorder, device_module, matmul, release_memory, to_host
 from minis2s.bench import machine
-from minis2s.bench.suite import Announce, Plan, Result, begin
-from minis2s.bench.workloads import Case, TrainingStep, Work, product_cost, watching
+from minis2s.bench.suite import Case, Plan, Result, TrainingStep, Work, begin
 from minis2s.model import context, noise, readout
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training import optimizers
 
-CELL, PER_STEP, LARGE = "cell", "per-step products", "large products"
 IDLE_CALLS = 100  # of a function that does nothing, to find what it costs to read the clock
 # A GPU has a clock of its own. This kernel reads it in its turn, between the step's kernels.
 READ_CLOCK = """\
@@ -40,6 +29,26 @@ extern "C" __global__ void read_clock(unsigned long long* nanoseconds) {
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(*nanoseconds));
 }
 """
+PARTS: dict[str, list[Any]] = {  # and the functions that do each
+    "embeddings": [layers.embedding_forward, layers.embedding_backward],
+    "dropout": [noise.draw_masks, layers.dropout_forward, layers.dropout_backward],
+    "per-step products": [],
+    "large products": [],
+    "cell": [layers.recurrent_forward, layers.recurrent_backward],  # all but the loop's products
+    "bridge": [context.bridge_forward, context.bridge_backward],
+    "attention": [
+        context.memory_forward,
+        context.memory_backward,
+        readout.readout_forward,
+        readout.readout_backward,
+    ],
+    "output layer": [layers.linear_forward, layers.linear_backward],  # unless in another part
+    "loss": [layers.cross_entropy_forward, layers.cross_entropy_backward],
+    "clipping": [optimizers.global_norm],
+    "optimizer": [optimizers.Optimizer.step],
+    "other": [matmul],  # a product belongs to the part that calls it
+}
+PART_OF = {function: part for part, functions in PARTS.items() for function in functions}
 
 
 class Phase(NamedTuple):
@@ -48,36 +57,9 @@ class Phase(NamedTuple):
     loop: str = ""  # which time loop, such as "encoder layer 0"
 
 
-OTHER = Phase("", "other")
-PHASES: dict[Any, Phase | None] = {
-    noise.draw_masks: Phase("forward", "dropout"),
-    layers.embedding_forward: Phase("forward", "embeddings"),
-    layers.dropout_forward: Phase("forward", "dropout"),
-    layers.recurrent_forward: Phase("forward", CELL),  # all in the loop that is not a product
-    context.bridge_forward: Phase("forward", "bridge"),
-    context.memory_forward: Phase("forward", "attention"),
-    readout.readout_forward: Phase("forward", "attention"),
-    layers.linear_forward: Phase("forward", "output layer"),  # unless another phase calls it
-    layers.cross_entropy_forward: Phase("forward", "loss"),
-    layers.cross_entropy_backward: Phase("backward", "loss"),
-    layers.linear_backward: Phase("backward", "output layer"),
-    readout.readout_backward: Phase("backward", "attention"),
-    context.memory_backward: Phase("backward", "attention"),
-    context.bridge_backward: Phase("backward", "bridge"),
-    layers.recurrent_backward: Phase("backward", CELL),
-    layers.dropout_backward: Phase("backward", "dropout"),
-    layers.embedding_backward: Phase("backward", "embeddings"),
-    optimizers.global_norm: Phase("update", "clipping"),
-    optimizers.Optimizer.step: Phase("update", "optimizer"),
-    matmul: None,  # a product belongs to the phase that calls it
-}
-PRODUCTS = (matmul, layers.linear_forward, layers.linear_backward)
-
-
-def run_profile(plan: Plan, device: str, announce: Announce) -> Result:
+def run_profile(plan: Plan, device: str, announce: Callable[[str], None]) -> Result:
     case = plan.main_case()
-    result = begin(plan, device, announce)
-    result.update(size=case.size, profiles={})
+    result: Result = begin(plan, device, announce) | {"size": case.size, "profiles": {}}
     for name, limits in result["devices"].items():
         announce(f"{name}: memory, and then the phases")
         limits["memory_gbps"] = machine.memory_gbps(name, case.recipe.dtype, plan.seconds)
@@ -87,22 +69,20 @@ def run_profile(plan: Plan, device: str, announce: Announce) -> Result:
             if name == "cpu":
                 raise
             result["absent"][name] = f"the step cannot be timed as a graph ({error})"
-        if name == "cuda":
-            release_memory(device_module(name))
+        release_memory(device_module(name))
     return result
 
 
 def profile(case: Case, device: str, seconds: float, limits: Result) -> Result:
-    model = case.model(device)
-    step = TrainingStep(case, model) if device == "cpu" else step_without_the_host(case, model)
-    stopwatch = host_stopwatch if device == "cpu" else CardStopwatch(device_module(device))
-    trace = Trace(case, model)
+    model, xp = case.model(device), device_module(device)
+    step = TrainingStep(case, model) if xp is np else step_without_the_host(case, model)
     step()  # the first step differs, since no step before it has drawn its noise
-    with watching(PHASES, trace.enter, trace.leave):
-        step()
+    timeline, costs = trace(step, case, model)
 
     # These three take turns, so that a machine whose speed drifts affects them alike.
-    watches = [stopwatch(step, []), stopwatch(step, PHASES), stopwatch(_idle, [_nothing])]
+    recorder = None if xp is np else Recorder(xp)
+    watches = [stopwatch(step, functions, recorder) for functions in ({}, PART_OF)]
+    watches.append(stopwatch(_idle, [_nothing], recorder))
     wholes, rounds = [], []
 
     def take_turns() -> None:
@@ -111,15 +91,11 @@ def profile(case: Case, device: str, seconds: float, limits: Result) -> Result:
         wholes.append(whole - reading)
         rounds.append(intervals - reading)
 
-    machine.repeated(take_turns, array_module(model.params.flat), seconds)
-
+    machine.repeated(take_turns, xp, seconds)
     times: dict[Phase, float] = defaultdict(float)
-    for phase, time in zip(trace.timeline, _typical(rounds).tolist(), strict=True):
+    for phase, time in zip(timeline, _typical(rounds).tolist(), strict=True):
         times[phase] += time
-    times[OTHER] = times.pop(OTHER)  # it goes last
-    if not case.recipe.dropout:  # its functions were called, and had nothing to do
-        times = {phase: time for phase, time in times.items() if phase.part != "dropout"}
-    rows = [_row(phase, max(time, 0), *trace.cost(phase), limits) for phase, time in times.items()]
+    rows = [_row(phase, max(time, 0), costs[phase], limits) for phase, time in times.items()]
     return {"seconds": _typical(wholes).item(), "repeats": len(wholes), "phases": rows}
 
 
@@ -130,8 +106,9 @@ def _typical(rounds: list[Array]) -> Array:
     return mean
 
 
-def _row(phase: Phase, seconds: float, operations: int, size: int, limits: Result) -> Result:
+def _row(phase: Phase, seconds: float, cost: Array, limits: Result) -> Result:
     """The roofline model: a phase needs the time of its arithmetic or that of its memory."""
+    operations, size = cost.tolist()
     least = {
         "arithmetic": operations / limits["matmul_gflops"] / 1e9,
         "memory": size / limits["memory_gbps"] / 1e9,
@@ -157,46 +134,45 @@ def step_without_the_host(case: Case, model: Seq2Seq) -> Work:
     return step
 
 
-class Trace:
-    """Follows one step, to learn the phase between each two readings, and each phase's work."""
+def trace(step: Work, case: Case, model: Seq2Seq) -> tuple[list[Phase], dict[Phase, Array]]:
+    """Take one step. Return the phase between each two readings, and each one's cost."""
+    names = {id(tensor): name for name, tensor in model.params.items()}
+    running, timeline = [Phase("", "other")], [Phase("", "other")]
+    costs: dict[Phase, Array] = defaultdict(lambda: np.zeros(2, np.int64))  # operations, entries
+    one_step: list[tuple[int, int]] = []  # the shapes of h_prev and of dz in the running loop
 
-    def __init__(self, case: Case, model: Seq2Seq) -> None:
-        self.names = {id(tensor): name for name, tensor in model.params.items()}
-        self.itemsize = model.params.flat.itemsize
-        self.elementwise = elementwise_work(case, model)
-        self.length = case.length
-        self.shapes_of_one_step: list[tuple[int, int]] = []  # those of h_prev and of dz
-        self.running, self.timeline = [OTHER], [OTHER]
-        self.operations: Counter[Phase] = Counter()  # of the products
-        self.bytes: Counter[Phase] = Counter()
-
-    def enter(self, function: Any, *arguments: Any) -> None:
-        caller, phase = self.running[-1], PHASES[function]
-        if function in PRODUCTS and caller.part == CELL:
-            is_one_step = arguments[0].shape in self.shapes_of_one_step
-            phase = caller._replace(part=PER_STEP if is_one_step else LARGE)
-        elif phase is None or (function in PRODUCTS and caller != OTHER):
-            phase = caller
-        elif phase.part == CELL:
+    def enter(function: Any, *arguments: Any) -> None:
+        caller, part = running[-1], PART_OF[function]
+        stage = "backward" if function.__name__.endswith("backward") else "forward"
+        phase = Phase("update" if part in ("clipping", "optimizer") else stage, part)
+        if part == "cell":
             rows, W_hh = arguments[0], arguments[3].hh.weight
-            self.shapes_of_one_step = [(len(rows) // self.length, size) for size in W_hh.shape]
-            name = self.names[id(W_hh)]  # such as encoder.rnn.weight_hh_l0
-            phase = phase._replace(loop=re.sub(r"\..*_l", " layer ", name).replace("_", " "))
-        if PHASES[function] is None:  # matmul
-            operations, size = product_cost(*arguments[:2])
-            self.operations[phase] += operations
-            self.bytes[phase] += size
-        self.running.append(phase)
-        self.timeline.append(phase)
+            one_step[:] = [(len(rows) // case.length, size) for size in W_hh.shape]
+            loop = re.sub(r"\..*_l", " layer ", names[id(W_hh)])  # from encoder.rnn.weight_hh_l0
+            phase = phase._replace(loop=loop.replace("_", " "))
+        elif caller.part == "cell":
+            size = "per-step" if arguments[0].shape in one_step else "large"
+            phase = caller._replace(part=f"{size} products")
+        elif part == "other" or (part == "output layer" and caller.stage):
+            phase = caller
+        if part == "other":  # a @ b reads both, and writes the result
+            a, b = arguments[:2]
+            columns = b.shape[-1] if b.ndim > 1 else 1
+            costs[phase] += 2 * a.size * columns, a.size + b.size + a.size // a.shape[-1] * columns
+        running.append(phase)
+        timeline.append(phase)
 
-    def leave(self) -> None:
-        self.running.pop()
-        self.timeline.append(self.running[-1])
+    def leave() -> None:
+        running.pop()
+        timeline.append(running[-1])
 
-    def cost(self, phase: Phase) -> tuple[int, int]:
-        """The phase's operations and bytes."""
-        operations, entries = self.elementwise.get((phase.stage, phase.part), (0, 0))
-        return self.operations[phase] + operations, self.bytes[phase] + entries * self.itemsize
+    with machine.watching(PART_OF, enter, leave):
+        step()
+    elementwise = elementwise_work(case, model)
+    for phase in set(timeline):
+        costs[phase] += elementwise.get((phase.stage, phase.part), 0)
+        costs[phase][1] *= model.params.flat.itemsize  # from entries to bytes
+    return timeline, costs
 
 
 def elementwise_work(case: Case, model: Seq2Seq) -> dict[tuple[str, str], tuple[int, int]]:
@@ -212,6 +188,7 @@ def elementwise_work(case: Case, model: Seq2Seq) -> dict[tuple[str, str], tuple[
     gates, states = N * H * len(model.cell.gates), N * H * len(model.cell.states)
     masked = embedded + N * H * (config.layers - 1) * (config.directions("encoder") + 1)
     masked += 0 if config.attention == "none" else N * config.features
+    masked = masked if config.dropout else 0
     scores = N * case.length * (H if config.attention == "additive" else 1)
     logits, weights = N * config.target_vocab_size, model.params.flat.size
     adam, sgd = (12 * weights, 7 * weights), (2 * weights, 3 * weights)  # Adam also has m and v
@@ -220,8 +197,8 @@ def elementwise_work(case: Case, model: Seq2Seq) -> dict[tuple[str, str], tuple[
         ("backward", "embeddings"): (embedded, 3 * embedded + tables),
         ("forward", "dropout"): (3 * masked, 3 * masked),  # x in; the mask and y out
         ("backward", "dropout"): (masked, 3 * masked),
-        ("forward", CELL): (3 * gates, 3 * gates + 2 * states),  # zx and zh in; the gates out
-        ("backward", CELL): (5 * gates, 2 * gates + 3 * states),  # the gates in; dz out
+        ("forward", "cell"): (3 * gates, 3 * gates + 2 * states),  # zx and zh in; the gates out
+        ("backward", "cell"): (5 * gates, 2 * gates + 3 * states),  # the gates in; dz out
         ("forward", "attention"): (3 * scores, 2 * scores),
         ("backward", "attention"): (4 * scores, 2 * scores),
         ("forward", "loss"): (5 * logits, 2 * logits),
@@ -231,50 +208,37 @@ def elementwise_work(case: Case, model: Seq2Seq) -> dict[tuple[str, str], tuple[
     }
 
 
-def with_readings(work: Work, functions: Container[Any], read: Callable[..., None]) -> None:
-    """Read the clock at both ends of the work, and of each call of one of these functions."""
-    with watching(functions, before=read, after=read):
-        read()
-        work()
-        read()
-
-
-def host_stopwatch(work: Work, functions: Container[Any]) -> Callable[[], Array]:
+def stopwatch(work: Work, functions: Any, recorder: Recorder | None) -> Callable[[], Array]:
     """Each call of the result does the work, and returns the seconds between the readings."""
 
-    def intervals() -> Array:
+    def with_readings(read: Callable[..., None]) -> None:
+        with machine.watching(functions, before=read, after=read):
+            read()
+            work()
+            read()
+
+    def on_the_host() -> Array:
         readings: list[float] = []
-        with_readings(work, functions, lambda *_: readings.append(perf_counter()))
+        with_readings(lambda *_: readings.append(perf_counter()))
         return np.diff(readings)
 
-    return intervals
+    if recorder is None:
+        return on_the_host
 
+    # On a GPU, the work and the readings are one graph, so Python delays neither.
+    kernel = recorder.xp.RawKernel(READ_CLOCK, "read_clock")
+    readings = recorder.xp.zeros((len(on_the_host()) + 1, 1), np.int64)
+    places = iter(readings)
+    graph = recorder.record(lambda: with_readings(lambda *_: kernel((1,), (1,), (next(places),))))
 
-class CardStopwatch:
-    """The same on a GPU. The work and the readings are one graph, so Python delays neither."""
+    def on_the_card() -> Array:
+        graph.launch()
+        nanoseconds = np.diff(to_host(readings)[:, 0])
+        if not nanoseconds.any():
+            raise RuntimeError("the card's clock stands still")
+        return nanoseconds / 1e9
 
-    def __init__(self, cupy: Any) -> None:
-        self.cupy, self.recorder = cupy, Recorder(cupy)
-        self.kernel = cupy.RawKernel(READ_CLOCK, "read_clock")
-
-    def __call__(self, work: Work, functions: Container[Any]) -> Callable[[], Array]:
-        count = len(host_stopwatch(work, functions)()) + 1
-        readings = self.cupy.zeros((count, 1), np.int64)
-        places = iter(readings)
-
-        def read(*_: object) -> None:
-            self.kernel((1,), (1,), (next(places),))
-
-        graph = self.recorder.record(partial(with_readings, work, functions, read))
-
-        def intervals() -> Array:
-            graph.launch()
-            nanoseconds = to_host(readings)[:, 0]
-            if nanoseconds[-1] <= nanoseconds[0]:
-                raise RuntimeError("the card's clock stands still")
-            return np.diff(nanoseconds) / 1e9
-
-        return intervals
+    return on_the_card
 
 
 def _nothing(*_: object) -> None:

@@ -1,31 +1,29 @@
-"""Time each workload at each size, on each device. The result is what `--json` prints."""
+"""Time the code that training runs, on random tokens. The result is what `--json` prints."""
 
 import platform
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import (
-    cuda_obstacle,
-    device_module,
-    keep_freed_memory,
-    release_memory,
-    resolve_device,
-    to_host,
-)
+from minis2s import backend
+from minis2s.backend import Array, array_module, device_module, matmul, to_host
 from minis2s.backend.cublas import precision_of_products
 from minis2s.bench import machine
-from minis2s.bench.machine import allocated, repeated, timed
-from minis2s.bench.workloads import Case, TrainingStep, Work, gflop, workloads
+from minis2s.bench.machine import allocated, repeated, timed, watching
+from minis2s.data.examples import Example, Examples
 from minis2s.errors import CheckFailedError
+from minis2s.layers import cross_entropy_backward, cross_entropy_forward
+from minis2s.model.search import greedy_search
 from minis2s.model.seq2seq import Seq2Seq
+from minis2s.symbols import EOS, SPECIALS
 from minis2s.training.recipe import Recipe
+from minis2s.training.step import Stepper
 from minis2s.version import __version__
 
 REPLAYED = "cuda replayed"
-HALF = "half of hidden"
 GPU_HIDDEN, GPU_BATCH_SIZE = 2048, 512  # together, these fill a large card
 # A row takes seven steps or more. So that the sizes meant for the GPU do not add minutes, the CPU
 # takes only those whose products alone would need less than this many seconds a step.
@@ -36,11 +34,105 @@ SMALL_GRADIENT = 1e-3  # a smaller one is judged as if it had this share of the 
 CHECKED_STEPS = 2  # the first steps with a graph are also taken without it, to check it
 
 Result = dict[str, Any]
-Announce = Callable[[str], None]
+Work = Callable[[], object]
 
 
-class NotReplayedError(Exception):
-    """The step ran launch by launch, so its time must not be shown as that of a replay."""
+class LeftOutError(Exception):
+    """There is no row for this size. The message says why."""
+
+
+class Case(NamedTuple):
+    """One model, and one size of batch."""
+
+    recipe: Recipe
+    vocabularies: tuple[int, int]  # the sizes of the source's and the target's
+    length: int  # the steps of the encoder, and of the decoder
+
+    @property
+    def size(self) -> dict[str, int]:
+        """What a sweep can vary."""
+        recipe = self.recipe
+        return {"hidden": recipe.hidden, "batch_size": recipe.batch_size, "length": self.length}
+
+    @property
+    def tokens(self) -> int:
+        """The number of tokens on each side."""
+        return self.recipe.batch_size * self.length
+
+    def with_options(self, **options: Any) -> "Case":
+        return self._replace(recipe=self.recipe.with_options(options))
+
+    def model(self, device: str) -> Seq2Seq:
+        return Seq2Seq(self.recipe.model_config(*self.vocabularies), device=device)
+
+    def pairs(self) -> tuple[list[Array], list[Array]]:
+        rng, shape = np.random.default_rng(0), (self.recipe.batch_size, self.length)
+        sources, targets = (rng.integers(len(SPECIALS), size, shape) for size in self.vocabularies)
+        return list(sources[:, 2:]), list(targets[:, 1:])  # room for <sos> and <eos>
+
+
+def encoder_forward(case: Case, model: Seq2Seq) -> Work:
+    source = model.batch(*case.pairs()).source
+    return lambda: model.encoder.forward(source)
+
+
+def encoder_bptt(case: Case, model: Seq2Seq) -> Work:
+    source, grads = model.batch(*case.pairs()).source, model.params.zeros_like()
+    context, cache = model.encoder.forward(source)  # the context also serves as a dcontext
+    return lambda: model.encoder.backward(context, cache, grads.tree.encoder)
+
+
+def softmax(case: Case, model: Seq2Seq) -> Work:
+    xp, config = array_module(model.params.flat), model.config
+    targets, dlosses = model.batch(*case.pairs()).targets, xp.ones(case.tokens, config.dtype)
+    # The gradient overwrites the logits, and so serves as the logits of the next call.
+    logits = xp.zeros((case.tokens, config.target_vocab_size), config.dtype)
+    return lambda: cross_entropy_backward(dlosses, cross_entropy_forward(logits, targets)[1])
+
+
+class TrainingStep:
+    """The step that `train` takes, which also packs the batch. Each call takes the same pairs."""
+
+    def __init__(self, case: Case, model: Seq2Seq) -> None:
+        examples = Examples()
+        for source, target in zip(*case.pairs(), strict=True):
+            examples.append(Example(source.tolist(), target.tolist()))
+        self.stepper = Stepper(model, case.recipe, examples)
+        self.batch = range(len(examples))
+
+    def __call__(self) -> None:
+        self.stepper.step(self.batch, upcoming=self.batch)
+
+
+def decode(case: Case, model: Seq2Seq) -> Work:
+    model.params["decoder.fc_out.bias"][EOS] = -1e4  # so every sentence takes all its steps
+    sources = case.pairs()[0]
+    return lambda: greedy_search(model, sources, [case.length] * len(sources))
+
+
+def workloads(cell: str) -> dict[str, Callable[[Case, Seq2Seq], Work]]:
+    return {
+        f"{cell}_forward": encoder_forward,
+        f"{cell}_bptt": encoder_bptt,
+        "softmax": softmax,
+        "train_step": TrainingStep,
+        "decode": decode,
+    }
+
+
+@cache
+def gflop(work: str, case: Case) -> float:
+    """The billions of operations in a workload's products, counted as one pair runs on the CPU."""
+    one_pair = case.with_options(batch_size=1)
+    counts, run = [], workloads(case.recipe.cell)[work](one_pair, one_pair.model("cpu"))
+
+    def count(_function: object, a: Array, b: Array, *_: object) -> None:
+        if a.ndim > 1 and b.ndim > 1:  # a product with a vector only sums rows or columns
+            counts.append(2 * a.size * b.shape[-1])
+
+    with watching([matmul], before=count, after=lambda: None):
+        run()
+    return case.recipe.batch_size * sum(counts) / 1e9
 
 
 class Plan(NamedTuple):
@@ -66,72 +158,53 @@ class Plan(NamedTuple):
         hidden, length = self.hidden[len(self.hidden) // 2], self.length[len(self.length) // 2]
         return self.case(hidden, self.batch_size[-1], length)
 
-    def jobs(self) -> list[tuple[str, Case]]:
-        """The training step at every size, and the other workloads at one size."""
-        jobs = [(work, self.main_case()) for work in workloads(self.recipe.cell)]
-        for size in product(self.hidden, self.batch_size, self.length):
-            jobs.append(("train_step", self.case(*size)))
-        return list(dict.fromkeys(jobs))
 
-    def larger_cases(self) -> list[Case]:
-        """A larger batch for each model, and a larger model at the two largest batches."""
-        sizes = [(hidden, GPU_BATCH_SIZE) for hidden in self.hidden]
-        sizes += [(GPU_HIDDEN, self.batch_size[-1]), (GPU_HIDDEN, GPU_BATCH_SIZE)]
-        return [self.case(*size, self.length[0]) for size in sizes] if self.fill_the_gpu else []
-
-    def describe(self) -> Result:
-        """What all the cases have in common. The source's sizes are given where they differ."""
-        recipe, (source_vocabulary, vocabulary) = self.recipe, self.vocabularies
-        names = ["cell", "layers", "bidirectional", "attention", "tie_weights"]
-        names += ["dropout", "label_smoothing", "optimizer"]
-        model = {name: getattr(recipe, name) for name in names}
-        model["steps"] = self.length[0] if len(self.length) == 1 else None
-        model["embedding"] = HALF if self.half_embeddings else recipe.target_embedding
-        model["vocabulary"] = vocabulary
-        if recipe.source_embedding != recipe.target_embedding:
-            model["source_embedding"] = recipe.source_embedding
-        if source_vocabulary != vocabulary:
-            model["source_vocabulary"] = source_vocabulary
-        return model
-
-
-def begin(plan: Plan, device: str, announce: Announce) -> Result:
+def begin(plan: Plan, device: str, announce: Callable[[str], None]) -> Result:
     """Describe the model and the devices: the CPU, and the GPU too unless `device` is "cpu"."""
-    keep_freed_memory()
+    backend.keep_freed_memory()
+    recipe = plan.recipe
+    names = ["cell", "layers", "bidirectional", "attention", "tie_weights"]
+    names += ["dropout", "label_smoothing", "optimizer"]
+    model = {name: getattr(recipe, name) for name in names}
+    model["steps"] = plan.length[0] if len(plan.length) == 1 else None
+    widths = f"{recipe.source_embedding} and {recipe.target_embedding}"
+    model["embeddings"] = "half of hidden" if plan.half_embeddings else widths
+    model["source_vocabulary"], model["vocabulary"] = plan.vocabularies
     result: Result = {
         "minis2s": __version__,
         "python": platform.python_version(),
         "system": platform.platform(),
-        "dtype": plan.recipe.dtype,
-        "model": plan.describe(),
+        "dtype": recipe.dtype,
+        "model": model,
         "devices": {"cpu": machine.describe_cpu()},
         "absent": {},
         "agreement": None,
     }
-    if resolve_device(device) == "cuda":
+    if backend.resolve_device(device) == "cuda":
         result["devices"]["cuda"] = machine.describe_gpu(device_module("cuda"))
         announce("checking that both devices compute the same")
         result["agreement"] = check_agreement(plan.main_case())
     else:
-        reason = "left out by --device cpu" if device == "cpu" else cuda_obstacle()
+        reason = "left out by --device cpu" if device == "cpu" else backend.cuda_obstacle()
         result["absent"]["cuda"] = reason
 
     for name, description in result["devices"].items():
         announce(f"{name}: matmul")
-        description["matmul_gflops"] = machine.matmul_gflops(name, plan.recipe.dtype, plan.seconds)
+        description["matmul_gflops"] = machine.matmul_gflops(name, recipe.dtype, plan.seconds)
     return result
 
 
-def run_suite(plan: Plan, device: str, announce: Announce) -> Result:
-    jobs = plan.jobs()  # first, since a size that the model cannot have is an error
-    result = begin(plan, device, announce)
-    result.update(results=[], replayed=[], left_out=[])
-    has_gpu = "cuda" in result["devices"]
-    larger = plan.larger_cases() if has_gpu else []
-    jobs += [("train_step", case) for case in larger]
-
-    def leave_out(column: str, case: Case, reason: str) -> None:
-        result["left_out"].append({"column": column, **case.size, "reason": reason})
+def run_suite(plan: Plan, device: str, announce: Callable[[str], None]) -> Result:
+    """The training step at every size, and the other workloads at one size."""
+    steps = [plan.case(*size) for size in product(plan.hidden, plan.batch_size, plan.length)]
+    result: Result = begin(plan, device, announce) | {"results": [], "replayed": [], "left_out": []}
+    has_gpu, larger = "cuda" in result["devices"], []
+    if has_gpu and plan.fill_the_gpu:
+        sizes = [(hidden, GPU_BATCH_SIZE) for hidden in plan.hidden]
+        sizes += [(GPU_HIDDEN, plan.batch_size[-1]), (GPU_HIDDEN, GPU_BATCH_SIZE)]
+        larger = [plan.case(*size, plan.length[0]) for size in sizes]
+    jobs = [(work, plan.main_case()) for work in workloads(plan.recipe.cell)]
+    jobs += [("train_step", case) for case in steps + larger if case != plan.main_case()]
 
     for column, (work, case) in product(["cpu", "cuda", REPLAYED] if has_gpu else ["cpu"], jobs):
         if column == REPLAYED and work != "train_step":
@@ -141,17 +214,14 @@ def run_suite(plan: Plan, device: str, announce: Announce) -> Result:
         peak = result["devices"][device]["matmul_gflops"]
         try:
             if column == "cpu" and case in larger and gflop(work, case) / peak > LONGEST_CPU_STEP:
-                advice = "--hidden and --batch-size time any size"
-                leave_out(column, case, f"too slow for the default sweep; {advice}")
-            else:
-                row = measure(work, case, device, column == REPLAYED, plan.seconds, peak)
-                result["replayed" if column == REPLAYED else "results"].append(row)
-        except NotReplayedError as error:
-            leave_out(column, case, f"NOT REPLAYED, since {error}")
-        except MemoryError:
-            leave_out(column, case, "out of memory")
-        if device == "cuda":
-            release_memory(device_module("cuda"))
+                raise LeftOutError("too slow for the default sweep; give your own sizes to time it")
+            case = case.with_options(graphs=column == REPLAYED)
+            row = measure(work, case, device, plan.seconds, peak)
+            result["replayed" if column == REPLAYED else "results"].append(row)
+        except (LeftOutError, MemoryError) as error:
+            reason = "out of memory" if isinstance(error, MemoryError) else str(error)
+            result["left_out"].append({"column": column, **case.size, "reason": reason})
+        backend.release_memory(device_module(device))
     if not result["results"]:
         raise MemoryError("no size fits")
     return result
@@ -161,23 +231,18 @@ def describe_size(size: Result) -> str:
     return f"hidden {size['hidden']}, batch {size['batch_size']}, length {size['length']}"
 
 
-def measure(
-    work: str, case: Case, device: str, replayed: bool, seconds: float, peak: float
-) -> Result:
+def measure(work: str, case: Case, device: str, seconds: float, peak: float) -> Result:
     """One row. `peak` is the device's GFLOP/s on a large product."""
-    xp = device_module(device)
-    prepare = workloads(case.recipe.cell)[work]
-
-    def build() -> tuple[Seq2Seq, Work]:
-        model = case.model(device)
-        return model, prepare(case.with_options(graphs=replayed), model)
-
-    (model, run), held, _ = allocated(build, xp)
-    warm_up = [timed(run, xp) for _ in range(CHECKED_STEPS if replayed else 1)]
+    xp, prepare = device_module(device), workloads(case.recipe.cell)[work]
+    model, weights, _ = allocated(lambda: case.model(device), xp)
+    run, held, _ = allocated(lambda: prepare(case, model), xp)
+    warm_up = [timed(run, xp) for _ in range(CHECKED_STEPS if case.recipe.graphs else 1)]
     _, _, working = allocated(run, xp)  # this warms up once more
     times = repeated(run, xp, seconds)
-    if replayed and isinstance(run, TrainingStep):
-        working += _graph_bytes(run)
+    if case.recipe.graphs and isinstance(run, TrainingStep):
+        working += _graph_bytes(run.stepper.gradients, len(times))
+    inputs = [to_host(model.params.flat), *map(np.stack, case.pairs())]
+    transfer = 0.0 if xp is np else timed(lambda: [xp.asarray(part) for part in inputs], xp)
     low, median, high = np.quantile(times, [0.25, 0.5, 0.75]).tolist()
     gflops = gflop(work, case) / median or None
     return {
@@ -190,26 +255,18 @@ def measure(
         "repeats": len(times),
         "gflops": gflops,
         "matmul_share": gflops and gflops / peak,
-        "peak_bytes": held + working,
+        "peak_bytes": weights + held + working,
         "first_call_seconds": warm_up[0],
-        "transfer_seconds": _transfer_seconds(case, model) if device == "cuda" else 0.0,
+        "transfer_seconds": transfer,
     }
 
 
-def _graph_bytes(step: TrainingStep) -> int:
-    """The memory of the graph, which must have served every step but those that check it."""
-    gradients, steps = step.stepper.gradients, step.stepper.optimizer.steps
-    recorder = getattr(gradients, "recorder", None)
-    if recorder is None or gradients.replays < steps - CHECKED_STEPS:
-        raise NotReplayedError(gradients.fallback or "a graph would need too much memory")
-    return int(recorder.pool_bytes)
-
-
-def _transfer_seconds(case: Case, model: Seq2Seq) -> float:
-    """The time to upload the model and one batch."""
-    cupy = device_module("cuda")
-    inputs = [to_host(model.params.flat), *map(np.stack, case.pairs())]
-    return timed(lambda: [cupy.asarray(part) for part in inputs], cupy)
+def _graph_bytes(gradients: Any, timed_steps: int) -> int:
+    """The memory of the graph. An eager step's time must never be shown as that of a replay."""
+    if gradients.fallback or gradients.replays <= timed_steps:
+        reason = gradients.fallback or "a graph would need too much memory"
+        raise LeftOutError(f"NOT REPLAYED, since {reason}")
+    return int(gradients.recorder.pool_bytes)
 
 
 def check_agreement(case: Case) -> dict[str, float]:
@@ -222,12 +279,12 @@ def check_agreement(case: Case) -> dict[str, float]:
         return {"the loss": loss.total, **model.backward(cache)}
 
     cupy = device_module("cuda")
-    first, second = (timed(lambda: compute("cuda"), cupy) for _ in range(2))
+    first, later = (timed(lambda: compute("cuda"), cupy) for _ in range(2))
     expected, found = compute("cpu"), compute("cuda")
     tolerance = AGREEMENT[precision_of_products(case.recipe.dtype)]
     # Some of attention's gradients are sums that nearly cancel, so they hold mostly rounding.
     least = SMALL_GRADIENT * max(np.abs(expected[name]).max() for name in list(expected)[1:])
-    differences = []
+    worst = 0.0
     for name, tensor in expected.items():
         scale = max(np.abs(tensor).max(), least)
         difference = float(np.abs(to_host(found[name]) - tensor).max() / scale)
@@ -236,9 +293,5 @@ def check_agreement(case: Case) -> dict[str, float]:
                 f"the CPU and the GPU differ by {difference:.1e} in {name}, more than "
                 f"{tolerance:.0e}, so nothing was timed"
             )
-        differences.append(difference)
-    return {
-        "difference": max(differences),
-        "tolerance": tolerance,
-        "compile_seconds": max(0.0, first - second),
-    }
+        worst = max(worst, difference)
+    return {"difference": worst, "tolerance": tolerance, "compile_seconds": max(0.0, first - later)}

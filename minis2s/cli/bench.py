@@ -8,7 +8,7 @@ from typing import Any
 from minis2s.backend import DEVICES
 from minis2s.bench import display
 from minis2s.bench.profile import run_profile
-from minis2s.bench.suite import GPU_BATCH_SIZE, GPU_HIDDEN, Plan, run_suite
+from minis2s.bench.suite import Plan, run_suite
 from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_json, given_options
 from minis2s.cli.figures import add_plot, new_figure, save_figure
 from minis2s.cli.output import say
@@ -26,14 +26,8 @@ VOCABULARY = 4000
 SECONDS, PROFILE_SECONDS = 0.3, 2
 SHORTEST = 3  # a source holds <sos>, a token and <eos>
 MODEL_OPTIONS = ("layers", "cell", "attention", "bidirectional", "embedding", "dtype")
-# Whatever the run or the preset did, the step that is timed has these settings.
-PLAIN_TRAINING = {
-    "teacher_forcing": 1,
-    "truncate": 0,
-    "plant": None,
-    "lr": 1e-9,  # so the weights hardly change, and every repeat computes the same numbers
-    "schedule": "constant",
-}
+# These override the run or the preset. The weights hardly change, so all repeats are alike.
+PLAIN_TRAINING = {"teacher_forcing": 1, "truncate": 0, "plant": None, "lr": 1e-9}
 
 
 def add_arguments(parser: Parser) -> None:
@@ -50,14 +44,10 @@ def add_arguments(parser: Parser) -> None:
     add_cell_file(parser)
 
     add = parser.add_argument_group("sizes (every combination is timed)").add_argument
-    meanings = {
-        "hidden": f"widths of the hidden state, by default {{}}, and with a GPU also {GPU_HIDDEN}",
-        "batch_size": f"pairs in a batch, by default {{}}, and with a GPU also {GPU_BATCH_SIZE}",
-        "length": "time steps on each side, by default {}",
-    }
-    for name, sizes in SWEEP.items():
-        meaning = meanings[name].format(" ".join(map(str, sizes)))
-        add(flag(name), type=int, nargs="+", metavar="N", help=meaning)
+    meanings = ["widths of the hidden state", "pairs in a batch", "time steps on each side"]
+    for (name, sizes), meaning in zip(SWEEP.items(), meanings, strict=True):
+        default = " ".join(map(str, sizes))
+        add(flag(name), type=int, nargs="+", metavar="N", help=f"{meaning}; default: {default}")
 
     add = parser.add_argument_group("model").add_argument
     add("--cell", metavar="NAME", help="lstm (the default), gru, rnn, or one from --cell-file")
@@ -84,10 +74,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.json:
         print(json.dumps(result, indent=1))
-        if args.profile:
-            say("\n".join(display.cpu_notes(result)))
-        else:
-            say("\n".join(f"{each.label}: {note}" for each in shown for note in each.notes))
+        for column in ["cpu"] if args.profile else [each.label for each in shown]:
+            say("\n".join(f"{column}: {note}" for note in display.notes_on(result, column)))
     else:
         print((display.profile_table if args.profile else display.sweep_table)(shown))
     if figure is not None:
@@ -121,7 +109,7 @@ def _plan(args: argparse.Namespace) -> Plan:
     seconds = default_seconds if args.seconds is None else args.seconds
     require_at_least("seconds", seconds, 0)
 
-    options: dict[str, Any] = given_options(args, MODEL_OPTIONS)
+    options = given_options(args, MODEL_OPTIONS)
     own_model = bool(args.run or args.preset)
     return Plan(
         recipe.with_options(options | PLAIN_TRAINING),

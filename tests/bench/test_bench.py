@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from minis2s.backend import array_module
-from minis2s.bench import machine, suite, workloads
+from minis2s.bench import machine, suite
 from minis2s.cli import bench
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.recipe import Recipe
 
-LARGEST = "hidden 64, batch 1, length 4; hidden 64, batch 3, length 4"
+LARGEST = "hidden 64, batch 3, length 4"
 HERE = Path(__file__).parent
 SMALL = ["--hidden", 2, 4, "--batch-size", 1, 3, "--seconds", 0]
 
@@ -67,24 +67,27 @@ def test_the_operations_that_are_counted_equal_the_textbook_formula():
     expected = {"lstm_forward": side, "lstm_bptt": 2 * side, "softmax": 0}
     expected |= {"decode": forward, "train_step": 3 * forward}
     for work, flops in expected.items():
-        found = workloads.gflop(work, workloads.Case(recipe, (V, V), T))
+        found = suite.gflop(work, suite.Case(recipe, (V, V), T))
         assert found * 1e9 == pytest.approx(flops), work
 
 
 def test_the_options_choose_the_model_that_is_timed_and_the_table_states_it(cli, monkeypatch):
-    configs, build = [], workloads.Case.model
+    configs, build = [], suite.Case.model
 
     def model(case, device):
-        configs.append(case.config)
-        return build(case, device)
+        built = build(case, device)
+        configs.append(built.config)
+        return built
 
-    monkeypatch.setattr(workloads.Case, "model", model)
+    monkeypatch.setattr(suite.Case, "model", model)
     options = "--cell gru --layers 3 --attention additive --vocabulary 9 --length 5 3"
     table = cli("bench", *SMALL, *options.split(), "--device", "cpu").out
     assert {(c.cell, c.layers, c.attention, c.target_vocab_size) for c in configs} == {
         ("gru", 3, "additive", 9)
     }
-    assert "model: cell gru, layers 3, attention additive, embedding half of hidden, voc" in table
+    assert (
+        "model: cell gru, layers 3, attention additive, dropout 0.5, optimizer adam, embed" in table
+    )
     rows = [line.split()[2:8] for line in table.splitlines() if line.startswith("train_step")]
     assert len(rows) == 8
     assert rows[-1] == ["4", "3", "5", "500.00", "0%", "30"]
@@ -95,7 +98,7 @@ def test_a_preset_gives_the_model_and_the_batch_size_and_an_option_overrides_it(
     options = "--preset attention --hidden 4 --seconds 0 --device cpu --json"
     result = json.loads(cli("bench", *options.split()).out)
     assert {(row["hidden"], row["batch_size"]) for row in result["results"]} == {(4, 64)}
-    expected = {"layers": 1, "attention": "dot", "bidirectional": True, "embedding": 256}
+    expected = {"layers": 1, "attention": "dot", "bidirectional": True, "embeddings": "256 and 256"}
     assert expected.items() <= result["model"].items()
 
 
@@ -153,7 +156,7 @@ def test_both_devices_are_checked_and_then_timed(cupy, cli):
 def test_the_devices_agree_on_a_model_with_attention(cupy, attention):
     options = {"attention": attention, "bidirectional": True, "cell": "gru", "batch_size": 3}
     recipe = Recipe().with_options(options | {"hidden": 16, "embedding": 8})
-    assert suite.check_agreement(workloads.Case(recipe, (12, 12), 8))["difference"] < 1e-4
+    assert suite.check_agreement(suite.Case(recipe, (12, 12), 8))["difference"] < 1e-4
 
 
 def test_a_timing_waits_for_the_device_before_and_after(stand_in, counts):
@@ -216,7 +219,7 @@ def test_a_released_file_is_compared_with_a_new_one_of_the_same_size_and_model(c
         assert before.keys() <= now.keys()
         flops = [(row["gflops"] or 0) * row["seconds"] for row in (before, now)]
         assert (before["work"], flops[0]) == (now["work"], pytest.approx(flops[1]))
-    assert "speed of released cpu, with another model." in compared("--layers", 1)
+    assert "model: layers 2, vocabulary 4000\nreleased cpu: " in compared("--layers", 1)
     assert "have no size in common" in compared("--length", 3)
 
 
@@ -236,18 +239,19 @@ def test_a_pinned_blas_kernel_is_pointed_out(cli, saved, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "x", "panels"),
+    ("sizes", "x", "lines"),
     [
         ("--hidden 2 4 --batch-size 1 3", "batch size", ["hidden 2", "hidden 4"]),
         ("--hidden 2 4 --batch-size 3", "hidden", ["batch size 3"]),
         ("--hidden 2 4 --batch-size 3 --length 3 4 5", "length", ["hidden 2", "hidden 4"]),
     ],
 )
-def test_the_plot_runs_along_the_size_with_the_most_values(cli, tmp_path, sizes, x, panels):
+def test_the_plot_runs_along_the_size_with_the_most_values(cli, tmp_path, sizes, x, lines):
     pytest.importorskip("matplotlib", reason="matplotlib is not installed: no tests of --plot")
     assert cli("bench", *sizes.split(), "--device", "cpu", "--plot", "sweep.svg").status == 0
     picture = (tmp_path / "sweep.svg").read_text()
-    assert all(f"<!-- {text} -->" in picture for text in [x, *panels])
+    assert f"<!-- {x} -->" in picture
+    assert all(f", {line}" in picture for line in lines)
 
 
 @pytest.fixture
@@ -299,19 +303,19 @@ def test_the_larger_sizes_need_a_gpu_and_no_sizes_of_ones_own(cupy, cli, small_d
 def test_a_larger_size_that_does_not_fit_the_card_is_named(
     cupy, cli, small_default_sweep, monkeypatch
 ):
-    build = workloads.Case.model
+    build = suite.Case.model
 
     def model(case, device):
         if (case.recipe.hidden, device) == (64, "cuda"):
             raise MemoryError
         return build(case, device)
 
-    monkeypatch.setattr(workloads.Case, "model", model)
+    monkeypatch.setattr(suite.Case, "model", model)
     assert cli("bench").out.count(f"{LARGEST}: out of memory") == 2
 
 
 def test_if_no_size_fits_the_error_names_the_options_to_lower(cli, monkeypatch):
-    monkeypatch.setattr(workloads.Case, "pairs", lambda case: np.empty(1 << 55))
+    monkeypatch.setattr(suite.Case, "pairs", lambda case: np.empty(1 << 55))
     result = cli("bench", *SMALL, "--device", "cpu")
     assert (bool(result.status), result.out) == (True, "")
     assert "out of memory: lower --batch-size, --length" in result.err
@@ -336,3 +340,13 @@ def test_a_step_that_was_not_replayed_is_never_shown_as_replayed(
     printed = cli("bench", "--hidden", 2, "--batch-size", 1, "--layers", 1, "--json")
     assert json.loads(printed.out)["replayed"] == []
     assert f"hidden 2, batch 1, length 4: NOT REPLAYED, since {reason}" in printed.err
+
+
+@pytest.mark.parametrize("options", [[], ["--profile"]])
+def test_each_row_gives_its_memory_back_to_the_card(stand_in, cli, monkeypatch, options):
+    held = []
+    monkeypatch.setattr(machine, "UNCACHED_BYTES", 4000)
+    monkeypatch.setattr(bench, "say", lambda message: held.append((message, stand_in.card.used)))
+    assert cli("bench", "--hidden", 2, "--batch-size", 1, "--layers", 1, *options).status == 0
+    assert not any(used for message, used in held if message.startswith("cuda replayed"))
+    assert stand_in.card.used == 0

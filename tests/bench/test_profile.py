@@ -133,7 +133,7 @@ def test_the_share_is_against_the_tighter_limit(profiled, monkeypatch, gflops, g
 def test_the_layers_are_left_as_they_were_even_after_an_error():
     plain = layers.linear_forward
     with pytest.raises(ZeroDivisionError):
-        profile.with_readings(lambda: 1 / (layers.linear_forward is plain), profile.PHASES, int)
+        profile.stopwatch(lambda: 1 / (layers.linear_forward is plain), profile.PART_OF, None)()
     assert layers.linear_forward is plain
 
 
