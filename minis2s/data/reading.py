@@ -129,14 +129,14 @@ def decode_lines(stream: Any, name: str, encoding: str, limit: int = MAX_LINE) -
         # A lone CR must not shift an alignment. It ends a line only where old Macs saved the file.
         start = buffered.peek().decode(encoding, errors="ignore").strip()
         newline = None if "\r" in start and "\n" not in start else "\n"
-        text = io.TextIOWrapper(buffered, encoding, errors="surrogateescape", newline=newline)
-        while line := text.readline(most):
-            if NOT_TEXT.search(line):
-                raise UnicodeError
-            yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
-            while len(line) == most and not line.endswith("\n"):
-                line = text.readline(most)
-            number += 1
+        with io.TextIOWrapper(buffered, encoding, "surrogateescape", newline) as text:
+            while line := text.readline(most):
+                if NOT_TEXT.search(line):
+                    raise UnicodeError
+                yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
+                while len(line) == most and not line.endswith("\n"):
+                    line = text.readline(most)
+                number += 1
     except UnicodeError:
         raise InputError(
             f"{name}, line {number} is not {encoding} text: give its --encoding, such as cp1252 or "

@@ -14,7 +14,6 @@ from minis2s.data.reading import ReadOptions
 from minis2s.errors import InputError, checked_path, if_out_of_memory, warn, wrong_type
 from minis2s.model.batch import framed
 from minis2s.model.budget import bytes_needed
-from minis2s.model.search import ignore
 from minis2s.training import run_folder
 from minis2s.training.prepare import Prepared, prepare
 from minis2s.training.step import Step, diverged
@@ -69,7 +68,7 @@ def train(
 
 @contextmanager
 def writing_to(
-    folder: Path, prepared: Prepared, say: Callable[[str], object] = ignore
+    folder: Path, prepared: Prepared, say: Callable[[str], object] = lambda _: None
 ) -> Iterator[Iterator[Progress | Validated]]:
     """Lock the folder, tell the user about the data, and yield the trainer's events."""
     with run_folder.locked(folder), deferred_signals() as signals:

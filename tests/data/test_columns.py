@@ -133,3 +133,74 @@ def test_a_key_that_the_first_record_lacks_does_not_swap_the_sides(tmp_path):
     lines = [{"en": "Alone"}, *({"de": source, "en": target} for source, target in PAIRS)]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, lines)))
     assert load_split(tmp_path / "a.jsonl", "train").pairs == PAIRS
+
+
+def json_lines(path, records):
+    path.write_text("\n".join(map(json.dumps, records)))
+    return path
+
+
+@pytest.mark.parametrize("before", [3, 1200])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"src": "c", "tgt": "C"},
+        {"source": "c", "tgt": "C"},
+        {"front": "c", "back": "C"},
+        {"id": 1, "src": "c", "tgt": "C"},
+        ["c", "C"],
+    ],
+)
+def test_a_record_with_other_keys_is_refused_with_its_line(tmp_path, before, odd):
+    path = json_lines(tmp_path / "a.jsonl", [{"source": "a", "target": "A"}] * before + [odd] * 2)
+    with pytest.raises(InputError, match=f"line {before + 1} has .*--columns"):
+        load_split(path, "train")
+    chosen = load_split(path, "train", ReadOptions(columns=["source", "target"]))
+    assert f"2 pairs with a blank side, on lines {before + 1}, " in chosen.messages()[1][0]
+
+
+def test_a_late_key_is_refused_only_if_it_may_be_part_of_a_side(tmp_path):
+    usual = [{"input": "a", "output": "A"}] * 1200
+    path = json_lines(tmp_path / "a.jsonl", [*usual, usual[0] | {"note": "new"}])
+    assert len(load_split(path, "train").pairs) == 1201
+    json_lines(path, [*usual, usual[0] | {"instruction": "shout"}])
+    with pytest.raises(InputError, match="line 1201 has the keys instruction"):
+        load_split(path, "train")
+
+
+def test_two_columns_for_the_source_are_not_chosen_between(read):
+    with pytest.raises(InputError, match=r"--columns instruction\+input output"):
+        read("instruction input output", "=ST")
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"Hund": "dog", "Katze": "cat"},
+        {"source": "Quelle", "target": "Ziel", "dog": "Hund", "cat": "Katze"},
+        {f"Wort {k}": f"word {k}" for k in range(2000)},
+    ],
+)
+def test_a_dictionary_is_read_only_when_asked(tmp_path, entries):
+    path = json_lines(tmp_path / "a.json", [entries])
+    with pytest.raises(InputError, match="as in a dictionary, give --no-header"):
+        load_split(path, "train")
+    assert load_split(path, "train", ReadOptions(header=False)).pairs == list(entries.items())
+
+
+def test_a_dictionary_of_lists_is_not_taken_for_columns(tmp_path):
+    path = json_lines(tmp_path / "a.json", [{"Hund": ["dog", "cur"], "Katze": ["cat", "puss"]}])
+    with pytest.raises(InputError, match="dictionary"):
+        load_split(path, "train")
+
+
+@pytest.mark.parametrize(
+    "record", [{"\x1b[2J": "a", "b\x9b": "c"}, {"\x1b[2J": "a", "b": "c", "d": "e"}]
+)
+def test_a_key_cannot_command_the_terminal(tmp_path, record):
+    for records in ([record], [record] * 2, [{"source": "a", "target": "b"}, record]):
+        try:
+            shown = load_split(json_lines(tmp_path / "a.jsonl", records), "train").notes
+        except InputError as error:
+            shown = [str(error)]
+        assert "".join(shown).isprintable()

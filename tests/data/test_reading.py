@@ -215,3 +215,83 @@ def test_aligned_files_stay_aligned(write):
 def test_bad_files_are_refused_with_the_cause(write, files, reading, message):
     with pytest.raises(InputError, match=message):
         pairs_of([write(*file) for file in files.items()], **reading)
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ('Hi,Hallo\nGo,"Geh\ncat,Katze\nNow,Jetzt"\nup,auf\n', "2 to 4"),
+        ('"Go,Geh\nNow",Jetzt\nup,auf\na,"b\nc,d"\n', "1 to 2, 4 to 5"),
+        ('id;de;en\n1;"Geh;Go\n2;Jetzt";Now\n', "2 to 3"),
+    ],
+)
+def test_a_quoted_cell_that_holds_a_whole_row_gets_a_warning(write, text, lines):
+    (warning,) = load_split(write("a.csv", text), "train").warnings
+    assert f"on lines {lines}. " in warning
+
+
+def test_a_row_of_labels_does_not_choose_the_delimiter(write):
+    text = "Hund;dog\nAntwort;reply, answer, response\nKatze;cat\n"
+    assert pairs_of(write("a.csv", text))[1] == ("Antwort", "reply, answer, response")
+
+
+@pytest.mark.parametrize(
+    ("text", "pattern", "pairs"),
+    [
+        ("IN: hop twice OUT: HOP HOP\n", "IN: (.*) OUT: (.*)", [("hop twice", "HOP HOP")]),
+        ("wug(2) W UH1 G # made up\n", r"(\w+)\S* ([^#]*)", [("wug", "W UH1 G")]),
+        ("a b c\n", "(.+?) (.+?)", [("a", "b c")]),
+        ("a = b\n", "(?P<target>.*) = (?P<source>.*)", [("b", "a")]),
+    ],
+)
+def test_a_pattern_reads_any_other_lines(write, text, pattern, pairs):
+    assert pairs_of(write("a.txt", text), pattern=pattern) == pairs
+    with pytest.raises(InputError, match="--pattern"):
+        pairs_of(write("a.txt", text))
+
+
+def test_a_line_that_the_pattern_does_not_match_gets_a_warning(write):
+    corpus = load_split(write("a", "# words\na=b\n"), "train", ReadOptions(pattern="(.)=(.)"))
+    assert corpus.messages()[1][0].endswith("1 row that --pattern does not match, on line 1")
+
+
+@pytest.mark.parametrize(
+    ("reading", "message"),
+    [
+        ({"pattern": "(.*"}, "not a regular expression"),
+        ({"pattern": "(.*)"}, "exactly two groups"),
+        ({"pattern": "(x)(y)"}, "no pair.*--pattern does not match"),
+        ({"pattern": "(.)(.)", "format": "csv"}, "not both"),
+    ],
+)
+def test_a_bad_pattern_is_refused(write, reading, message):
+    with pytest.raises(InputError, match=message):
+        pairs_of(write("a", "a b\n"), **reading)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "limit", "unit"),
+    [
+        ("a.tsv", "long\trows\n" * 50, "MAX_SIZE", "characters"),
+        ("a.tsv", "a\rb\tc\n" + "a\tb\n" * 100, "MAX_ROWS", "lines"),
+        ("a.csv", "a,b\r" * 101, "MAX_ROWS", "lines"),
+        ("a.jsonl", '["a", "b"]\n' * 101, "MAX_ROWS", "lines"),
+        ("a.json", json.dumps([["a", "b"]] * 101), "MAX_ROWS", "records"),
+        ("a.json", json.dumps({"de": ["a"] * 101, "en": ["b"] * 101}), "MAX_ROWS", "records"),
+        ("a.json", json.dumps([["a", "b"]] * 20), "MAX_JSON", "characters"),
+        ("a.json", json.dumps([["a", "b"]] * 20, indent=1), "MAX_JSON", "characters"),
+    ],
+    ids=lambda value: value[:10],
+)
+def test_a_file_past_a_limit_is_refused(write, monkeypatch, name, text, limit, unit):
+    monkeypatch.setattr(f"minis2s.data.reading.{limit}", 100)
+    with pytest.raises(InputError, match=f"the limit of 100 {unit}"):
+        pairs_of(write(f"{name}.gz", gzip.compress(text.encode())))
+
+
+def test_reading_stops_at_the_limit(write, monkeypatch):
+    """The file's end is cut off, which a reader that went on would report instead."""
+    monkeypatch.setattr("minis2s.data.reading.MAX_ROWS", 100)
+    for text in (b"a\rb\tc\n" + b"a\tb\n" * 10**6, b"a" * 4 * 10**6):
+        with pytest.raises(InputError, match="limit"):
+            pairs_of(write("a.gz", gzip.compress(text, 1)[:-9]))

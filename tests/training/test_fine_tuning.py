@@ -55,3 +55,14 @@ def test_it_resumes_exactly_even_when_the_first_model_is_gone(trained_run, tmp_p
 def test_an_option_that_the_model_settles_is_refused(cli, trained_run, numbers, options, cause):
     result = cli("train", numbers, "--from", trained_run, *options.split())
     assert (result.status, cause in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("tokenizer", ["word", "char", "subword"])
+@pytest.mark.parametrize("side", ["source", "target"])
+def test_pairs_that_are_mostly_unknown_are_refused(numbers, tmp_path, tokenizer, side):
+    old = minis2s.train(numbers, tmp_path / "old", tokenizer=tokenizer, hidden=2, max_steps=0)
+    pair = {"source": "One, two.", "target": "Eins, zwei!"}
+    pair[side] = "один, два" + pair[side][-1]
+    with pytest.raises(minis2s.InputError, match=f"half or more of the {side} tokens"):
+        minis2s.train([tuple(pair.values())] * 3, tmp_path / "new", start_from=old)
+    assert not (tmp_path / "new").exists()

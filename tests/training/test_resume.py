@@ -299,3 +299,55 @@ def test_a_pause_inside_an_epoch_does_not_use_up_the_patience(train, tmp_path, m
     assert "stopped early" not in train("run", "--patience", 1, "--max-steps", 4).err
     assert "stopped early" in train("run", "--resume").err
     assert [line["valid_loss"] for line in outcome(tmp_path / "run")[0]] == [2.0, 1.0, 4.0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no flock")
+@pytest.mark.parametrize("code", ["ENOSYS", "ENOLCK", "EOPNOTSUPP"])
+def test_a_file_system_that_cannot_lock_gets_a_true_warning(train, monkeypatch, code):
+    cause = os.strerror(getattr(errno, code))
+
+    def flock(*_):
+        raise OSError(getattr(errno, code), cause)
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    for stop in (0, 1):
+        result = train("run", "--resume", "--max-steps", stop)
+        assert (result.status, f"warning: cannot lock run ({cause})" in result.err) == (0, True)
+
+
+def test_keep_last_calls_only_the_lowest_loss_the_best(train, validation_losses):
+    validation_losses.update({3: 3.0, 6: 1.0, 9: 4.0, 12: 2.0})
+    result = train("run", "--keep-last")
+    assert [line[:7] for line in result.err.splitlines() if "(best)" in line] == [
+        "epoch 1",
+        "epoch 2",
+    ]
+    assert "kept the weights of the last epoch, 4" in result.err
+    assert "lowest validation loss was 1.0000, after epoch 2" in result.err
+    assert "validation loss 2.0000" in result.out
+
+
+@pytest.mark.parametrize(
+    ("text", "reading"),
+    [
+        ("é=a\nb=c\n", {"pattern": "(.)=(.)", "encoding": "cp1252"}),
+        ("x;y;z\n1;a;b\n2;c;d\n", {"format": "semicolon", "columns": ["z", "x+y"]}),
+        ("de\ten\na\tb\n", {"header": False}),
+    ],
+)
+def test_a_run_remembers_how_its_files_were_read(tmp_path, monkeypatch, text, reading):
+    (pairs := tmp_path / "pairs").write_text(text, "cp1252")
+    minis2s.train(pairs, tmp_path, valid=pairs, hidden=2, epochs=1, **reading)
+    monkeypatch.setattr("minis2s.training.splits.OLD_WAYS", None)  # so a search would fail
+    minis2s.train(pairs, tmp_path, valid=pairs, resume=True, epochs=2)
+    assert len(run_folder.read_metrics(tmp_path)) == 2
+    with pytest.raises(minis2s.InputError, match="training data has changed"):
+        minis2s.train(pairs, tmp_path, valid=pairs, resume=True, columns=[1, 1])
+
+
+def test_the_same_pairs_in_another_format_resume(numbers, number_pairs, tmp_path):
+    minis2s.train(numbers, tmp_path, hidden=2, epochs=1)
+    records = [{"de": source, "en": target} for source, target in number_pairs]
+    (tmp_path / "pairs.json").write_text(json.dumps(records))
+    minis2s.train(tmp_path / "pairs.json", tmp_path, resume=True, epochs=2)
+    assert len(run_folder.read_metrics(tmp_path)) == 2

@@ -2,6 +2,7 @@
 
 import pytest
 
+import minis2s
 from minis2s import InputError
 from minis2s.training.prepare import prepare
 
@@ -61,3 +62,34 @@ def test_a_cell_file_that_exits_is_an_error_and_no_success(cli, numbers, tmp_pat
     result = cli("train", numbers, "--cell-file", "cell.py")
     assert result.status == 2
     assert "cell.py ends the program" in result.err
+
+
+def test_python_gives_the_commands_warnings_at_the_callers_line(cli, tmp_path):
+    (tmp_path / "a.csv").write_text('a b,x\nc d,\ne f,"y\ng h,z"\ni j,x\n')
+    result = cli("train", "a.csv", "--tokenizer", "word", "--hidden", 2, "--max-steps", 0)
+    with pytest.warns(minis2s.InputWarning) as caught:
+        minis2s.train("a.csv", "python", tokenizer="word", hidden=2, max_steps=0)
+    shown = [line for line in result.err.splitlines() if line.startswith("warning")]
+    assert [f"warning: {warning.message}" for warning in caught] == shown
+    assert {warning.filename for warning in caught} == {__file__}
+    for cause in ("a whole row", "blank side", "source tokens are unknown"):
+        assert cause in result.err
+
+
+@pytest.mark.parametrize(
+    ("failing", "advice"),
+    [
+        ("data.datasets.read_pairs", "too large to read"),
+        ("training.prepare.encode_corpus", "use fewer pairs"),
+        ("training.prepare.Seq2Seq", "the model does not fit: lower --hidden"),
+        ("training.trainer.Trainer.step", "lower --batch-size"),
+    ],
+)
+def test_advice_on_memory_names_what_did_not_fit(cli, numbers, monkeypatch, failing, advice):
+    def exhausted(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(f"minis2s.{failing}", exhausted)
+    result = cli("train", numbers, "--hidden", 2, "--max-steps", 1)
+    assert (result.status, advice in result.err) == (2, True)
+    assert ("--batch-size" in result.err) == ("--batch-size" in advice)
