@@ -16,6 +16,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import minis2s
+from minis2s.cli import main
 from minis2s.training import run, run_folder, trainer
 from minis2s.training.trainer import Trainer
 
@@ -39,10 +40,11 @@ def train(cli, numbers):
     return train
 
 
-@pytest.fixture
-def unbroken(train, tmp_path):
-    assert train("unbroken").status == 0
-    return outcome(tmp_path / "unbroken")
+@pytest.fixture(scope="module")
+def unbroken(numbers, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    assert main(["train", str(numbers), *OPTIONS.split(), "--epochs=4", f"--out={folder}"]) == 0
+    return outcome(folder)
 
 
 def on_call(monkeypatch, owner, name, number, action):
@@ -177,7 +179,8 @@ def test_an_experiment_resumes_as_it_was_set_up(train, unbroken, tmp_path, optio
     train("run", *option, "--max-steps", 4)
     assert train("run", "--resume").status == 0
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole") != unbroken
-    assert f"{option[0]} was" in train("unbroken", "--resume", *option).err
+    train("plain", "--max-steps", 0)
+    assert f"{option[0]} was" in train("plain", "--resume", *option).err
 
 
 @pytest.fixture
