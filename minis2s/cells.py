@@ -12,6 +12,7 @@ import numpy as np
 
 from minis2s.backend import Array, array_module, leaves, map_leaves, to_host
 from minis2s.backend.snapshot import Snapshot
+from minis2s.backend.trees import Path, leaves_by_path
 from minis2s.errors import InputError
 from minis2s.layers import GRU, LSTM, RNN, Cell, CellGradients
 from minis2s.layers.cell import State
@@ -171,14 +172,16 @@ def _changed_arguments(cell: Cell, inputs: StepInputs) -> dict[str, str]:
 
     before = _snapshot(watched)
     result = cell.forward(zx, zh, previous, **weights)
-    _require_state(cell, result, previous)
-    by_forward = [name for name, _ in before.changed()]
-
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise _malformed(f"forward must return the pair ({_spelled(cell.states)}, cache)", result)
     state, cache = result
+    _require_parts("forward", "the state", state, cell.states, previous[0])
+    by_forward = [str(path[0]) for path in before.changed()]
+
     contents = getattr(cache, "__dict__", cache)  # the cache may be an object
     before = _snapshot(watched | {"dstate": dstate, "the new state": state, "cache": contents})
     _require_gradients(cell, cell.backward(dstate, cache), inputs)
-    by_backward = [name for name, _ in before.changed()]
+    by_backward = [str(path[0]) for path in before.changed()]
 
     messages: dict[str, str] = {}
     for name in by_forward + by_backward:
@@ -193,13 +196,9 @@ def _changed_arguments(cell: Cell, inputs: StepInputs) -> dict[str, str]:
     return messages
 
 
-def _snapshot(watched: Mapping[str, Any]) -> Snapshot[tuple[str, int]]:
-    arrays = {}
-    for name, tree in watched.items():
-        for k, leaf in enumerate(leaves(tree)):
-            if isinstance(leaf, array_module(leaf).ndarray):
-                arrays[name, k] = leaf
-    return Snapshot(arrays)
+def _snapshot(watched: Mapping[str, Any]) -> Snapshot[Path]:
+    found = leaves_by_path(watched).items()
+    return Snapshot({path: x for path, x in found if isinstance(x, array_module(x).ndarray)})
 
 
 def _breach_across_steps(cell: Cell, inputs: StepInputs, others: StepInputs) -> dict[str, str]:
@@ -252,38 +251,17 @@ def _close(found: list[Array], expected: list[Array]) -> bool:
     return all(np.allclose(a, b, ROUNDING, ROUNDING, equal_nan=True) for a, b in pairs)
 
 
-def _require_state(cell: Cell, result: Any, previous: State) -> None:
-    if not isinstance(result, tuple | list) or len(result) != 2:
-        raise InputError(
-            f"the cell's forward must return the pair ({_spelled(cell.states)}, cache), "
-            f"but it returns {_kind(result)}"
-        )
-    _require_tuple("forward must return the state as", result[0], cell.states)
-    for name, part, like in zip(cell.states, result[0], previous, strict=True):
-        _require_like(f"forward returns {name}", part, like)
-
-
 def _require_gradients(cell: Cell, found: Any, inputs: StepInputs) -> None:
     if not isinstance(found, CellGradients):
-        raise InputError(
-            "the cell's backward must return CellGradients(dzx, dzh, dprevious), "
-            f"but it returns {_kind(found)}"
-        )
+        raise _malformed("backward must return CellGradients(dzx, dzh, dprevious)", found)
     _require_like("backward returns dzx", found.dzx, inputs.zx)
     if found.dzh is not None:
         _require_like("backward returns dzh", found.dzh, inputs.zh)
-
+    h = inputs.previous[0]
     names = [f"d{state}_prev" for state in cell.states]
-    _require_tuple("backward must return dprevious as", found.dprevious, names)
-    for name, gradient, like in zip(names, found.dprevious, inputs.previous, strict=True):
-        if gradient is not None:
-            _require_like(f"backward returns {name}", gradient, like)
-
+    _require_parts("backward", "dprevious", found.dprevious, names, h, optional=True)
     if found.dstate is not None:
-        names = [f"d{state}" for state in cell.states]
-        _require_tuple("backward must return dstate as", found.dstate, names)
-        for name, gradient, like in zip(names, found.dstate, inputs.previous, strict=True):
-            _require_like(f"backward returns {name} in dstate", gradient, like)
+        _require_parts("backward", "dstate", found.dstate, [f"d{s}" for s in cell.states], h)
 
     if not isinstance(found.dweights, Mapping) or set(found.dweights) != set(inputs.weights):
         given = list(found.dweights) if isinstance(found.dweights, Mapping) else None
@@ -295,9 +273,19 @@ def _require_gradients(cell: Cell, found: Any, inputs: StepInputs) -> None:
         _require_like(f"backward returns dweights[{name!r}]", found.dweights[name], weight)
 
 
-def _require_tuple(rule: str, found: Any, names: Sequence[str]) -> None:
+def _require_parts(
+    function: str, what: str, found: Any, names: Sequence[str], like: Array, optional: bool = False
+) -> None:
+    """A state or its gradient has an array for each name. An `optional` one may be None."""
     if not isinstance(found, tuple | list) or len(found) != len(names):
-        raise InputError(f"the cell's {rule} the tuple {_spelled(names)}, not as {_kind(found)}")
+        raise _malformed(f"{function} must return {what} as the tuple {_spelled(names)}", found)
+    for name, part in zip(names, found, strict=True):
+        if part is not None or not optional:
+            _require_like(f"{function} returns {name}", part, like)
+
+
+def _malformed(rule: str, found: Any) -> InputError:
+    return InputError(f"the cell's {rule}, but it returns {_kind(found)}")
 
 
 def _require_like(what: str, found: Any, like: Array) -> None:

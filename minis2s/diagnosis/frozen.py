@@ -14,8 +14,7 @@ from minis2s.backend import Array, array_module, leaves, to_host
 from minis2s.diagnosis import sites
 from minis2s.diagnosis.sites import Layer, Nudges, StepRecord, time_loops
 from minis2s.gradcheck.check import check_gradients
-from minis2s.gradcheck.differences import Line
-from minis2s.gradcheck.objective import Objective, entry_scales
+from minis2s.gradcheck.differences import Line, Objective, entry_scales
 from minis2s.gradcheck.report import Report
 from minis2s.layers import Cell, linear_forward
 from minis2s.layers.cell import State

@@ -2,8 +2,8 @@
 
 The numerical method, in reading order:
 
-    objective → differences → probes → verdicts → report
+    differences → probes → verdicts → report
 
-check.py runs it on a flat dict of arrays. layer.py and bptt.py bring the caller's code into that
-form, with the help of arrays.py and matching.py.
+check.py runs it on a flat dict of arrays. layer.py brings the caller's two functions into that
+form, with arrays.py and matching.py. bptt.py locates a bug by the trials in recurrence.py.
 """

@@ -5,18 +5,17 @@ A tree is arrays in dicts, lists, tuples and objects. A leaf's path is the keys 
 
 import copy
 import sys
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from types import ModuleType, SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from minis2s.backend import Array, array_module, to_host
 from minis2s.backend.snapshot import Snapshot
+from minis2s.backend.trees import Path, branches, leaves_by_path, path_name
 from minis2s.errors import InputError
-
-Path: TypeAlias = tuple[Hashable, ...]
 
 
 def is_torch(value: Any) -> bool:
@@ -131,10 +130,8 @@ def children(tree: Any) -> dict[Any, Any] | None:
     """The parts of a container by their key, field or index. None for a leaf."""
     if is_array(tree) or isinstance(tree, type | ModuleType):
         return None
-    if isinstance(tree, Mapping):
-        return dict(tree)
-    if isinstance(tree, tuple | list):
-        return dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
+    if (parts := branches(tree)) is not None:
+        return dict(parts)
     if is_dataclass(tree):
         return {field.name: getattr(tree, field.name, None) for field in fields(tree)}
     attributes = getattr(tree, "__dict__", {})
@@ -149,15 +146,8 @@ def has_names(tree: Any) -> bool:
     return children(tree) is not None and not plain_sequence
 
 
-def leaves(tree: Any, path: Path = (), around: Collection[int] = ()) -> dict[Path, Any]:
-    """`around` identifies the containers that this one is in, since a part may point back."""
-    parts = children(tree)
-    if parts is None or id(tree) in around:
-        return {path: tree}
-    found: dict[Path, Any] = {}
-    for key, part in parts.items():
-        found |= leaves(part, (*path, key), [*around, id(tree)])
-    return found
+def leaves(tree: Any, path: Path = ()) -> dict[Path, Any]:
+    return leaves_by_path(tree, path, children)
 
 
 def replaced(tree: Any, new: Mapping[Path, Any]) -> Any:
@@ -186,9 +176,7 @@ def replaced(tree: Any, new: Mapping[Path, Any]) -> Any:
 
 def name_of(path: Path) -> Any:
     """As in `layers[0].weight`. A key at the top stays as it is, even if it is no string."""
-    first, *rest = path
-    steps = [f".{key}" if isinstance(key, str) else f"[{key!r}]" for key in rest]
-    return f"{first}{''.join(steps)}" if rest else first
+    return path_name(str(path[0]), path[1:]) if path[1:] else path[0]
 
 
 def names_of(paths: Iterable[Path]) -> str:

@@ -1,5 +1,6 @@
 """`check_bptt`: the step and the gate at which a backward pass through time first goes wrong."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array
+from minis2s.backend.trees import Path
 from minis2s.errors import InputError
-from minis2s.gradcheck.arrays import Path, name_of, names_of
+from minis2s.gradcheck.arrays import name_of, names_of
 from minis2s.gradcheck.check import MAX_ENTRIES, RTOL
 from minis2s.gradcheck.layer import NOT_REPEATABLE, Layer
 from minis2s.gradcheck.recurrence import Recurrence, Sign, UnknownError
@@ -61,10 +63,9 @@ def check_bptt(
     try:
         with np.errstate(all="ignore"):
             diagnosis = _diagnose(layer, report, time_axis, gates or ())
-    except UnknownError as error:
-        diagnosis = Diagnosis("unknown", f"The bug cannot be located: {error}.")
-    except Exception as error:  # the layer may refuse the inputs that we made up
-        diagnosis = Diagnosis("unknown", f"The bug cannot be located: a trial raised {error!r}.")
+    except Exception as error:  # the layer may also refuse the inputs that we made up
+        reason = error if isinstance(error, UnknownError) else f"a trial raised {error!r}"
+        diagnosis = Diagnosis("unknown", f"The bug cannot be located: {reason}.")
     return replace(report, diagnosis=diagnosis)
 
 
@@ -121,7 +122,7 @@ def _after_dz(rnn: Recurrence, wrong: list[Path], witnesses: Iterable[Path]) -> 
 
 
 def _in_dz(rnn: Recurrence, wrong: list[Path], output_steps: Array, has_witness: bool) -> Diagnosis:
-    dy, last = rnn.random_dy(rnn.x), len(rnn.x) - 1
+    dy, last = rnn.layer.random_dy(rnn.layer.point), len(rnn.x) - 1
     t, signs = _first_wrong_step(rnn, dy)
     gates = tuple(gate for gate in signs if signs[gate] == "wrong")
     is_missing = rnn.gives_zero(gates, dy, t)
@@ -133,9 +134,7 @@ def _in_dz(rnn: Recurrence, wrong: list[Path], output_steps: Array, has_witness:
     in_doubt = not rnn.has_dx or output_steps.min() == t
     if in_doubt and "right" in map(rnn.dz(rnn.x, dy, 0).get, gates):
         if not is_missing:
-            raise UnknownError(
-                f"step {t} is wrong, but step 0 is right. Does it read x in reverse?"
-            )
+            raise UnknownError(f"step {t} is wrong, but not step 0. Does it read x in reverse?")
         explanation = (
             "The backward pass ends with a right dz, so all before it are right. But the "
             f"gradient of {names_of(wrong)} lacks step {t}: each step must add its share, with +=."
@@ -189,8 +188,8 @@ def _cause(
     """Is step t wrong if only its `own` outputs have a gradient, so that no carry is needed?"""
     is_last = t == len(rnn.x) - 1
     if is_last:  # further arrays in the output, such as a final state, act as a later step
-        ends = np.cumsum([len(part) for part in rnn.layer.output_parts({})])
-        own[ends[ends > own.argmax()][0] :] = False
+        ends = np.cumsum([math.prod(shape) for shape in rnn.output_shapes])
+        own[min(ends[ends > own.argmax()], default=len(own)) :] = False
     alone = rnn.dz(rnn.x, dy * own, t) if (dy * ~own).any() else signs
 
     if all(alone[gate] == "right" for gate in signs if signs[gate] != "zero"):

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array
+from minis2s.backend.trees import Path
 from minis2s.errors import InputError, require_at_least
 from minis2s.gradcheck import arrays
-from minis2s.gradcheck.arrays import Path, has_names, leaves, name_of
+from minis2s.gradcheck.arrays import has_names, leaves, name_of
+from minis2s.gradcheck.differences import Objective, measure_noise
 from minis2s.gradcheck.matching import match_gradients
-from minis2s.gradcheck.objective import Objective, measure_noise
 from minis2s.gradcheck.probes import Prober, examine
 from minis2s.gradcheck.report import Report, TensorCheck
 from minis2s.gradcheck.verdicts import LOSS_ROUNDINGS, Judgement, judge

@@ -4,15 +4,39 @@ With f(t) = loss(x + t · direction), the central difference is D(h) = (f(h) −
 by truncation, which grows as h², and by rounding, which grows as 1 / h. Both are estimated from the
 steps h, 2h and 4h. Steps are powers of two, h = 2^level. `best_estimate` chooses a level that is
 long enough to escape rounding, and short enough to escape curvature.
+
+Rounding depends on the noise in the loss. To measure it, the loss is sampled along a line so short
+that a cubic should fit it. What is left over, the scatter, is noise, unless the loss has real
+detail finer than the line.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array
-from minis2s.gradcheck.objective import Objective
+from minis2s.backend import Array, array_module
+from minis2s.backend.snapshot import Snapshot
+
+REPEATS = 2  # further calls at the original point, to see whether the loss is deterministic
+SAMPLES = 14  # the cubic uses up four, and ten are left to measure the scatter
+FLOAT64_EPS_BELOW = 1e-10  # lies between the machine epsilons of float32 and float64
+
+# The lengths of the line, as shares of each entry's size.
+SPAN = 2.0**-17  # 64 roundings of float32, so that its noise shows too
+CLOSE_SPAN = 2.0**-34  # float32 stands still over this, and a fine ripple looks smooth
+CLOSEST_SPAN = 2.0**-42  # a thousand roundings of float64: nothing finer can be seen
+LONGEST_SPAN = 1 / 16  # beyond this a cubic no longer fits an ordinary loss
+
+# The most scatter that each precision explains, as a share of the loss: hundreds of roundings.
+FLOAT64_SCATTER = 1e-13
+FLOAT32_SCATTER = 1e-5
+MUCH_QUIETER = 1000  # a close look is of use only if it lowers the noise by this factor
+
+# A jump stays whole while the line is halved this often, to below the rounding of float64.
+HALVINGS = 40
+CLEAR_NOISE = 8  # a change of this many standard deviations is more than noise
 
 # The rounding error is this many standard deviations of the loss's noise, which it seldom exceeds.
 SIGMAS = 4
@@ -35,6 +59,175 @@ KINK_ESCAPED = 4
 # Truncation below this many times the rounding error may itself be rounding: the search goes on.
 MAYBE_ROUNDING = 3
 SHORTER = 6  # levels between the steps that look for detail finer than the chosen step
+
+
+def entry_scales(tensor: Array) -> Array:
+    """The unit that steps are measured in: an entry's size, or the tensor's typical one if more."""
+    sizes = np.abs(np.nan_to_num(tensor.astype(np.float64).ravel(), posinf=0, neginf=0))
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
+    scales: Array = np.maximum(sizes, typical)
+    return scales
+
+
+class Objective:
+    """Tensors are nudged in place, since a loss may well reach them through a model of its own."""
+
+    def __init__(self, loss: Callable[[Any], Any], params: Mapping[str, Array]) -> None:
+        self.loss = loss
+        self.params = params
+        self.snapshot = Snapshot(params)
+        self.originals = self.snapshot.originals
+        self.tensors_eps = max(float(np.finfo(x.dtype).eps) for x in self.originals.values())
+        self.overwritten: list[str] = []  # the tensors that the loss itself writes into
+
+        # These are measured by `measure_noise`.
+        self.value = math.nan  # at the original point
+        self.eps = 0.0  # of the arithmetic that makes the value
+        self.noise = 0.0  # the standard deviation of the rounding error in one value
+        self.has_fine_detail = False  # such as a ripple, which the usual step passes over
+
+    def at(self, directions: Mapping[str, Array], step: float) -> float:
+        """The loss with `step · direction` added to each of these tensors. Directions are flat."""
+        try:
+            for name, direction in directions.items():
+                original = self.originals[name]
+                self._write(name, original + step * direction.reshape(original.shape))
+            return float(self.loss(self.params).item())
+        except (OverflowError, np.linalg.LinAlgError):
+            if not directions:
+                raise
+            return math.nan  # the step left the loss's domain
+        finally:
+            for name in (*directions, *self.overwritten):
+                self._write(name, self.originals[name])
+
+    def repeats(self, rng: np.random.Generator) -> list[float]:
+        """The loss at the original point, several times, with calls at other points in between.
+
+        A tensor that the first call changes is from then on put back after each call.
+        """
+        values = [self.at({}, 0)]
+        self.overwritten = self.snapshot.changed()
+        self.snapshot.restore()
+        for _ in range(REPEATS):
+            self.at(_directions(self, rng), self.tensors_eps**0.25)  # about as far as a usual step
+            values.append(self.at({}, 0))
+        return values
+
+    def noise_of(self, value: float) -> float:
+        """The standard deviation of one rounding: that of a uniform error of width eps · value."""
+        return self.eps * abs(value) / 3  # 3 is √12, rounded to the safe side
+
+    def _write(self, name: str, values: Array) -> None:
+        tensor = self.params[name]
+        tensor[...] = array_module(tensor).asarray(values, dtype=tensor.dtype)
+
+
+def precision(values: Array) -> float:
+    """The machine epsilon that these values were computed with, whatever type they are kept in."""
+    with np.errstate(over="ignore"):
+        fits_float32 = values.dtype.itemsize > 4 and (values.astype(np.float32) == values).all()
+    return float(np.finfo(np.float32 if fits_float32 else values.dtype).eps)
+
+
+def measure_noise(
+    objective: Objective, rng: np.random.Generator, should_move: bool
+) -> float | None:
+    """Set the objective's `eps`, `noise` and `has_fine_detail`.
+
+    If the loss is much quieter between its jumps, also return the noise there.
+    """
+    directions, tensors_eps = _directions(objective, rng), objective.tensors_eps
+    size = abs(objective.value)
+
+    span = max(SPAN, 64 * tensors_eps)  # float16 needs a longer line to be rounded 64 times
+    values, scatter = _sample(objective, directions, span, rng)
+    close_scatter = math.inf
+    if tensors_eps < FLOAT64_EPS_BELOW and not scatter <= FLOAT64_SCATTER * size:
+        # Either float32 is at work somewhere, or the loss bends sharply. Look more closely.
+        close_values, close_scatter = _look_closely(objective, directions, rng)
+        if math.isfinite(close_scatter):
+            objective.has_fine_detail = _is_smooth(objective, directions, scatter, close_scatter)
+            if objective.has_fine_detail or not scatter <= FLOAT32_SCATTER * size:
+                values, scatter = close_values, close_scatter
+
+    # A loss that takes fewer values than a cubic has coefficients moves in coarse jumps, if at all.
+    while should_move and len(set(values)) < 4 and span < LONGEST_SPAN:
+        span *= 16
+        values, scatter = _sample(objective, directions, span, rng)
+
+    objective.eps = precision(np.array([objective.value, *values]))
+    least = objective.noise_of(objective.value)
+    objective.noise = max(least, scatter) if math.isfinite(scatter) else least
+    close_noise = max(least, close_scatter)
+    return close_noise if MUCH_QUIETER * close_noise < objective.noise else None
+
+
+def _directions(objective: Objective, rng: np.random.Generator) -> dict[str, Array]:
+    """Each entry moves by a random share of its own size, so that none changes its sign."""
+    directions = {}
+    for name, tensor in objective.originals.items():
+        sizes = np.nan_to_num(tensor.astype(np.float64).ravel(), posinf=0, neginf=0)
+        sizes = np.where(sizes == 0, entry_scales(tensor), sizes)
+        directions[name] = sizes * rng.uniform(-1, 1, len(sizes))
+    return directions
+
+
+def _sample(
+    objective: Objective, directions: Mapping[str, Array], span: float, rng: np.random.Generator
+) -> tuple[Array, float]:
+    """The loss's values along the line, and their scatter around a cubic."""
+    # Evenly spaced points could fall in step with the rounding, and hide it.
+    t = (np.arange(SAMPLES) + rng.uniform(0.2, 1, SAMPLES)) / SAMPLES
+    values = np.array([objective.at(directions, span * point) for point in t.tolist()])
+    if not np.isfinite(values).all():
+        return values[np.isfinite(values)], math.inf
+    changes = values - values[0]
+    residuals = changes - np.polyval(np.polyfit(t, changes, 3), t)
+    return values, math.hypot(*residuals) / math.sqrt(SAMPLES - 4)
+
+
+def _look_closely(
+    objective: Objective, directions: Mapping[str, Array], rng: np.random.Generator
+) -> tuple[Array, float]:
+    """The values and scatter of a much shorter line. The scatter is infinite if nothing moves."""
+    values, scatter = np.empty(0), math.inf
+    for span in (CLOSE_SPAN, CLOSEST_SPAN):
+        closer_values, closer_scatter = _sample(objective, directions, span, rng)
+        if len(set(closer_values)) <= SAMPLES // 2:
+            break
+        if CLEAR_NOISE * closer_scatter < scatter:
+            values, scatter = closer_values, closer_scatter
+        if scatter <= FLOAT64_SCATTER * abs(objective.value):
+            break
+    return values, scatter
+
+
+def _is_smooth(
+    objective: Objective, directions: Mapping[str, Array], scatter: float, close_scatter: float
+) -> bool:
+    """Whether the scatter is real detail, such as a ripple. Rounding would make the loss jump.
+
+    Bisection follows the half of the line in which the loss departs more from its tangent.
+    """
+    close_noise = max(close_scatter, np.finfo(float).eps * abs(objective.value))
+    if not 2 * CLEAR_NOISE * close_noise < scatter:
+        return False  # a jump could not be told from the noise
+    slope = (objective.at(directions, CLOSE_SPAN) - objective.value) / CLOSE_SPAN
+
+    def departure(t: float) -> float:
+        return objective.at(directions, t) - objective.value - slope * t
+
+    start, end = 0.0, SPAN
+    at_start, at_end = 0.0, departure(end)
+    for _ in range(HALVINGS):
+        middle = (start + end) / 2
+        at_middle = departure(middle)
+        if abs(at_middle - at_start) > abs(at_end - at_middle):
+            end, at_end = middle, at_middle
+        else:
+            start, at_start = middle, at_middle
+    return bool(abs(at_end - at_start) < CLEAR_NOISE * close_noise)
 
 
 class Estimate(NamedTuple):

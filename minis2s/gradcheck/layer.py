@@ -1,21 +1,23 @@
 """`check_layer` and `check_cell`: a forward and a backward function, under a random dy."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from minis2s.backend import Array
+from minis2s.backend.trees import Path
 from minis2s.cells import breaches, random_inputs
 from minis2s.errors import InputError, require_at_least
 from minis2s.gradcheck import arrays
-from minis2s.gradcheck.arrays import Path, leaves, name_of, names_of, replaced
+from minis2s.gradcheck.arrays import leaves, name_of, names_of, replaced
 from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, check_tensors
 from minis2s.gradcheck.matching import VARIADIC, bind, match_gradients, signature_of
 from minis2s.gradcheck.report import Report, TensorCheck
 from minis2s.layers.cell import Cell, CellGradients, State, split_gates
+
+Point: TypeAlias = dict[Path, Any]  # other values for some of the arguments
 
 HIDDEN = 5  # differs from the number of sequences and of most cells' gates, so that a mix-up shows
 LARGE = 1e3  # the fill of a mask, such as −1e4 or −inf, is larger than this
@@ -55,10 +57,7 @@ def check_layer(
 
 
 class Layer:
-    """The caller's two functions. A `point` maps some of the arguments' paths to other values.
-
-    Here y and dy are flat vectors of all the floats in the output.
-    """
+    """The caller's two functions. Here y and dy are flat vectors of the output's floats."""
 
     def __init__(
         self,
@@ -89,22 +88,17 @@ class Layer:
         self.grads = self.gradients({}, dy)
         rows = self._rows({}, dy, self.grads)
         checked = [path for path in self.floats if path in self.grads]
-        uniform = [path for path in checked if arrays.is_uniform(self.read(path))]
-        if uniform:
-            rows = self._with_second_point(rows, uniform)
+        if uniform := [path for path in checked if arrays.is_uniform(self.read(path))]:
+            self._check_nearby(uniform, rows)
 
         for path, leaf in self.given.items():
             unchecked = path not in self.grads and path not in self.constants
             if unchecked and len(path) > 1 and path[-1] == 0 and arrays.is_float(leaf):
                 name = name_of(path[:-1])
                 self.notes.append(f"{name} is a list of plain numbers, and is not checked")
-        if len(checked) == 1 and (held := _arrays_of_objects(self.forward)):
-            self.notes.append(f"only arguments are checked, and not {held}. {FOR_A_CLASS}")
         return Report(rows, tuple(map(name_of, self.constants)), tuple(dict.fromkeys(self.notes)))
 
-    def _rows(
-        self, point: Mapping[Path, Any], dy: Array, grads: Mapping[Path, Array]
-    ) -> dict[str, TensorCheck]:
+    def _rows(self, point: Point, dy: Array, grads: dict[Path, Array]) -> dict[str, TensorCheck]:
         """The rows of the report, in the order of the arguments."""
         nudged = {path: arrays.duplicate(point.get(path, self.given[path])) for path in self.floats}
         tensors = {path: arrays.view(name_of(path), leaf) for path, leaf in nudged.items()}
@@ -112,9 +106,7 @@ class Layer:
         numbers = {p: np.array(self.given[p]) for p in grads if arrays.is_float(self.given[p])}
         tensors |= numbers
         if not tensors:
-            raise InputError(
-                "none of the arguments is an array of floats, so nothing can be checked"
-            )
+            raise InputError("no argument is an array of floats, so nothing can be checked")
 
         def loss() -> Array:
             values = {path: type(self.given[path])(value) for path, value in numbers.items()}
@@ -146,29 +138,23 @@ class Layer:
                 )
         return rows
 
-    def _with_second_point(
-        self, rows: dict[str, TensorCheck], uniform: list[Path]
-    ) -> dict[str, TensorCheck]:
+    def _check_nearby(self, uniform: list[Path], rows: dict[str, TensorCheck]) -> None:
         """Zeros and ones hide bugs. So a gradient must also be right with random values there."""
         names = names_of(uniform)
         point, second = self._nearby(uniform), {}
-        try:
-            with np.errstate(all="ignore"):
-                dy = self.random_dy(point)
-                if self.is_repeatable() and np.isfinite(self.loss(point, dy)):
-                    second = self._rows(point, dy, self.gradients(point, dy))
-        except Exception:  # the layer is not defined there
-            second = {}
+        with np.errstate(all="ignore"), suppress(Exception):  # it may not be defined there
+            dy = self.random_dy(point)
+            if self.is_repeatable() and np.isfinite(self.loss(point, dy)):
+                second = self._rows(point, dy, self.gradients(point, dy))
         if not second:
             self.notes.append(f"equal entries, as in {names}, can hide a bug. No other values work")
-            return rows
+            return
 
         self.point = point
         for name, check in second.items():
             if check.verdict == "wrong" and rows[name].verdict != "wrong":
                 reasons = [f"it is wrong with random values in {names}", check.reason]
                 rows[name] = check._replace(reason="; ".join(filter(None, reasons)))
-        return rows
 
     def _nearby(self, paths: Collection[Path]) -> dict[Path, Any]:
         """Zeros grow and other numbers shrink, so that a variance or a probability stays one."""
@@ -193,34 +179,30 @@ class Layer:
         view[...] = arrays.like(view, np.asarray(values))
         return result
 
-    def random_dy(self, point: Mapping[Path, Any]) -> Array:
+    def random_dy(self, point: Point) -> Array:
         """It is tiny for the large constants that a mask puts into y: they would hide the rest."""
         y = self.output(point)
         # The seed differs from the one that the caller's inputs may come from.
         dy = np.random.default_rng([self.seed, 1]).standard_normal(len(y))
         if (large := np.abs(y) >= LARGE).any():
             with np.errstate(all="ignore"), suppress(Exception):  # it may not be defined there
-                fills = large & np.isclose(
-                    self.output({**point, **self._nearby(self.floats)}), y, STILL
-                )
+                nearby = self.output({**point, **self._nearby(self.floats)})
+                fills = large & np.isclose(nearby, y, STILL)
                 if fills.any() and not fills.all():
                     dy[fills] /= np.abs(y[fills])
                     self.notes.append(f"the outputs that stay at {y[fills][0]:.2g} are left out")
         return dy
 
-    def loss(self, point: Mapping[Path, Any], dy: Array) -> Array:
+    def loss(self, point: Point, dy: Array) -> Array:
         return np.array(dy @ np.where(dy == 0, 0, self.output(point)))
 
-    def output(self, point: Mapping[Path, Any]) -> Array:
-        return np.concatenate(self.output_parts(point))
-
-    def output_parts(self, point: Mapping[Path, Any]) -> list[Array]:
-        """Each array of y, flat. A complex number takes two places: real and imaginary."""
+    def output(self, point: Point) -> Array:
+        """A complex number takes two places, for its real and its imaginary part."""
         parts = _floats_in(self.run(point)[0]).values()
         wide = [part.astype(np.result_type(part, float)).ravel() for part in parts]
-        return [part.view(part.real.dtype) for part in wide]
+        return np.concatenate([part.view(part.real.dtype) for part in wide])
 
-    def run(self, point: Mapping[Path, Any]) -> tuple[Any, Any, dict[Path, Any]]:
+    def run(self, point: Point) -> tuple[Any, Any, dict[Path, Any]]:
         """Return the tuple of outputs, the cache, and the copies that forward got."""
         arguments = replaced(self.binding.arguments, point)
         found = leaves(arguments)
@@ -230,7 +212,7 @@ class Layer:
             raise InputError(f"forward must return a pair: (output, cache). {FOR_A_CLASS}")
         return result[:-1], result[-1], copies
 
-    def gradients(self, point: Mapping[Path, Any], dy: Array) -> dict[Path, Array]:
+    def gradients(self, point: Point, dy: Array) -> dict[Path, Array]:
         """Run both passes, and see what they return and what they overwrite."""
         arguments = replaced(self.binding.arguments, point)
         y, cache, copies = self.run(point)
@@ -271,17 +253,6 @@ class Layer:
         if not same:
             self.notes.append(NOT_REPEATABLE)
         return same
-
-
-def _arrays_of_objects(forward: Callable[..., Any]) -> str:
-    """The names of the arrays in the objects that forward uses without getting them."""
-    used = {"self": getattr(forward, "__self__", None)}
-    if inspect.isfunction(forward):
-        variables = inspect.getclosurevars(forward)
-        used = {**variables.globals, **variables.nonlocals}
-    objects = {name: value for name, value in used.items() if hasattr(value, "backward")}
-    found = leaves(objects).items()
-    return names_of(path for path, leaf in found if len(path) > 1 and arrays.is_float_array(leaf))
 
 
 def _floats_in(y: Any) -> dict[Path, Array]:

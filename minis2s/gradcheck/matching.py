@@ -7,9 +7,10 @@ from inspect import Parameter
 from typing import Any, NamedTuple
 
 from minis2s.backend import Array
+from minis2s.backend.trees import Path
 from minis2s.errors import InputError
 from minis2s.gradcheck import arrays
-from minis2s.gradcheck.arrays import Path, children, has_names, is_array, leaves, name_of
+from minis2s.gradcheck.arrays import children, has_names, is_array, leaves, name_of
 
 VARIADIC = {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD}
 
@@ -130,13 +131,12 @@ def match_gradients(
 
 def _parts(tree: Any, path: Path) -> dict[Path, Any]:
     """The containers and the leaves inside the tree, at any depth."""
-    parts = {path: tree}
+    parts = {(*path, key): part for key, part in (children(tree) or {}).items()}
     for leaf in leaves(tree, path):
-        for depth in range(len(path), len(leaf)):
-            if leaf[: depth + 1] not in parts:
-                inside = children(parts[leaf[:depth]]) or {}
-                parts |= {(*leaf[:depth], key): part for key, part in inside.items()}
-    return {p: part for p, part in parts.items() if p != path}
+        for outer in [leaf[:depth] for depth in range(len(path) + 1, len(leaf))]:
+            if leaf[: len(outer) + 1] not in parts:
+                parts |= {(*outer, key): x for key, x in (children(parts[outer]) or {}).items()}
+    return parts
 
 
 def _path_named(name: Any, parts: Collection[Path], path: Path) -> Path:
@@ -176,7 +176,8 @@ def _may_belong(grad: Any, part: Any) -> bool:
         return True
     if children(part) is not None:
         inside = [leaf for leaf in leaves(grad).values() if is_array(leaf)]
-        fits = [any(_may_belong(leaf, x) for x in leaves(part).values()) for leaf in inside]
+        places = [*leaves(part).values(), *(children(part) or {}).values()]  # with any None
+        fits = [any(_may_belong(leaf, place) for place in places) for leaf in inside]
         return children(grad) is not None and all(fits)
     if getattr(grad, "shape", ()) != getattr(part, "shape", ()):
         return False

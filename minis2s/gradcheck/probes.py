@@ -10,11 +10,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.gradcheck.differences import OWN_SCALE, Estimate, Line
-from minis2s.gradcheck.objective import (
+from minis2s.gradcheck.differences import (
     CLEAR_NOISE,
     CLOSE_SPAN,
     FLOAT64_EPS_BELOW,
+    OWN_SCALE,
+    Estimate,
+    Line,
     Objective,
     entry_scales,
     precision,

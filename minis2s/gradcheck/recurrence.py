@@ -14,8 +14,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from minis2s.backend import Array
+from minis2s.backend.trees import Path
 from minis2s.gradcheck import arrays
-from minis2s.gradcheck.arrays import Path, name_of, names_of
+from minis2s.gradcheck.arrays import name_of, names_of
 from minis2s.gradcheck.check import check_tensors
 from minis2s.gradcheck.layer import Layer
 
@@ -44,6 +45,8 @@ class Recurrence:
         if not all(arrays.is_float_array(layer.given[path]) for path in self.x_paths):
             raise UnknownError("the input must hold floats, so pass one-hot vectors for ids")
         self.x = self._stacked({path: layer.read(path) for path in self.x_paths})
+        outputs = arrays.leaves(layer.run({})[0]).values()
+        self.output_shapes = [tuple(y.shape) for y in outputs if arrays.is_float_array(y)]
 
         # These are what `find_gates` finds.
         self.feature: tuple[Any, ...] = ()  # x[feature] is the first feature, at every step
@@ -62,9 +65,7 @@ class Recurrence:
     def _point(self, values: Values) -> dict[Path, Any]:
         """The values as the caller's functions take them."""
         point = {path: part for path, part in self.layer.point.items() if path in self.weights}
-        point |= {
-            path: self.layer.like(path, values[path]) for path in values.keys() - {self.input}
-        }
+        point |= {p: self.layer.like(p, values[p]) for p in values if p != self.input}
         x, first = values[self.input], self.x_paths[0]
         if arrays.is_array(self.sequence):
             return point | {self.input: self.layer.like(first, np.moveaxis(x, 0, self.time_axis))}
@@ -73,9 +74,6 @@ class Recurrence:
     def output(self, x: Array, weights: Values | None = None) -> Array:
         return self.layer.output(self._point({self.input: x} | (weights or {})))
 
-    def random_dy(self, x: Array) -> Array:
-        return self.layer.random_dy(self._point({self.input: x}))
-
     def gradients(self, values: Values, dy: Array) -> Values:
         grads = self.layer.gradients(self._point(values), dy)
         return grads | ({self.input: self._stacked(grads)} if self.has_dx else {})
@@ -83,7 +81,7 @@ class Recurrence:
     def dy_for_steps(self, steps: Sequence[int]) -> Array | None:
         """A dy for x[steps], unless the layer's masks, targets or loops refuse that length."""
         try:
-            dy = self.random_dy(self.x[steps])
+            dy = self.layer.random_dy(self._point({self.input: self.x[steps]}))
             self.gradients({self.input: self.x[steps]}, dy)
         except Exception:
             return None
@@ -107,8 +105,7 @@ class Recurrence:
     def find_gates(self, names: Sequence[str]) -> None:
         self._find_matrices()
         sizes = [int(mask.sum()) for mask in self.matrices.values()]
-        y, _, _ = self.layer.run(self.layer.point)
-        widths = {n for leaf in arrays.leaves(y).values() for n in getattr(leaf, "shape", ())}
+        widths = {n for shape in self.output_shapes for n in shape}
         shapes = [weight.shape for weight in self.weights.values()]
 
         if not names or 1 < len(sizes) == len(names):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.gradcheck.objective import FLOAT32_SCATTER
+from minis2s.gradcheck.differences import FLOAT32_SCATTER
 from minis2s.gradcheck.probes import MARGIN, RESOLUTION, Findings, Probe, Prober
 from minis2s.gradcheck.report import Entry, TensorCheck
 

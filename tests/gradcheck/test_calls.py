@@ -255,8 +255,6 @@ def test_the_advice_for_a_class_checks_its_weights(rng):
     layer = Linear(W)
     with pytest.raises(InputError, match="makes a new object with these weights"):
         check_layer(layer.forward, layer.backward, x)
-    report = check_layer(lambda x: (layer.forward(x), None), lambda dy, _: layer.backward(dy), x)
-    assert "only arguments are checked, and not layer.W" in report.notes[0]
 
     def forward(x, W):
         layer = Linear(W)

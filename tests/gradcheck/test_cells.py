@@ -50,8 +50,8 @@ def overwriting(direction, pick):
 
 
 MALFORMED = {
-    r"state as the tuple \(h,\), not as one numpy array": returning(lambda s, c: (s[0], c)),
-    r"tuple \(h,\), not as a tuple of 2": returning(lambda s, c: (s + s, c)),
+    r"state as the tuple \(h,\), but it returns one numpy array": returning(lambda s, c: (s[0], c)),
+    r"tuple \(h,\), but it returns a tuple of 2": returning(lambda s, c: (s + s, c)),
     r"pair \(\(h,\), cache\), but it returns None": returning(lambda s, c: None),
     "but it returns a tuple of 1": returning(lambda s, c: s),
     r"h with shape \(5, 2\), not \(2, 5\)": returning(lambda s, c: ((s[0].T,), c)),
