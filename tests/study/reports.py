@@ -25,7 +25,7 @@ def saturated_speller():
 def wide_speller():
     translator = speller(hidden=520, layers=1)
     translator.model.params.flat[...] *= 0.1
-    (layer,) = translator.model.params.tree.encoder.side.layers[0]
+    (layer,) = translator.model.params.tree.encoder.side.recurrent
     layer.ih.bias[...] *= 100  # so that some gates saturate
     return translator
 
