@@ -14,8 +14,8 @@ from benchmarks import machine
 from benchmarks.contestants import PRESETS_OWN, eager_field, ours
 from benchmarks.train_step import GPU_BATCHES, lead, race, require_replays, table, trainer_for
 from minis2s.backend import to_host
-from minis2s.training.prepare import prepare
-from minis2s.training.run import writing_to
+from minis2s.training.run import prepare
+from minis2s.training.run_folder import writing_to
 
 ROUNDS = 5
 REPLAYED_STEPS, CHECKED_STEPS = 30, 2  # a checked step takes the eager gradient

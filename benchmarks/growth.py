@@ -8,7 +8,7 @@ from tabulate import tabulate
 from minis2s.backend import keep_freed_memory
 from minis2s.bench.machine import repeated
 from minis2s.bench.suite import Case, TrainingStep
-from minis2s.training.presets import PRESETS
+from minis2s.training.recipe import PRESETS
 
 USUAL = {"length": 14, "batch": 128, "layers": 2}
 VOCABULARIES = 7900, 5913  # about those of Multi30k

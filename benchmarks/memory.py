@@ -5,7 +5,7 @@ import sys
 from types import SimpleNamespace
 
 from benchmarks.scale import measure
-from minis2s.training.prepare import prepare
+from minis2s.training.run import prepare
 
 STEPS = 30
 

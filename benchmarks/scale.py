@@ -9,7 +9,7 @@ from pathlib import Path
 
 from minis2s.data.datasets import load_split
 
-READY = "from minis2s.training.prepare import prepare; prepare({!r}, None, {!r}, 'cpu', {{}})"
+READY = "from minis2s.training.run import prepare; prepare({!r}, None, {!r}, 'cpu', {{}})"
 
 
 def measure(title, *arguments):

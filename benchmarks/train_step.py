@@ -19,7 +19,7 @@ from benchmarks.contestants import BFLOAT16, OURS, PRESETS_OWN, eager_field, rec
 from minis2s import InputError
 from minis2s.backend import array_module
 from minis2s.bench.machine import timed
-from minis2s.training.prepare import prepare
+from minis2s.training.run import prepare
 
 # Each preset's data, and how many batches make a round on a CPU.
 PRESETS = {"classic": ("multi30k", 3), "attention": ("multi30k", 12), "tiny": ("dates", 100)}

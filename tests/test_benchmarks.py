@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from minis2s.training.prepare import prepare
+from minis2s.training.run import prepare
 from tests.helpers import assert_close
 
 SMALL = {"hidden": 4, "embedding": 2, "layers": 1, "batch_size": 1, "min_count": 1}

@@ -16,8 +16,7 @@ from minis2s.data.examples import MAX_TOKENS
 from minis2s.errors import InputError, flag, if_out_of_memory, require_at_least, require_between
 from minis2s.model.config import ATTENTIONS, DTYPES
 from minis2s.symbols import SPECIALS
-from minis2s.training.presets import PRESETS
-from minis2s.training.recipe import Recipe
+from minis2s.training.recipe import PRESETS, Recipe
 from minis2s.training.run_folder import read_saved
 from minis2s.translation.weight_files import load
 

@@ -5,29 +5,20 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from minis2s.cli.common import (
-    Parser,
-    add_cell_file,
-    add_data,
-    add_device,
-    add_model_options,
-    add_training_options,
-    reading_options,
-    recipe_options,
-)
+from minis2s.cli import common
 from minis2s.cli.output import progress_bar, say
 from minis2s.diagnosis.bugs import BUGS
 from minis2s.training.parallel import Ranks, run_ranks
-from minis2s.training.prepare import Prepared, prepare
-from minis2s.training.presets import PRESETS
-from minis2s.training.run import writing_to
-from minis2s.training.trainer import Progress, Trainer, Validated
+from minis2s.training.recipe import PRESETS
+from minis2s.training.run import prepare
+from minis2s.training.run_folder import Prepared, writing_to
+from minis2s.training.trainer import Progress, Validated
 from minis2s.translation.scores import perplexity
 from minis2s.translation.weight_files import BEST
 
 
-def add_arguments(parser: Parser) -> None:
-    add_data(parser)
+def add_arguments(parser: common.Parser) -> None:
+    common.add_data(parser)
     add = parser.add_argument
     add("--out", type=Path, metavar="RUN", help="the folder to save in; default: runs/NAME")
     add("--valid", nargs="+", metavar="FILE", help="validation pairs; default: 5%% held out")
@@ -35,10 +26,10 @@ def add_arguments(parser: Parser) -> None:
     add("--from", dest="start_from", metavar="RUN", help="start from this trained model")
     add("--mpi", action="store_true", help="share each batch among mpiexec's processes")
     add("--preset", choices=PRESETS, help="defaults for the options; chosen by the data if omitted")
-    add_cell_file(parser)
-    add_device(parser)
-    add_model_options(parser)
-    add_training_options(parser)
+    common.add_cell_file(parser)
+    common.add_device(parser)
+    common.add_model_options(parser)
+    common.add_training_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -47,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _train(args: argparse.Namespace, ranks: Ranks | None) -> int:
     folder = args.out or Path("runs", Path(args.data[0]).name.lstrip(".").split(".")[0])
-    options, reading = recipe_options(args), reading_options(args)
+    options, reading = common.recipe_options(args), common.reading_options(args)
     prepared = prepare(
         args.data,
         args.valid,
@@ -73,7 +64,11 @@ def _train(args: argparse.Namespace, ranks: Ranks | None) -> int:
         if trainer.out_of_patience:
             say(f"stopped early: the validation loss has not improved since epoch {best['epoch']}")
         if trainer.recipe.keep_last and best["step"] == trainer.stepper.planned_steps:
-            say(_kept_last(trainer))
+            lowest = min(trainer.history.log, key=lambda line: line["valid_loss"])
+            say(
+                f"kept the weights of the last epoch, {best['epoch']}, as --keep-last is on. The "
+                f"lowest validation loss was {lowest['valid_loss']:.4f}, in epoch {lowest['epoch']}"
+            )
         print(f"{folder / BEST}: validation loss {best['valid_loss']:.4f}")
     return 0
 
@@ -99,7 +94,9 @@ def _show_training(events: Iterable[Progress | Validated], done: int, steps: int
     with progress_bar("training", at_once=True) as show:
         for event in events:
             if isinstance(event, Validated):
-                say(_validated(event))
+                loss, mark = event.valid_loss, " (best)" if event.is_lowest else ""
+                scores = f"validation loss {loss:.3f}, perplexity {perplexity(loss):.5g}"
+                say(f"{_status(event.progress)}; {scores}{mark}")
             else:
                 place = f"step {event.step:,} of {steps:,}"
                 show((event.step - done) / (steps - done), _status(event), place)
@@ -110,18 +107,3 @@ def _status(progress: Progress) -> str:
         return "initial weights"
     rate = progress.tokens / progress.train_seconds
     return f"epoch {progress.epoch}: loss {progress.train_loss:.3f}, {rate:,.0f} tokens/s"
-
-
-def _validated(event: Validated) -> str:
-    return (
-        f"{_status(event.progress)}; validation loss {event.valid_loss:.3f}, "
-        f"perplexity {perplexity(event.valid_loss):.5g}{' (best)' if event.is_lowest else ''}"
-    )
-
-
-def _kept_last(trainer: Trainer) -> str:
-    lowest = min(trainer.history.log, key=lambda line: line["valid_loss"])
-    return (
-        f"kept the weights of the last epoch, {trainer.progress.epoch}, as --keep-last is on. The "
-        f"lowest validation loss was {lowest['valid_loss']:.4f}, after epoch {lowest['epoch']}"
-    )

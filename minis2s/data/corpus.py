@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, compress
 from typing import Any, NamedTuple
 
-from minis2s.data.tokenizers import normalize
+from minis2s.data.vocabulary import normalize
 from minis2s.errors import InputError
 
 MAX_CHARACTERS = 20_000  # of one side of a pair

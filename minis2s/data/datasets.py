@@ -109,8 +109,7 @@ def load_split(
 
 def load_multi30k(split: str) -> Corpus:
     paths = [_fetch(f"{STEMS[split]}.{language}.gz") for language in ("de", "en")]
-    corpus = read_pairs(paths, ReadOptions())
-    return corpus._replace(notes=[TERMS])
+    return read_pairs(paths, ReadOptions())._replace(notes=[TERMS])
 
 
 def _fetch(name: str) -> Path:
@@ -183,10 +182,7 @@ NAMES = (*TASKS, "multi30k")
 
 def load_task(name: str, split: str) -> Corpus:
     """The splits are cut from one list of distinct problems, so none occurs in two of them."""
-    rows = {
-        "test": slice(HELD_OUT),
-        "valid": slice(HELD_OUT, 2 * HELD_OUT),
-        "train": slice(2 * HELD_OUT, None),
-    }
-    pairs = TASKS[name](random.Random(0))[rows[split]]
+    pairs = TASKS[name](random.Random(0))
+    test, valid, train = pairs[:HELD_OUT], pairs[HELD_OUT : 2 * HELD_OUT], pairs[2 * HELD_OUT :]
+    pairs = {"test": test, "valid": valid, "train": train}[split]
     return Corpus(pairs, name, range(1, len(pairs) + 1))

@@ -9,6 +9,7 @@ import numpy as np
 from minis2s.data.corpus import Corpus
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
+from minis2s.symbols import UNK
 
 MAX_TOKENS = 1000  # of a sentence; BPTT keeps every step's values, so this bounds the memory
 MANY_TOKENS = f"pair(s) with a side of over {MAX_TOKENS:,} tokens"
@@ -44,6 +45,10 @@ class Examples:
 
     def __iter__(self) -> Iterator[Example]:
         return (self[k] for k in range(len(self)))
+
+    def unknown_share(self, side: int) -> float:
+        unknown = sum(example[side].count(UNK) for example in self)
+        return float(unknown / np.diff(self._ends)[side::2].sum())
 
     def lengths(self) -> list[tuple[int, int]]:
         """The key that batches are sorted by. The target comes first: its steps cost more."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
-from minis2s.data.tokenizers import RULES, pattern
+from minis2s.data.vocabulary import RULES, pattern
 
 SAMPLE = 10_000  # texts, which are enough to tell their kind
 

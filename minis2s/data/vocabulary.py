@@ -1,13 +1,138 @@
-"""The tokens of one language. A vocabulary turns text into ids, and ids back into text."""
+"""From text to tokens to ids, and back to the same text.
 
+Four tokenizers follow rules. The fifth splits words into subwords by byte-pair encoding (Sennrich
+et al., 2016), which sentencepiece learns from the text. A vocabulary gives each token its id.
+"""
+
+import io
+import math
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass, field
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from minis2s.data.tokenizers import RULES, TOKENIZERS, learn_subwords, normalize, open_subwords
 from minis2s.errors import InputError, checked, checked_list, require_one_of, wrong_type
 from minis2s.symbols import SPECIALS, UNK
+
+if TYPE_CHECKING:
+    import regex
+
+# Sentencepiece keeps two characters for itself: ▁ is its space, and ▅ its unknown character.
+# Normalised text holds no white space but " ", so other kinds are free to stand in for those two,
+# and to name sentencepiece's own <unk>.
+SPACE = "▁"
+HIDE = str.maketrans("▁▅", "\u2003\u2005")
+REVEAL = str.maketrans("\u2003\u2005", "▁▅")
+UNKNOWN = "\u2004"
+
+MOST_SUBWORDS = 1_000_000  # sentencepiece overflows past 2³¹, and no text needs nearly so many
+MOST_TEXTS = 100_000  # to learn merges from; more add time and memory, and little else
+
+
+class Tokenizer(NamedTuple):
+    """For normalised text, join(split(text)) == text."""
+
+    split: Callable[[str], list[str]]
+    join: Callable[[Iterable[str]], str]
+
+
+def normalize(text: str, lowercase: bool = False) -> str:
+    """Compose accents, and make each run of white space one space between words."""
+    return unicodedata.normalize("NFC", " ".join((text.lower() if lowercase else text).split()))
+
+
+def split_words(text: str) -> list[str]:
+    """Words, and marks that carry the spaces around them: "(a-b), c" → " (" a "-" b ")" ", " c.
+
+    The spaces tell a hyphen from a dash and an opening quote from a closing one in any language,
+    so joining needs no rules. The ends of the text count as spaces.
+    """
+    word_or_mark = pattern(r"(\w+)|(?<=( ?))(\S)(?=( ?))")  # a mark with the spaces around it
+    tokens = []
+    for chunk in text.split():
+        if chunk.isalpha():  # the usual case, and much quicker
+            tokens.append(chunk)
+        else:
+            tokens += ["".join(parts) for parts in word_or_mark.findall(f" {chunk} ")]
+    return tokens
+
+
+def join_words(tokens: Iterable[str]) -> str:
+    is_word = pattern(r"\w").match
+    pieces: list[str] = []
+    for token in tokens:
+        if pieces and not is_word(token):
+            pieces[-1] = pieces[-1].rstrip()  # a mark says itself whether a space comes before it
+        elif pieces and is_word(pieces[-1]):
+            pieces.append(" ")
+        pieces.append(token)
+    return " ".join("".join(pieces).split())
+
+
+@cache
+def pattern(expression: str) -> "regex.Pattern[str]":
+    import regex  # unlike `re`, it keeps combining marks, such as Hindi's vowels, in their word
+
+    return regex.compile(expression)
+
+
+RULES = {
+    "word": Tokenizer(split_words, join_words),
+    "char": Tokenizer(list, "".join),
+    # Characters, taken apart as far as Unicode allows: "é" → e ´, and "한" → ㅎ ㅏ ㄴ.
+    "letter": Tokenizer(
+        split=lambda text: list(unicodedata.normalize("NFD", text)),
+        join=lambda tokens: unicodedata.normalize("NFC", "".join(tokens)),
+    ),
+    "space": Tokenizer(str.split, " ".join),
+}
+TOKENIZERS = (*RULES, "subword")
+
+
+def learn_subwords(texts: Sequence[str], size: int) -> bytes:
+    """A sentencepiece model of normalised texts: every character, and merges up to `size`."""
+    from sentencepiece import SentencePieceTrainer
+
+    size = min(size, MOST_SUBWORDS)
+    characters = set().union(*texts)
+    if len(texts) > MOST_TEXTS:
+        sample = texts[:: math.ceil(len(texts) / MOST_TEXTS)]
+        texts = [*sample, *sorted(characters - {" "})]  # so that the sample lacks no character
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=(text.translate(HIDE) for text in texts),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=max(size, len(characters) + 2),  # with ▁ and <unk>
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        max_sentence_length=1 << 30,
+        unk_piece=UNKNOWN,
+        bos_id=-1,
+        eos_id=-1,
+        num_threads=1,
+        minloglevel=2,
+    )
+    return model.getvalue()
+
+
+def open_subwords(model: bytes) -> tuple[Tokenizer, list[str]]:
+    """The model's tokenizer, and all its pieces."""
+    from sentencepiece import SentencePieceProcessor
+
+    processor = SentencePieceProcessor(model_proto=model)
+
+    def split(text: str) -> list[str]:
+        return list(processor.encode(text.translate(HIDE), out_type=str))
+
+    def join(pieces: Iterable[str]) -> str:
+        words = "".join(pieces).split(SPACE)
+        return " ".join(filter(None, words)).translate(REVEAL)
+
+    return Tokenizer(split, join), processor.id_to_piece(list(range(1, len(processor))))
 
 
 @dataclass(eq=False)
@@ -42,8 +167,9 @@ class Vocabulary:
         return cls([*SPECIALS, *kept], tokenizer, lowercase)
 
     @classmethod
-    def learn(cls, texts: Iterable[str], lowercase: bool, size: int) -> "Vocabulary":
-        """About `size` subwords."""
+    def learn(cls, texts: Sequence[str], lowercase: bool, size: int | None = None) -> "Vocabulary":
+        """About `size` subwords. The default is 3 √characters: about 4,000 for Multi30k."""
+        size = size or min(round(3 * math.sqrt(sum(map(len, texts)))), 16_000)
         subwords = learn_subwords([normalize(text, lowercase) for text in texts], size)
         return cls([*SPECIALS, *open_subwords(subwords)[1]], "subword", lowercase, subwords)
 

@@ -16,7 +16,7 @@ from minis2s.errors import DivergedError
 from minis2s.model.search import greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import SPECIALS
-from minis2s.training.presets import PRESETS
+from minis2s.training.recipe import PRESETS
 from minis2s.training.step import Stepper
 from minis2s.translation.scores import mean_loss
 

@@ -17,7 +17,7 @@ from minis2s.backend import Array, array_module, to_host
 from minis2s.errors import DivergedError, InputError
 from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.training.run import deferred_signals
+from minis2s.training.run_folder import deferred_signals
 from minis2s.training.step import Indices, Stepper, Team
 
 BAD_INPUT = 2  # the exit status

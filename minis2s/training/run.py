@@ -1,30 +1,52 @@
-"""Train into a folder: save at each validation, every few minutes, and when told to stop."""
+"""Start a run: a new one, one `--from` a trained model, or one that is resumed."""
 
-import signal
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from minis2s.backend import array_module, device_of, release_memory
-from minis2s.data.datasets import Data, PathLike
-from minis2s.data.reading import ReadOptions
-from minis2s.errors import InputError, checked_path, if_out_of_memory, warn, wrong_type
-from minis2s.model.batch import framed
-from minis2s.model.budget import bytes_needed
-from minis2s.training import run_folder
-from minis2s.training.prepare import Prepared, prepare
-from minis2s.training.step import Step, diverged
-from minis2s.training.trainer import Progress, Trainer, Validated
-from minis2s.translation.translator import Translator
-from minis2s.translation.weight_files import load
+import numpy as np
 
-SECONDS_BETWEEN_SAVES = 180
-# Saving takes about 20 µs for each line of the log. So that a long log does not slow a run of
-# short epochs, a run waits this long for each line past the first hundred before it saves again.
-SECONDS_PER_LINE, FREE_LINES = 0.002, 100
+from minis2s.backend import Array, array_module, choose_device, device_of, release_memory
+from minis2s.data.corpus import Corpus
+from minis2s.data.datasets import Data, PathLike, checked_data, dataset_name
+from minis2s.data.examples import Examples, encode_corpus, long_lines, without_long_pairs
+from minis2s.data.reading import ReadOptions
+from minis2s.data.text_kinds import suitable_tokenizer
+from minis2s.data.vocabulary import Vocabulary
+from minis2s.errors import (
+    InputError,
+    checked,
+    checked_path,
+    flag,
+    if_out_of_memory,
+    require_one_of,
+    wrong_type,
+)
+from minis2s.model.seq2seq import Seq2Seq, copy_model
+from minis2s.symbols import EOS, SPECIALS
+from minis2s.training import run_folder
+from minis2s.training.recipe import (
+    DEFAULT_PRESETS,
+    PRESETS,
+    Recipe,
+    check_each_option,
+    choose_for_training,
+    preset_recipe,
+)
+from minis2s.training.run_folder import METRICS, Origin, Prepared, Saved
+from minis2s.training.splits import SIDES, Files, Splits, find_again, hold_out, summarize
+from minis2s.training.step import Step
+from minis2s.training.trainer import Trainer
+from minis2s.translation.translator import Translator, fit_length_ratio, moved
+from minis2s.translation.weight_files import BEST, LAST, as_translator, load
+
+MAY_CHANGE_ON_RESUME = ("epochs", "max_steps", "patience", "lr", "clip", "graphs")
+MAY_CHANGE_IN_A_MODEL = ("dropout", "dtype")  # its weights fit whatever these are
+ONLY_FOR_A_NEW_MODEL = ("min_count", "subwords", "unigram_bias")
+
+Options = dict[str, Any]  # only those that the user gave
+Vocabularies = tuple[Vocabulary, Vocabulary]  # the source's and the target's
 
 
 def train(
@@ -56,7 +78,7 @@ def train(
     reading = ReadOptions(encoding, format, columns, header, pattern)
     prepared = prepare(data, valid, preset, device, options, reading, folder, resume, start_from)
     prepared.trainer.callback = callback
-    with writing_to(folder, prepared) as events:
+    with run_folder.writing_to(folder, prepared) as events:
         for _ in events:
             pass
     device = device_of(prepared.trainer.model.params.flat)
@@ -66,94 +88,181 @@ def train(
     return translator
 
 
-@contextmanager
-def writing_to(
-    folder: Path, prepared: Prepared, say: Callable[[str], object] = lambda _: None
-) -> Iterator[Iterator[Progress | Validated]]:
-    """Lock the folder, tell the user about the data, and yield the trainer's events."""
-    with run_folder.locked(folder), deferred_signals() as signals:
-        if run_folder.read_saved(folder) != prepared.saved:
-            raise InputError(f"another process has just trained in {folder}: try again")
-        if prepared.saved:
-            run_folder.repair(folder, prepared.trainer, prepared.origin)
-        if not prepared.trainer.finished:
-            for note in prepared.notes:
-                say(note)
-            for warning in prepared.warnings:
-                warn(warning)
-        gradients = prepared.trainer.stepper.gradients
-        with if_out_of_memory(_memory_advice(prepared.trainer)), gradients.holding_memory():
-            yield _saving(folder, prepared, signals)
+def prepare(
+    data: Data,
+    valid: Data | None,
+    preset: str | None,
+    device: str,
+    options: Options,
+    reading: ReadOptions | None = None,
+    folder: Path | None = None,
+    resume: bool = False,
+    start_from: PathLike | Translator | None = None,
+) -> Prepared:
+    """All that can be wrong with the input shows up here, before anything is written."""
+    valid = None if valid is None else checked_data("valid", valid)
+    files = Files(checked_data("data", data), valid, reading or ReadOptions())
+    choose_device(device)  # a missing GPU is reported before the data is read
+    saved = run_folder.read_saved(folder) if folder and checked("resume", resume, bool) else None
+    if folder and not saved and any((folder / name).exists() for name in (LAST, BEST, METRICS)):
+        advice = "add --resume, or" if (folder / LAST).exists() else f"it has no {LAST}, so"
+        raise InputError(f"{folder} already holds a run: {advice} choose another --out")
+
+    with if_out_of_memory("the pairs do not fit, as training holds all of them: use fewer pairs"):
+        trained: Translator | None
+        if folder and saved:
+            recipe = _resumed_recipe(saved, preset, options)
+            preset, trained = saved.origin.preset, load(folder / LAST)
+            splits = find_again(files, saved.origin.data, recipe.seed)
+            source, target = trained.source_vocab, trained.target_vocab
+        else:
+            preset = DEFAULT_PRESETS[dataset_name(files.data)] if preset is None else preset
+            trained = None if start_from is None else as_translator(start_from)
+            splits, recipe, (source, target) = _plan_new_run(files, preset, options, trained)
+        training, examples = encode_corpus(splits.training, source, target)
+        validation, held_out = encode_corpus(splits.validation, source, target)
+        notes, warnings = summarize(
+            corpora=(training, validation),
+            examples=(examples, held_out),
+            vocabularies=(source, target),
+            is_from_a_model=trained is not None and not saved,
+        )
+
+    config = recipe.model_config(len(source), len(target))
+    device, note = choose_for_training(device, config, recipe, examples)
+    with if_out_of_memory("the model does not fit: lower --hidden, --embedding or --layers"):
+        if trained and saved:
+            translator = moved(trained, device)
+        elif trained:
+            model = copy_model(trained.model, device, dropout=recipe.dropout, dtype=recipe.dtype)
+            length_ratio = max(trained.length_ratio, fit_length_ratio(examples))
+            translator = Translator(model, source, target, length_ratio)
+        else:
+            model = Seq2Seq(config, seed=recipe.seed, device=device)
+            if recipe.unigram_bias:
+                model.params["decoder.fc_out.bias"] = _log_frequencies(examples, len(target))
+            translator = Translator(model, source, target, fit_length_ratio(examples))
+        trainer = Trainer(translator, recipe, examples, held_out)
+        if folder and saved:
+            run_folder.restore(folder, trainer, saved)
+    return Prepared(trainer, Origin(preset, splits.record()), saved, [*notes, note], warnings)
 
 
-def _memory_advice(trainer: Trainer) -> str:
-    """A smaller batch helps only if the longest pair fits on its own."""
-    target, source = max(trainer.training.lengths() + trainer.validation.lengths(), key=sum)
-    needed = bytes_needed(trainer.model.config, framed([[0] * source]), framed([[0] * target]))
-    advice = "lower --hidden, --embedding or --layers, or shorten the longest pairs"
-    if device_of(trainer.model.params.flat) == "cuda":
-        advice += ", or give --device cpu"
-    if trainer.recipe.batch_size > 1 and needed < trainer.stepper.gradients.budget:
-        return f"a batch does not fit beside the model: lower --batch-size. Or {advice}"
-    return f"even one pair does not fit beside the model: {advice}"
+def _plan_new_run(
+    files: Files, preset: str, options: Options, trained: Translator | None
+) -> tuple[Splits, Recipe, Vocabularies]:
+    # The recipe depends on the data, but a plainly bad option need not wait for a download.
+    require_one_of("preset", preset, PRESETS)
+    check_each_option(options)
+    seed = checked("seed", options.get("seed", PRESETS[preset].seed), int)
+    corpus, validation = files.load()
+
+    # Long pairs are dropped before any pair is held out. But only the vocabularies can tell which
+    # are long, and they come from the training pairs. So if there are any, we begin again.
+    while True:
+        splits = hold_out(corpus, seed) if validation is None else Splits(corpus, validation)
+        recipe = preset_recipe(preset, dataset_name(files.data), splits.training)
+        if trained:
+            recipe = _recipe_from_model(trained, recipe, options)
+            source, target = _vocabularies_from_model(trained, corpus)
+        else:
+            recipe = recipe.with_options(options)
+            source, target = _build_vocabularies(splits.training, recipe, preset)
+        too_long = long_lines(corpus, source, target) if validation is None else []
+        if not too_long:
+            break
+        corpus = without_long_pairs(corpus, too_long)
+    recipe = replace(recipe, source_tokenizer=source.tokenizer, target_tokenizer=target.tokenizer)
+    return splits, recipe, (source, target)
 
 
-def _saving(folder: Path, prepared: Prepared, signals: list[int]) -> Iterator[Progress | Validated]:
-    trainer = prepared.trainer
-    saved_at = time.monotonic()
-    for event in trainer.events():
-        stopping, waited = bool(signals), time.monotonic() - saved_at
-        if stopping or _save_is_due(trainer, event, waited):
-            _require_finite_weights(trainer)
-            run_folder.save(folder, trainer, prepared.origin)
-            saved_at = time.monotonic()
-        elif isinstance(event, Validated) and trainer.history.best is trainer.history.log[-1]:
-            _require_finite_weights(trainer)
-            run_folder.keep_best(folder, trainer)  # the next step will change these weights
-        yield event
-        if stopping:
-            step = trainer.progress.step
-            raise KeyboardInterrupt(f"saved at step {step:,}; add --resume to go on")
+def _build_vocabularies(training: Corpus, recipe: Recipe, preset: str) -> Vocabularies:
+    sources, targets = training.sources(), training.targets()
+    usual = "subword" if preset == "attention" else "word"  # for text that is made of sentences
+
+    def build(side: str, texts: list[str], other_side: list[str], asked: str | None) -> Vocabulary:
+        tokenizer = asked or suitable_tokenizer(texts, other_side, usual)
+        if tokenizer == "subword":
+            return Vocabulary.learn(texts, recipe.lowercase, recipe.subwords)
+        vocabulary = Vocabulary.build(texts, tokenizer, recipe.lowercase, recipe.min_count)
+        if len(vocabulary) == len(SPECIALS):
+            raise InputError(
+                f"no {side} token occurs {recipe.min_count} times, so the vocabulary would be "
+                "empty: lower --min-count, or use --tokenizer char"
+            )
+        return vocabulary
+
+    source = build("source", sources, targets, recipe.source_tokenizer)
+    target = build("target", targets, sources, recipe.target_tokenizer)
+    return replace(source, reverse=recipe.reverse_source), target
 
 
-def _save_is_due(trainer: Trainer, event: Progress | Validated, waited: float) -> bool:
-    if isinstance(event, Validated):
-        pause = SECONDS_PER_LINE * (len(trainer.history.log) - FREE_LINES)
-        if waited >= pause or trainer.finished:
-            return True
-    return waited >= SECONDS_BETWEEN_SAVES
+def _log_frequencies(examples: Examples, vocab_size: int) -> Array:
+    """Centred logits of how often each target token occurs.
 
-
-def _require_finite_weights(trainer: Trainer) -> None:
-    params = trainer.model.params
-    if not array_module(params.flat).isfinite(params.flat).all():
-        raise diverged("the update", trainer.progress.step, params)
-
-
-@contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Delay a request to stop, such as Ctrl-C, so that it cannot interrupt an update or a save.
-
-    Yield a list, to which each signal's number is added as it arrives.
+    With a bias of zero, a model first learns these frequencies by driving its tanh units to ±1,
+    where they pass little gradient, and is slow to recover.
     """
-    received: list[int] = []
-    before = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in _stop_signals()
+    counts = np.zeros(vocab_size)
+    for example in examples:
+        np.add.at(counts, [*example.target, EOS], 1)
+    logits: Array = np.log1p(counts)
+    logits -= logits.mean()
+    return logits
+
+
+def _recipe_from_model(trained: Translator, preset: Recipe, options: Options) -> Recipe:
+    """The model's architecture and tokenizers, and the preset's way of training."""
+    trained.require_usable_weights()
+    kept: dict[str, Any] = trained.model.config.architecture() | {
+        "source_tokenizer": trained.source_vocab.tokenizer,
+        "target_tokenizer": trained.target_vocab.tokenizer,
+        "lowercase": trained.source_vocab.lowercase,
+        "reverse_source": trained.source_vocab.reverse,
     }
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    recipe = replace(preset, **kept).with_options(options)
+    for name, value in kept.items():
+        if getattr(recipe, name) != value and name not in MAY_CHANGE_IN_A_MODEL:
+            raise InputError(
+                f"--from keeps the model's {flag(name)}, which is {value}, so it "
+                f"cannot be {getattr(recipe, name)}"
+            )
+    for name in ONLY_FOR_A_NEW_MODEL:
+        if name in options:
+            raise InputError(
+                f"--from keeps the model's vocabularies and weights, so {flag(name)} "
+                "has no effect: leave it out"
+            )
+    return recipe
 
 
-def _stop_signals() -> list[signal.Signals]:
-    if threading.current_thread() is not threading.main_thread():
-        return []  # only the main thread may handle signals
-    signals = [signal.SIGINT, signal.SIGTERM]
-    # Open MPI kills its ranks soon after a SIGTERM, but only passes SIGUSR1 on. Windows lacks it,
-    # and a program that calls us may have its own use for it.
-    if hasattr(signal, "SIGUSR1") and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
-        signals.append(signal.SIGUSR1)
-    return signals
+def _vocabularies_from_model(trained: Translator, corpus: Corpus) -> Vocabularies:
+    vocabularies = trained.source_vocab, trained.target_vocab
+    both_sides = corpus.sources(), corpus.targets()
+    for side, vocabulary, texts in zip(SIDES, vocabularies, both_sides, strict=True):
+        # A word in an unknown script is just one subword, so subwords count by their characters.
+        size: Callable[[str], int] = len if vocabulary.subwords else bool
+        total = sum(size(token.strip(" ▁")) for text in texts for token in vocabulary.split(text))
+        unknown = sum(size(token) for text in texts for token in vocabulary.unknown_in(text))
+        if 2 * unknown >= total:
+            raise InputError(
+                f"half or more of the {side} tokens in {corpus.name} are unknown to the model, and "
+                "--from keeps its vocabularies: train a new model without --from"
+            )
+    return vocabularies
+
+
+def _resumed_recipe(saved: Saved, preset: str | None, options: Options) -> Recipe:
+    """An option that is not given keeps its saved value, except `max_steps`, which is dropped."""
+    recipe = replace(saved.recipe, max_steps=None).with_options(options)
+    before = {"preset": saved.origin.preset, **asdict(saved.recipe)}
+    now = {"preset": preset or saved.origin.preset, **asdict(recipe)}
+    changes = []
+    for name, value in now.items():
+        if value != before[name] and name not in MAY_CHANGE_ON_RESUME:
+            changes.append(f"{flag(name)} was {before[name]} and is now {value}")
+    if changes:
+        raise InputError(
+            f"cannot resume: {'; '.join(changes)}. For a new run, choose another --out"
+        )
+    return recipe

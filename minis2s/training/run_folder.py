@@ -1,4 +1,4 @@
-"""The folder that a run writes to.
+"""Train into a folder, and read what a run has saved there.
 
 `last.safetensors` holds the whole state, and is saved first. The best weights and the two logs
 follow from it, so a run that is killed between the files can write the others again.
@@ -6,17 +6,23 @@ follow from it, so a run that is killed between the files can write the others a
 
 import json
 import shutil
-from collections.abc import Iterator
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from minis2s.atomic import replacing
-from minis2s.backend import Array, array_module
-from minis2s.errors import InputError, TrainingWarning, warn
+from minis2s.backend import Array, array_module, device_of
+from minis2s.errors import InputError, TrainingWarning, if_out_of_memory, warn
+from minis2s.model.batch import framed
+from minis2s.model.budget import bytes_needed
 from minis2s.training.recipe import Recipe
-from minis2s.training.trainer import History, Line, Progress, Trainer
+from minis2s.training.step import diverged
+from minis2s.training.trainer import History, Line, Progress, Trainer, Validated
 from minis2s.translation import weight_files
 from minis2s.translation.weight_files import BEST, LAST, OPTIMIZER_PREFIX, LostFileError
 
@@ -26,6 +32,11 @@ LOCK = ".lock"
 # A stop at `max_steps` validates inside an epoch, and those weights may be the best. A resumed run
 # drops that validation, and so needs the weights that it displaced.
 DISPLACED = ".displaced.safetensors"
+
+SECONDS_BETWEEN_SAVES = 180
+# Saving takes about 20 µs for each line of the log. So that a long log does not slow a run of
+# short epochs, a run waits this long for each line past the first hundred before it saves again.
+SECONDS_PER_LINE, FREE_LINES = 0.002, 100
 
 
 class Origin(NamedTuple):
@@ -42,11 +53,89 @@ class Saved(NamedTuple):
     history: History
 
 
-def require_unused(folder: Path) -> None:
-    if (folder / LAST).exists():
-        raise InputError(f"{folder} already holds a run: add --resume, or choose another --out")
-    if (folder / BEST).exists() or (folder / METRICS).exists():
-        raise InputError(f"{folder} already holds a run, with no {LAST}: choose another --out")
+class Prepared(NamedTuple):
+    trainer: Trainer
+    origin: Origin
+    saved: Saved | None  # the state that the trainer goes on from
+    notes: list[str]  # on the data and the device, which the command prints
+    warnings: list[str]
+
+
+@contextmanager
+def writing_to(
+    folder: Path, prepared: Prepared, say: Callable[[str], object] = lambda _: None
+) -> Iterator[Iterator[Progress | Validated]]:
+    """Lock the folder, tell the user about the data, and yield the trainer's events."""
+    with locked(folder), deferred_signals() as signals:
+        if read_saved(folder) != prepared.saved:
+            raise InputError(f"another process has just trained in {folder}: try again")
+        if prepared.saved:
+            _repair(folder, prepared.trainer, prepared.origin)
+        if not prepared.trainer.finished:
+            for note in prepared.notes:
+                say(note)
+            for warning in prepared.warnings:
+                warn(warning)
+        gradients = prepared.trainer.stepper.gradients
+        with if_out_of_memory(_memory_advice(prepared.trainer)), gradients.holding_memory():
+            yield _saving(folder, prepared, signals)
+
+
+def _memory_advice(trainer: Trainer) -> str:
+    """A smaller batch helps only if the longest pair fits on its own."""
+    target, source = max(trainer.training.lengths() + trainer.validation.lengths(), key=sum)
+    needed = bytes_needed(trainer.model.config, framed([[0] * source]), framed([[0] * target]))
+    advice = "lower --hidden, --embedding or --layers, or shorten the longest pairs"
+    if device_of(trainer.model.params.flat) == "cuda":
+        advice += ", or give --device cpu"
+    if trainer.recipe.batch_size > 1 and needed < trainer.stepper.gradients.budget:
+        return f"a batch does not fit beside the model: lower --batch-size. Or {advice}"
+    return f"even one pair does not fit beside the model: {advice}"
+
+
+def _saving(folder: Path, prepared: Prepared, signals: list[int]) -> Iterator[Progress | Validated]:
+    """Save at each validation, every few minutes, and when told to stop."""
+    trainer, history = prepared.trainer, prepared.trainer.history
+    params, saved_at = trainer.model.params, time.monotonic()
+    for event in trainer.events():
+        stopping, validated = bool(signals), isinstance(event, Validated)
+        pause = SECONDS_PER_LINE * (len(history.log) - FREE_LINES)
+        wait = min(pause, SECONDS_BETWEEN_SAVES) if validated else SECONDS_BETWEEN_SAVES
+        is_due = stopping or time.monotonic() - saved_at >= wait or (validated and trainer.finished)
+        is_best = validated and history.best is history.log[-1]
+        if (is_due or is_best) and not array_module(params.flat).isfinite(params.flat).all():
+            raise diverged("the update", trainer.progress.step, params)
+        if is_due:
+            save(folder, trainer, prepared.origin)
+            saved_at = time.monotonic()
+        elif is_best:
+            _keep_best(folder, trainer)  # the next step will change these weights
+        yield event
+        if stopping:
+            step = trainer.progress.step
+            raise KeyboardInterrupt(f"saved at step {step:,}; add --resume to go on")
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Delay a request to stop, such as Ctrl-C, so that it cannot interrupt an update or a save.
+
+    Yield a list, to which each signal's number is added as it arrives.
+    """
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # Open MPI kills its ranks soon after a SIGTERM, but only passes SIGUSR1 on. Windows lacks it,
+    # and a program that calls us may have its own use for it.
+    if hasattr(signal, "SIGUSR1") and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
+        numbers.append(signal.SIGUSR1)
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []  # only the main thread may handle signals
+    received: list[int] = []
+    before = {k: signal.signal(k, lambda number, _: received.append(number)) for k in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 @contextmanager
@@ -83,12 +172,19 @@ def save(folder: Path, trainer: Trainer, origin: Origin) -> None:
     }
     metadata = {"training": state}
     weight_files.write_file(folder / LAST, trainer.translator, _moments(trainer), metadata)
-    keep_best(folder, trainer)
-    _write_lines(folder / STEPS, trainer.history.steps)
-    _write_lines(folder / METRICS, trainer.history.log)  # last, as the sign of a complete save
+    _keep_best(folder, trainer)
+    for path, text in _logs(folder, trainer).items():
+        with replacing(path) as staged:
+            staged.write_bytes(text)
 
 
-def keep_best(folder: Path, trainer: Trainer) -> None:
+def _logs(folder: Path, trainer: Trainer) -> dict[Path, bytes]:
+    """The metrics come last, as the sign of a complete save."""
+    logs = {folder / STEPS: trainer.history.steps, folder / METRICS: trainer.history.log}
+    return {path: "".join(json.dumps(x) + "\n" for x in log).encode() for path, log in logs.items()}
+
+
+def _keep_best(folder: Path, trainer: Trainer) -> None:
     """Keep the best weights in their file. Until there is a validation, those are the latest."""
     best, step, displaced = trainer.history.best, trainer.progress.step, folder / DISPLACED
     if best and best["step"] != step:
@@ -105,30 +201,24 @@ def keep_best(folder: Path, trainer: Trainer) -> None:
         displaced.unlink(missing_ok=True)
 
 
-def repair(folder: Path, trainer: Trainer, origin: Origin) -> None:
+def _repair(folder: Path, trainer: Trainer, origin: Origin) -> None:
     """Before a resumed run goes on, write again whatever is behind the saved state, or is lost."""
-    logs = {METRICS: trainer.history.log, STEPS: trainer.history.steps}
-    if not _opens(folder / BEST):
-        warn(_replace_lost(folder, trainer), TrainingWarning)
-    elif all(_holds(folder / name, lines) for name, lines in logs.items()):
-        return
-    save(folder, trainer, origin)
-
-
-def _replace_lost(folder: Path, trainer: Trainer) -> str:
-    """If the best weights cannot be written again, make the latest the best. Say which it is."""
     best, step = trainer.history.best, trainer.progress.step
-    problem = f"{folder / BEST} was missing or damaged"
-    if best is None or best["step"] == step:
-        return f"{problem}, and is restored from the saved state"
-    if (folder / DISPLACED).exists():
-        return f"{problem}, and is restored from a copy"
-    trainer.history.find_best(since=step)
-    return (
-        f"{problem}, so the best weights are lost: those of epoch {best['epoch']}, with a "
-        f"validation loss of {best['valid_loss']:.4f}. The latest weights, of step {step:,}, take "
-        "their place"
-    )
+    if _opens(folder / BEST):
+        logs = _logs(folder, trainer)
+        if all((path.read_bytes() if path.exists() else b"") == logs[path] for path in logs):
+            return
+    elif best is None or best["step"] == step or (folder / DISPLACED).exists():
+        warn(f"{folder / BEST} was missing or damaged, and is restored", TrainingWarning)
+    else:
+        trainer.history.find_best(since=step)
+        warn(
+            f"{folder / BEST} was missing or damaged, so the best weights are lost: those of epoch "
+            f"{best['epoch']}, with a validation loss of {best['valid_loss']:.4f}. The latest "
+            f"weights, of step {step:,}, take their place",
+            TrainingWarning,
+        )
+    save(folder, trainer, origin)
 
 
 def _opens(path: Path) -> bool:
@@ -178,19 +268,6 @@ def _read_lines(path: Path) -> list[Line]:
         return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None
-
-
-def _write_lines(path: Path, lines: list[Line]) -> None:
-    with replacing(path) as staged:
-        staged.write_bytes(_as_json(lines))
-
-
-def _holds(path: Path, lines: list[Line]) -> bool:
-    return (path.read_bytes() if path.exists() else b"") == _as_json(lines)
-
-
-def _as_json(lines: list[Line]) -> bytes:
-    return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
 def _moments(trainer: Trainer) -> dict[str, Array]:

@@ -19,7 +19,6 @@ from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import lacks_word_spaces
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
-from minis2s.symbols import UNK
 
 HELD_OUT_SHARE = 0.05
 HELD_OUT_MOST = 1000  # pairs; more would slow each epoch and tell little more
@@ -142,19 +141,16 @@ def _readings(
                 ways[1:1] = [{"columns": pair} for pair in permutations(names, 2)]
             continue
         if is_old and way and "columns" in corpus.reading:
-            corpus = corpus._replace(warnings=[*corpus.warnings, _read_as_before(corpus)])
+            form, columns, header = (corpus.reading[k] for k in ("format", "columns", "header"))
+            warning = (
+                f"a new run would read {corpus.name} differently, or refuse it. This run goes on "
+                f"as it began, with --format {form} --columns {shlex.join(columns)} "
+                f"{'--header' if header else '--no-header'}"
+            )
+            corpus = corpus._replace(warnings=[*corpus.warnings, warning])
         yield corpus
     if len(refusals) == len(ways):
         raise refusals[0]
-
-
-def _read_as_before(corpus: Corpus) -> str:
-    columns, header = corpus.reading["columns"], corpus.reading["header"]
-    return (
-        f"a new run would read {corpus.name} differently, or refuse it. This run goes on as it "
-        f"began, with --format {corpus.reading['format']} --columns {shlex.join(columns)} "
-        f"{'--header' if header else '--no-header'}"
-    )
 
 
 def _unchanged(name: str, record: Record, candidates: Iterable[Splits]) -> Splits:
@@ -199,7 +195,7 @@ def summarize(
             notes.append(f"example {side}: {' '.join(tokens[:TOKENS_SHOWN])}{more}")
 
     for k, (side, vocabulary) in enumerate(zip(SIDES, vocabularies, strict=True)):
-        in_training, in_validation = (_unknown_share(split, k) for split in examples)
+        in_training, in_validation = (split.unknown_share(k) for split in examples)
         notes.append(
             f"{side} vocabulary: {len(vocabulary):,} ({vocabulary.tokenizer}); unknown tokens: "
             f"{in_training:.1%} in training, {in_validation:.1%} in validation"
@@ -231,11 +227,3 @@ def _counts(training: Corpus, validation: Corpus) -> Iterator[str]:
     same_source = sum(key in shared_keys for key in keys)
     if same_source > same_pair:
         yield f"validation pairs whose source also occurs in training: {same_source:,}"
-
-
-def _unknown_share(examples: Examples, side: int) -> float:
-    unknown = total = 0
-    for example in examples:
-        unknown += example[side].count(UNK)
-        total += len(example[side])
-    return unknown / total

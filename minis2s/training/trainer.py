@@ -17,7 +17,7 @@ from minis2s.translation.scores import mean_loss
 from minis2s.translation.translator import BATCH_SIZES, Translator
 
 SHUFFLE = 1  # seeds the order of the pairs, together with the run's seed and the epoch
-LOGGED = ("epoch", "step", "train_loss", "tokens", "train_seconds", "gradient_norm", "clipped")
+LOGGED = ("epoch", "step", "train_loss", "tokens", "train_seconds")
 MAX_STEPS_KEPT = 2000  # about one for each pixel of a wide chart
 
 Line = dict[str, Any]  # of a log
@@ -50,13 +50,11 @@ class Progress(NamedTuple):
     def train_loss(self) -> float | None:
         return self.summed_loss / self.tokens if self.tokens else None
 
-    @property
-    def gradient_norm(self) -> float | None:
-        return self.summed_norm / self.counted_steps if self.counted_steps else None
-
-    @property
-    def clipped(self) -> float | None:
-        return self.clipped_steps / self.counted_steps if self.counted_steps else None
+    def as_line(self) -> Line:
+        line = {name: getattr(self, name) for name in LOGGED}
+        sums = {"gradient_norm": self.summed_norm, "clipped": self.clipped_steps}
+        steps = self.counted_steps
+        return line | {name: total / steps if steps else None for name, total in sums.items()}
 
 
 class Validated(NamedTuple):
@@ -188,7 +186,7 @@ class Trainer:
             loss = mean_loss(self.model, self.validation, batch_size)
         if not math.isfinite(loss):
             raise diverged("the validation loss", progress.step, self.model.params)
-        line = {name: getattr(progress, name) for name in LOGGED} | {"valid_loss": loss}
+        line = progress.as_line() | {"valid_loss": loss}
         is_lowest = all(loss < earlier["valid_loss"] for earlier in reversed(self.history.log))
         self.history.add_validation(line)
         if self.recipe.keep_last and progress.step == self.stepper.planned_steps:

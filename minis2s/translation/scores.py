@@ -13,7 +13,7 @@ from minis2s.data.datasets import Data, PathLike, checked_data, dataset_name, lo
 from minis2s.data.examples import Examples, encode_corpus, sorted_batches
 from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import is_chinese, lacks_word_spaces
-from minis2s.data.tokenizers import normalize
+from minis2s.data.vocabulary import normalize
 from minis2s.errors import if_out_of_memory, require_one_of, warn
 from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within

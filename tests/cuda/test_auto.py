@@ -9,8 +9,7 @@ import minis2s
 from minis2s.backend import device_of, devices
 from minis2s.data.examples import Example, Examples
 from minis2s.training import trainer
-from minis2s.training.presets import PRESETS
-from minis2s.training.recipe import choose_for_training
+from minis2s.training.recipe import PRESETS, choose_for_training
 from minis2s.translation import translator
 
 SMALL = "device: cpu, since this job is too small to gain from a GPU\n"

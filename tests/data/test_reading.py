@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from minis2s import InputError
 from minis2s.data.datasets import load_split
 from minis2s.data.reading import DELIMITERS, ReadOptions
-from minis2s.data.tokenizers import normalize
+from minis2s.data.vocabulary import normalize
 
 PAIRS = [('"Hi, you', "Grüß dich; du"), ("NA", "007"), ("<eos>", "null")]
 CLEAN = '"Hi, you\tGrüß dich; du\nNA\t007\n<eos>\tnull\n'

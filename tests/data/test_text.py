@@ -4,8 +4,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from minis2s.data.tokenizers import RULES, normalize
-from minis2s.data.vocabulary import Vocabulary
+from minis2s.data.vocabulary import RULES, Vocabulary, normalize
 from minis2s.symbols import SPECIALS, UNK
 
 
@@ -70,7 +69,7 @@ def test_subwords_build_an_unseen_word_from_pieces():
 
 
 def test_subwords_learned_from_a_sample_still_have_every_character(monkeypatch):
-    monkeypatch.setattr("minis2s.data.tokenizers.MOST_TEXTS", 2)
+    monkeypatch.setattr("minis2s.data.vocabulary.MOST_TEXTS", 2)
     vocabulary = Vocabulary.learn(["a b", "猫", "a b", "a"], lowercase=False, size=30)
     assert vocabulary.decode(vocabulary.encode("a 猫")) == "a 猫"
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import minis2s
-from minis2s.training.prepare import prepare
-from minis2s.training.presets import ENOUGH_FOR_TWO_LAYERS, FEW_PAIRS, MOST_EPOCHS, PRESETS
+from minis2s.training.recipe import ENOUGH_FOR_TWO_LAYERS, FEW_PAIRS, MOST_EPOCHS, PRESETS
+from minis2s.training.run import prepare
 
 
 def words(count):

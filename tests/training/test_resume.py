@@ -17,7 +17,7 @@ from safetensors.numpy import load_file, save_file
 
 import minis2s
 from minis2s.cli import main
-from minis2s.training import run, run_folder, trainer
+from minis2s.training import run_folder, trainer
 from minis2s.training.trainer import Trainer
 
 # Three steps an epoch, with dropout, coins, subwords, sorted batches and a schedule.
@@ -98,7 +98,8 @@ def test_a_write_that_fails_loses_nothing(train, unbroken, tmp_path, monkeypatch
 def test_kills_at_random_moments_lose_nothing(train, numbers, tmp_path):
     """The killed runs save after every step, so that most kills land in a save."""
     train("unbroken", "--epochs", 30)
-    code = "from minis2s import cli, training; training.run.SECONDS_BETWEEN_SAVES = 0; cli.main()"
+    code = "import minis2s.cli as cli, minis2s.training.run_folder as folder\n"
+    code += "folder.SECONDS_BETWEEN_SAVES = 0; cli.main()"
     options = f"{OPTIONS} --epochs 30 --out run --resume".split()
     rng, statuses = random.Random(0), []
     for _ in range(6):
@@ -115,7 +116,7 @@ def test_kills_at_random_moments_lose_nothing(train, numbers, tmp_path):
 
 
 def test_a_long_epoch_is_saved_on_the_way(train, tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(run_folder, "SECONDS_BETWEEN_SAVES", 0)
     on_call(monkeypatch, Trainer, "step", 3, lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         train("run")
@@ -273,8 +274,8 @@ def test_a_whole_file_in_the_best_weights_place_is_left_alone(train, tmp_path, m
 
 
 def test_a_long_log_is_saved_less_often_and_nothing_is_lost(train, unbroken, tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "FREE_LINES", 1)
-    monkeypatch.setattr(run, "SECONDS_PER_LINE", 100)
+    monkeypatch.setattr(run_folder, "FREE_LINES", 1)
+    monkeypatch.setattr(run_folder, "SECONDS_PER_LINE", 100)
     saved_at, real = [], run_folder.save
 
     def save(folder, saved, origin):
@@ -326,7 +327,7 @@ def test_keep_last_calls_only_the_lowest_loss_the_best(train, validation_losses)
         "epoch 2",
     ]
     assert "kept the weights of the last epoch, 4" in result.err
-    assert "lowest validation loss was 1.0000, after epoch 2" in result.err
+    assert "lowest validation loss was 1.0000, in epoch 2" in result.err
     assert "validation loss 2.0000" in result.out
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import minis2s
 from minis2s import InputError
-from minis2s.training.prepare import prepare
+from minis2s.training.run import prepare
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,8 @@ def test_python_gives_the_commands_warnings_at_the_callers_line(cli, tmp_path):
     ("failing", "advice"),
     [
         ("data.datasets.read_pairs", "too large to read"),
-        ("training.prepare.encode_corpus", "use fewer pairs"),
-        ("training.prepare.Seq2Seq", "the model does not fit: lower --hidden"),
+        ("training.run.encode_corpus", "use fewer pairs"),
+        ("training.run.Seq2Seq", "the model does not fit: lower --hidden"),
         ("training.trainer.Trainer.step", "lower --batch-size"),
     ],
 )

@@ -7,7 +7,7 @@ from safetensors import safe_open
 
 import minis2s
 from minis2s import DivergedError, InputError
-from minis2s.training.prepare import prepare
+from minis2s.training.run import prepare
 from tests.helpers import SOURCES, TARGETS, make_model, stepper_on
 
 SMALL = {"hidden": 8, "embedding": 4, "batch_size": 10, "epochs": 3, "dropout": 0.2}
