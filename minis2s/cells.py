@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, array_module, leaves, map_leaves, to_host
-from minis2s.backend.snapshot import Snapshot
+from minis2s.backend.arrays import Snapshot
 from minis2s.backend.trees import Path, leaves_by_path
 from minis2s.errors import InputError
 from minis2s.layers import GRU, LSTM, RNN, Cell, CellGradients

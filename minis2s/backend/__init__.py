@@ -9,7 +9,6 @@ from minis2s.backend.arrays import (
     to_device,
     to_host,
 )
-from minis2s.backend.cpu import for_products, in_blocks, keep_freed_memory, scatter_add
 from minis2s.backend.devices import (
     DEVICES,
     Choice,
@@ -24,9 +23,9 @@ from minis2s.backend.devices import (
 )
 from minis2s.backend.graphs import Recorder
 from minis2s.backend.kernels import on_gpu
-from minis2s.backend.products import matmul
 from minis2s.backend.shapes import require_shape
 from minis2s.backend.trees import leaves, map_leaves
+from minis2s.backend.tuning import for_products, in_blocks, keep_freed_memory, matmul, scatter_add
 
 __all__ = [
     "DEVICES",

@@ -1,9 +1,9 @@
 """Arrays on either device. There is no global switch: code reads the device off its arrays."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from minis2s.backend.trees import Tree, leaves, map_leaves
 
 Array: TypeAlias = NDArray[Any]  # or a cupy.ndarray, which has the same interface
+Key = TypeVar("Key")
 SAMPLE_SIZE = 8192
 
 
@@ -76,3 +77,24 @@ def as_views(tree: Tree, buffer: Array) -> Tree:
         return part
 
     return map_leaves(view, tree)
+
+
+class Snapshot(Generic[Key]):
+    """The contents of some arrays, to find out which somebody else's function writes into."""
+
+    def __init__(self, arrays: Mapping[Key, Array]) -> None:
+        self.arrays = arrays
+        self.originals = {key: to_host(array).copy() for key, array in arrays.items()}
+
+    def changed(self) -> list[Key]:
+        return self.differing(self.arrays)
+
+    def differing(self, arrays: Mapping[Key, Array]) -> list[Key]:
+        """Bytes are compared and not numbers, since NaN does not equal itself."""
+        pairs = self.originals.items()
+        return [key for key, old in pairs if to_host(arrays[key]).tobytes() != old.tobytes()]
+
+    def restore(self) -> None:
+        for key in self.changed():
+            array = self.arrays[key]
+            array[...] = array_module(array).asarray(self.originals[key])

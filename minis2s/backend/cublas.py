@@ -1,7 +1,7 @@
 """Matrix products through a cuBLAS handle of our own, called with ctypes.
 
 CuPy refuses to use its handle while a graph is being recorded, although cuBLAS itself can be
-recorded. Only graphs.py needs this file.
+recorded. So while graphs.py records, `matmul` goes through the handle in RECORDING.
 
 Shapes: a is (M, K), b is (K, N) and their product is (M, N). Each may have a batch axis in front.
 """
@@ -9,6 +9,7 @@ Shapes: a is (M, K), b is (K, N) and their product is (M, N). Each may have a ba
 import ctypes
 import os
 import weakref
+from contextvars import ContextVar
 from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from minis2s.backend.arrays import Array
 WORKSPACE_BYTES = 32 << 20  # the most that cuBLAS's manual recommends for any card
 DEFAULT_MATH, TF32_MATH = 0, 3  # values of cublasMath_t
 PRECISIONS: dict[str, tuple[str, Any]] = {"float32": ("S", c_float), "float64": ("D", c_double)}
+RECORDING: "ContextVar[Cublas | None]" = ContextVar("recording", default=None)
 
 
 def uses_tf32() -> bool:
@@ -70,16 +72,15 @@ class Cublas:
 
     def __init__(self, xp: ModuleType, stream: Any) -> None:
         self.xp, self.library, self.handle = xp, load_library(), c_void_p()
-        self.tf32 = uses_tf32()
-        self._check(self.library.cublasCreate_v2(byref(self.handle)))
+        self._call("cublasCreate_v2", byref(self.handle))
         weakref.finalize(self, self.library.cublasDestroy_v2, self.handle).atexit = False
 
         # Without a workspace, cuBLAS would allocate one inside the graph. Setting the stream
         # resets the workspace, so the stream comes first.
         self.workspace = xp.empty(WORKSPACE_BYTES, np.uint8)
         address, size = c_void_p(self.workspace.data.ptr), c_size_t(WORKSPACE_BYTES)
-        self._call("cublasSetStream_v2", c_void_p(stream.ptr))
-        self._call("cublasSetWorkspace_v2", address, size)
+        self._call("cublasSetStream_v2", self.handle, c_void_p(stream.ptr))
+        self._call("cublasSetWorkspace_v2", self.handle, address, size)
 
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
         """a @ b, for arrays of one, two or three axes. With `add`, it is added to `out`."""
@@ -118,9 +119,11 @@ class Cublas:
         letter, real = PRECISIONS[out.dtype.name]
 
         # CuPy's batched products ignore its switch, so ours do too.
-        self._call("cublasSetMathMode", TF32_MATH if self.tf32 and not batched else DEFAULT_MATH)
+        mode = TF32_MATH if uses_tf32() and not batched else DEFAULT_MATH
+        self._call("cublasSetMathMode", self.handle, mode)
         self._call(
             f"cublas{letter}gemmStridedBatched" if batched else f"cublas{letter}gemm_v2",
+            self.handle,
             *map(c_int, (right.transposed, left.transposed, n, m, k)),
             byref(real(1)),  # out = 1 · a b + add · out
             *right.arguments(batched),
@@ -131,12 +134,8 @@ class Cublas:
         )
 
     def _call(self, function: str, *arguments: Any) -> None:
-        self._check(getattr(self.library, function)(self.handle, *arguments))
-
-    @staticmethod
-    def _check(status: int) -> None:
-        if status:
-            raise RuntimeError(f"cuBLAS failed with status {status}")
+        if status := getattr(self.library, function)(*arguments):
+            raise RuntimeError(f"{function} failed with status {status}")
 
 
 def _product_shape(a: Array, b: Array) -> tuple[int, ...]:

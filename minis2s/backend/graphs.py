@@ -6,15 +6,13 @@ leave its results in such arrays.
 """
 
 import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from minis2s.backend.cublas import Cublas
-from minis2s.backend.products import multiplying_with
+from minis2s.backend.cublas import RECORDING, Cublas
 
 
 class Recorder:
@@ -46,20 +44,24 @@ class Recorder:
         if self._cublas is None:
             raise RuntimeError("this recorder is closed")
         self.xp.get_default_memory_pool().free_all_blocks()  # ours cannot take them while recording
-        allocator = self.xp.cuda.using_allocator(self._pool.malloc)
-        with self.stream, allocator, multiplying_with(self._cublas), _no_garbage_collection():
-            self.stream.begin_capture()
-            try:
+        eager_products, was_collecting = RECORDING.set(self._cublas), gc.isenabled()
+        gc.disable()  # collecting an old recorder waits for the device, which spoils a recording
+        try:
+            with self.stream, self.xp.cuda.using_allocator(self._pool.malloc):
+                self.stream.begin_capture()
                 work()
-            except BaseException:
-                with suppress(RuntimeError):  # CUDA ends a spoilt recording, and then reports it
-                    self.stream.end_capture()
-                raise
-            return Graph(self.stream.end_capture(), self)
+                return Graph(self.stream.end_capture(), self)
+        except BaseException:
+            with suppress(RuntimeError):  # CUDA ends a spoilt recording, and then reports it
+                self.stream.end_capture()
+            raise
+        finally:
+            RECORDING.reset(eager_products)
+            if was_collecting:
+                gc.enable()
 
 
-@dataclass(frozen=True)
-class Graph:
+class Graph(NamedTuple):
     recorded: Any  # a cupy.cuda.Graph
     recorder: Recorder  # this keeps the pool's memory alive
 
@@ -82,15 +84,3 @@ def _lend_block(xp: ModuleType, blocks: list[Any], size: int) -> Any:
     block = xp.cuda.Memory(size)
     blocks.append(block)
     return xp.cuda.MemoryPointer(xp.cuda.UnownedMemory(block.ptr, size, None, block.device_id), 0)
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Collecting an old recorder waits for the device, which would spoil a recording."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

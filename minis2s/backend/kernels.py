@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache, cached_property, wraps
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -44,13 +44,6 @@ def on_gpu(launcher: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[
     return decorate
 
 
-class Parameter(NamedTuple):
-    const: str
-    kind: str  # real, int64 or uint64
-    pointer: str
-    name: str
-
-
 class Kernel:
     """The kernel `name` in the .cu file beside `launcher_file`. Its `real` follows the arrays."""
 
@@ -62,12 +55,10 @@ class Kernel:
         return f"typedef {REALS[dtype]} real;\n{PRELUDE}{self.path.read_text(encoding='utf-8')}"
 
     @cached_property
-    def parameters(self) -> list[Parameter]:
-        (signature,) = re.findall(
-            rf"__global__ void {self.name}\(([^)]*)\)", self.source("float32")
-        )
-        found = re.findall(r"(const )?(\w+)(\*?) (\w+)", signature)
-        return [Parameter(*parts) for parts in found]
+    def parameters(self) -> list[tuple[str, ...]]:
+        """For each one: "const " or "", its type, "*" or "", and its name."""
+        (listed,) = re.findall(rf"__global__ void {self.name}\(([^)]*)\)", self.source("float32"))
+        return re.findall(r"(const )?(\w+)(\*?) (\w+)", listed)
 
     def over_entries(self, count: int, *args: Any) -> None:
         """A thread for each entry. The last block has spare threads, which must do nothing."""
@@ -92,19 +83,16 @@ class Kernel:
         if blocks:
             _compiled(xp, self, dtype.name)((blocks,), (threads,), checked)
 
-    def _checked(self, parameter: Parameter, arg: Any, xp: ModuleType, real: np.dtype[Any]) -> Any:
-        scalar = INTEGERS.get(parameter.kind, real.type)
-        if not parameter.pointer:
+    def _checked(self, parameter: tuple[str, ...], arg: Any, xp: ModuleType, real: Any) -> Any:
+        const, kind, pointer, name = parameter
+        scalar = INTEGERS.get(kind, real.type)
+        if not pointer:
             return scalar(arg)
-        what = f"{self.name}: {parameter.name}"
         if not isinstance(arg, xp.ndarray) or arg.dtype != scalar:
-            raise TypeError(f"{what} must be a CuPy array of {np.dtype(scalar)}")
-        array: Array = arg
-        if array.flags.c_contiguous:
-            return array
-        if not parameter.const:
-            raise TypeError(f"{what} is written to, so it must be contiguous")
-        return xp.ascontiguousarray(array)
+            raise TypeError(f"{self.name}: {name} must be a CuPy array of {np.dtype(scalar)}")
+        if not (const or arg.flags.c_contiguous):
+            raise TypeError(f"{self.name}: {name} is written to, so it must be contiguous")
+        return arg if arg.flags.c_contiguous else xp.ascontiguousarray(arg)
 
 
 @cache

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array, array_module, to_host
-from minis2s.backend.snapshot import Snapshot
+from minis2s.backend.arrays import Snapshot
 from minis2s.backend.trees import Path, branches, leaves_by_path, path_name
 from minis2s.errors import InputError
 

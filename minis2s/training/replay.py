@@ -37,6 +37,7 @@ TOLERANCES = {"float64": 1e-9, "float32": 1e-3, "tf32": 3e-2}
 SMALL_TENSOR = 1e-3  # a smaller gradient is judged as if it had this share of the whole norm
 # Rounding can flip an argmax between two near ties, and then the two steps cannot be compared.
 MAX_FLIPS = 5
+NO_MEMORY = "the GPU has too little free memory"
 
 
 class Shape(NamedTuple):
@@ -44,10 +45,6 @@ class Shape(NamedTuple):
 
     source: Array  # (B,)
     target: Array  # (B,)
-
-    @classmethod
-    def exact(cls, share: Share) -> "Shape":
-        return cls(np.sort(share.source_lengths)[::-1], np.sort(share.target_lengths)[::-1])
 
     def roomier(self) -> "Shape":
         """Each sentence gets the room of a somewhat longer one, and one more row."""
@@ -145,7 +142,7 @@ class ReplayedGradients(Gradients):
                 recording.load(share)
                 self.loaded = share, recording
         except MemoryError:
-            self._fall_back("the GPU has too little free memory")
+            self._fall_back(NO_MEMORY)
         except Exception as error:  # if the model itself is at fault, the eager step raises it
             cause = str(error).strip().partition("\n")[0]
             self._fall_back(f"the step cannot be recorded ({type(error).__name__}: {cause})")
@@ -182,7 +179,7 @@ class ReplayedGradients(Gradients):
 
     def _recording_for(self, share: Share) -> Recording | None:
         """The cheapest graph that holds the batch without much waste, or else a new one."""
-        needed = Shape.exact(share)
+        needed = Shape(np.sort(share.source_lengths)[::-1], np.sort(share.target_lengths)[::-1])
         cheapest = next((known for known in self.recordings if known.shape.holds(needed)), None)
         cost = cheapest.shape.cost() if cheapest else math.inf
         is_good = cost <= max((1 + MOST_WASTE) * needed.cost(), needed.roomier().cost())
@@ -198,17 +195,14 @@ class ReplayedGradients(Gradients):
             return recording
         if cheapest is None and not self.was_short_of_memory:
             self.was_short_of_memory = True
-            warn(
-                "the GPU has too little free memory to record a CUDA graph for every batch, so "
-                "some steps are slower. A lower --batch-size would need less",
-                TrainingWarning,
-            )
+            advice = "so some steps are slower. A lower --batch-size would need less"
+            warn(f"{NO_MEMORY} to record a CUDA graph for every batch, {advice}", TrainingWarning)
         return cheapest
 
     def _checked(self, check: str, share: Share, recording: Recording) -> Array:
         """Take the step both ways and compare. The result is always that of the plain loop."""
         self.grads.flat.fill(np.nan)  # a gradient that the graph does not write must not pass
-        replayed_loss, replayed = float(recording.launch()), self._grads_on_host()
+        replayed_loss, replayed = float(recording.launch()), to_host(self.grads.flat)
         replayed_fed = to_host(recording.fed)[recording.is_real]
 
         # Only the built-in LSTM itself takes its twin, so a copy of the cell takes the plain loop.
@@ -224,30 +218,27 @@ class ReplayedGradients(Gradients):
             self.argmax_flips += 1
             if self.argmax_flips > MAX_FLIPS or not len(share.noise.free_steps):
                 self._fall_back(f"the {check} of a graph feeds the decoder other tokens")
-                return loss
         elif name := self._difference(replayed_loss, float(loss), replayed):
             self._fall_back(f"the {check} of a graph differs from the eager step in {name}")
-            return loss
         else:
             self.unchecked.remove(check)
-        encoder.cell, decoder.cell = cells
+        if self.fallback in (None, NO_MEMORY):
+            encoder.cell, decoder.cell = cells
         return loss
 
-    def _difference(self, replayed_loss: float, loss: float, replayed: Parameters) -> str | None:
+    def _difference(self, replayed_loss: float, loss: float, replayed: Array) -> str | None:
         """The name of the first result that differs. Each comparison fails on NaN."""
-        eager = self._grads_on_host()
+        eager = Parameters(self.grads.layout, to_host(self.grads.flat))
+        errors = Parameters(self.grads.layout, replayed - eager.flat)
         tolerance = TOLERANCES[precision_of_products(self.model.config.dtype)]
         if not math.isclose(replayed_loss, loss, rel_tol=tolerance, abs_tol=tolerance):
             return "the loss"
         least = SMALL_TENSOR * float(np.linalg.norm(eager.flat))
         for name in eager:
             allowed = tolerance * max(least, float(np.linalg.norm(eager[name])))
-            if not np.linalg.norm(replayed[name] - eager[name]) <= allowed:
+            if not np.linalg.norm(errors[name]) <= allowed:
                 return f"the gradient of {name}"
         return None
-
-    def _grads_on_host(self) -> Parameters:
-        return Parameters(self.grads.layout, to_host(self.grads.flat))
 
     @contextmanager
     def _dropping_graphs_if_memory_is_short(self) -> Iterator[None]:
@@ -260,7 +251,7 @@ class ReplayedGradients(Gradients):
             except MemoryError:
                 if self.recorder is None:
                     raise
-            self._fall_back("the GPU has too little free memory")
+            self._fall_back(NO_MEMORY)
             return allocate(size)
 
         with self.xp.cuda.using_allocator(allocate_or_drop_graphs):

@@ -77,7 +77,7 @@ class Stepper:
     def step(self, indices: Indices, upcoming: Indices | None = None) -> Step:
         """Train on these pairs. `upcoming` are those of the next step, if they are known."""
         recipe, optimizer, grads = self.recipe, self.optimizer, self.gradients.grads
-        xp, done = array_module(grads.flat), optimizer.steps
+        xp, done = self.gradients.xp, optimizer.steps
         self.team.begin(indices, upcoming)
         # The step before may have prepared this one already.
         share = self._ready.pop((done, *indices), None) or self._prepare(done, indices)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from minis2s import layers
-from minis2s.backend import products
+from minis2s.backend import tuning
 from minis2s.bench import machine, profile
 from tests.cuda import host
 from tests.devices import real_cupy
@@ -29,7 +29,7 @@ def _small_limits(monkeypatch):
 @pytest.fixture(autouse=True)
 def _clocks(monkeypatch):
     """On the CPU, an operation of a product takes a second. On the stand-in, a kernel does."""
-    now, multiply, launch = Counter(), products.cpu_matmul, host.launch
+    now, multiply, launch = Counter(), tuning.cpu_matmul, host.launch
 
     def cpu_matmul(a, b, out=None):
         product = multiply(a, b, out)
@@ -48,7 +48,7 @@ def _clocks(monkeypatch):
         store = 'extern "C" __global__ void store(long long* to, long long n) { *to = n; }'
         return launch(store, "store", 1, 1, [*arguments, np.int64(now["cuda"] * 10**9).tobytes()])
 
-    monkeypatch.setattr(products, "cpu_matmul", cpu_matmul)
+    monkeypatch.setattr(tuning, "cpu_matmul", cpu_matmul)
     monkeypatch.setattr(profile, "perf_counter", perf_counter)
     monkeypatch.setattr(host, "launch", launch_kernel)
 

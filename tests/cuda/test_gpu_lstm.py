@@ -101,8 +101,9 @@ def test_the_caller_may_overwrite_x_and_y_before_the_backward_pass(cupy):
 def test_arrays_that_a_kernel_would_read_past_are_refused(cupy):
     case, wider = Case(cupy, [2, 1]), Case(cupy, [2, 1], hidden=3)
     cache = recurrent_forward(case.x, case.packing, None, case.weights, LSTM)[2]
+    grads = layers.zeros_like(wider.weights)
     with pytest.raises(InputError, match="the cache's h_prev"):
-        recurrent_backward(wider.dy, None, cache, wider.weights, LSTM, wider.weights)
+        recurrent_backward(wider.dy, None, cache, wider.weights, LSTM, grads)
     short = wider.weights._replace(ih=wider.weights.ih._replace(bias=case.weights.ih.bias))
     with pytest.raises(InputError, match="each bias"):
         recurrent_forward(case.x, case.packing, None, short, LSTM)

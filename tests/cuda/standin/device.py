@@ -15,7 +15,7 @@ from tests.cuda.standin import memory
 
 counts = Counter()  # of "waits", "uploads", "launches" of kernels, "recordings" and "replays"
 
-CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 900, 901  # CUDA's error codes
+ILLEGAL_STATE, CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 401, 900, 901  # CUDA's error codes
 state = SimpleNamespace(streams=[], recording=None, submitted=0, finished=0)
 streams = weakref.WeakValueDictionary()  # by address
 
@@ -101,6 +101,8 @@ class Stream:
 
     def end_capture(self):
         graph, state.recording = state.recording, None
+        if graph is None:
+            raise real.cuda.runtime.CUDARuntimeError(ILLEGAL_STATE)
         if graph.spoilt:
             raise real.cuda.runtime.CUDARuntimeError(CAPTURE_INVALIDATED)
         counts["recordings"] += 1

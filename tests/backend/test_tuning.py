@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from minis2s.backend import for_products, in_blocks, matmul, to_device
-from minis2s.backend.cpu import CACHE_BYTES
+from minis2s.backend.tuning import CACHE_BYTES
 from tests.helpers import assert_close
 
 

@@ -1,4 +1,4 @@
-"""Tuning for the CPU. A docstring begins with the plain code that its function must equal."""
+"""Quick forms of plain code. A docstring begins with the code that its function must equal."""
 
 import ctypes
 import platform
@@ -9,11 +9,25 @@ import numpy as np
 
 from minis2s.backend import kernels
 from minis2s.backend.arrays import Array, array_module
+from minis2s.backend.cublas import RECORDING
 
 CACHE_BYTES = 1 << 20  # about a core's L2 cache
 FEW_ROWS = 64  # with up to this many rows in a, (bᵀ aᵀ)ᵀ is faster than a b
 VERY_FEW_ROWS = 3  # and with up to this many, a matrix-vector product for each row is faster still
 MANY_PRODUCTS = 5  # with this many products, the copy in `for_products` saves more than it costs
+
+
+def matmul(a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
+    """a @ b, computed in the way that suits the device. With `add`, it is added to `out`."""
+    xp, cublas = array_module(a), RECORDING.get()
+    if xp is not np and cublas is not None:
+        return cublas.matmul(a, b, out, add)
+    multiply = cpu_matmul if xp is np else xp.matmul
+    if add and out is not None:
+        out += multiply(a, b)
+        return out
+    product: Array = multiply(a, b, out=out)
+    return product
 
 
 def cpu_matmul(a: Array, b: Array, out: Array | None = None) -> Array:
