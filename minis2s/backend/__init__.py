@@ -1,58 +1,29 @@
 """Where arrays live (NumPy or CuPy), and the tuning that the layers should not have to show."""
 
-from minis2s.backend.arrays import (
-    Array,
-    array_module,
-    concatenate,
-    device_of,
-    sample_of,
-    to_device,
-    to_host,
-)
-from minis2s.backend.devices import (
-    DEVICES,
-    Choice,
-    choose_device,
-    cuda_obstacle,
-    device_module,
-    free_memory,
-    gpu_name,
-    release_memory,
-    resolve_device,
-    synchronize,
-)
-from minis2s.backend.graphs import Recorder
-from minis2s.backend.kernels import on_gpu
-from minis2s.backend.shapes import require_shape
-from minis2s.backend.trees import leaves, map_leaves
-from minis2s.backend.tuning import for_products, in_blocks, keep_freed_memory, matmul, scatter_add
-
-__all__ = [
-    "DEVICES",
-    "Array",
-    "Choice",
-    "Recorder",
-    "array_module",
-    "choose_device",
-    "concatenate",
-    "cuda_obstacle",
-    "device_module",
-    "device_of",
-    "for_products",
-    "free_memory",
-    "gpu_name",
-    "in_blocks",
-    "keep_freed_memory",
-    "leaves",
-    "map_leaves",
-    "matmul",
-    "on_gpu",
-    "release_memory",
-    "require_shape",
-    "resolve_device",
-    "sample_of",
-    "scatter_add",
-    "synchronize",
-    "to_device",
-    "to_host",
-]
+from minis2s.backend.arrays import Array as Array
+from minis2s.backend.arrays import array_module as array_module
+from minis2s.backend.arrays import concatenate as concatenate
+from minis2s.backend.arrays import device_of as device_of
+from minis2s.backend.arrays import sample_of as sample_of
+from minis2s.backend.arrays import to_device as to_device
+from minis2s.backend.arrays import to_host as to_host
+from minis2s.backend.devices import DEVICES as DEVICES
+from minis2s.backend.devices import Choice as Choice
+from minis2s.backend.devices import choose_device as choose_device
+from minis2s.backend.devices import cuda_obstacle as cuda_obstacle
+from minis2s.backend.devices import device_module as device_module
+from minis2s.backend.devices import free_memory as free_memory
+from minis2s.backend.devices import gpu_name as gpu_name
+from minis2s.backend.devices import release_memory as release_memory
+from minis2s.backend.devices import resolve_device as resolve_device
+from minis2s.backend.devices import synchronize as synchronize
+from minis2s.backend.graphs import Recorder as Recorder
+from minis2s.backend.kernels import on_gpu as on_gpu
+from minis2s.backend.shapes import require_shape as require_shape
+from minis2s.backend.trees import leaves as leaves
+from minis2s.backend.trees import map_leaves as map_leaves
+from minis2s.backend.tuning import for_products as for_products
+from minis2s.backend.tuning import in_blocks as in_blocks
+from minis2s.backend.tuning import keep_freed_memory as keep_freed_memory
+from minis2s.backend.tuning import matmul as matmul
+from minis2s.backend.tuning import scatter_add as scatter_add

@@ -4,21 +4,11 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
 from minis2s import early_interrupt
-from minis2s.cli import (
-    bench,
-    evaluate,
-    exercises,
-    experiment,
-    gradcheck,
-    inspect,
-    train,
-    translate,
-    vanishing,
-)
 from minis2s.cli.common import Parser, given_options
-from minis2s.cli.output import guarded_output, say
+from minis2s.cli.output import guarded_output, plotting, say
 from minis2s.errors import (
     CheckFailedError,
     DivergedError,
@@ -31,17 +21,9 @@ from minis2s.training.parallel import refuse_to_start
 from minis2s.user_code import blaming
 from minis2s.version import __version__
 
-COMMANDS = {
-    "train": train,
-    "translate": translate,
-    "evaluate": evaluate,
-    "gradcheck": gradcheck,
-    "inspect": inspect,
-    "exercises": exercises,
-    "vanishing": vanishing,
-    "experiment": experiment,
-    "bench": bench,
-}
+# Each command is a file in this folder, with the functions `add_arguments` and `run`.
+NAMES = "train translate evaluate gradcheck inspect exercises vanishing experiment bench"
+COMMANDS = {name: import_module(f"minis2s.cli.{name}") for name in NAMES.split()}
 
 # On Apple's M4, NumPy's Accelerate library reports overflows and divisions by zero that did not
 # happen (numpy/numpy#28687). A loss or a weight that really is not finite is an error anyway.
@@ -65,10 +47,14 @@ def _run(argv: Sequence[str]) -> int:
     try:
         args = parser.parse_intermixed_args(arguments)
     except InputError as error:
-        if command is train and "--mpi" in arguments:
+        if name == "train" and "--mpi" in arguments:
             return refuse_to_start(error)
         raise
-    with blaming(getattr(args, "cell_file", None)), if_out_of_memory(_memory_advice(args)):
+    with (
+        blaming(getattr(args, "cell_file", None)),
+        if_out_of_memory(_memory_advice(args)),
+        plotting(getattr(args, "plot", None)) as args.figure,
+    ):
         return int(command.run(args))
 
 

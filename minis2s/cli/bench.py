@@ -9,8 +9,7 @@ from minis2s.backend import DEVICES
 from minis2s.bench import display
 from minis2s.bench.profile import run_profile
 from minis2s.bench.suite import Plan, run_suite
-from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_json, given_options
-from minis2s.cli.figures import add_plot, new_figure, save_figure
+from minis2s.cli import common
 from minis2s.cli.output import say
 from minis2s.data.examples import MAX_TOKENS
 from minis2s.errors import InputError, flag, if_out_of_memory, require_at_least, require_between
@@ -29,18 +28,21 @@ MODEL_OPTIONS = ("layers", "cell", "attention", "bidirectional", "embedding", "d
 PLAIN_TRAINING = {"teacher_forcing": 1, "truncate": 0, "plant": None, "lr": 1e-9}
 
 
-def add_arguments(parser: Parser) -> None:
+def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", nargs="?", help=f"{RUN_HELP}, to take the model and the sizes from")
+    add(
+        "run",
+        metavar="RUN",
+        nargs="?",
+        help=f"{common.RUN_HELP}, to take the model and the sizes from",
+    )
     add("--preset", choices=PRESETS, help="take the model and the batch size from this preset")
     add("--profile", action="store_true", help="split one training step into its phases")
     seconds = f"time for each row; default: {SECONDS}, and {PROFILE_SECONDS} for a profile"
     add("--seconds", type=float, metavar="X", help=seconds)
     add("--compare", type=Path, nargs="+", metavar="FILE", help="show saved --json files")
     add("--device", choices=DEVICES, default="auto", help="default: auto, the CPU and any GPU")
-    add_json(parser)
-    add_plot(parser, "the results")
-    add_cell_file(parser)
+    common.add_shared(parser, "--json", "--plot", "--cell-file")
 
     add = parser.add_argument_group("sizes (every combination is timed)").add_argument
     meanings = ["widths of the hidden state", "pairs in a batch", "time steps on each side"]
@@ -59,11 +61,10 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    figure = new_figure(args.plot)
     shown: Any
     if args.compare:
         others = ("run", "preset", "seconds", "vocabulary", *SWEEP, *MODEL_OPTIONS)
-        if given_options(args, others) or args.json or args.profile:
+        if common.given_options(args, others) or args.json or args.profile:
             raise InputError("--compare shows saved results, and goes with no option but --plot")
         shown = display.read_series(args.compare)
     else:
@@ -77,9 +78,8 @@ def run(args: argparse.Namespace) -> int:
             say("\n".join(f"{column}: {note}" for note in display.notes_on(result, column)))
     else:
         print((display.profile_table if args.profile else display.sweep_table)(shown))
-    if figure is not None:
-        (display.draw_profile if args.profile else display.draw_sweep)(figure, shown)
-        save_figure(figure, args.plot)
+    if args.figure:
+        (display.draw_profile if args.profile else display.draw_sweep)(args.figure, shown)
     return 0
 
 
@@ -97,7 +97,7 @@ def _plan(args: argparse.Namespace) -> Plan:
         require_at_least("vocabulary", args.vocabulary, len(SPECIALS) + 1)
         vocabularies = args.vocabulary, args.vocabulary
 
-    own_sizes = given_options(args, SWEEP)
+    own_sizes = common.given_options(args, SWEEP)
     sizes = {name: sorted(set(values)) for name, values in (sizes | own_sizes).items()}
     for length in sizes["length"]:
         require_between("length", length, SHORTEST, MAX_TOKENS)
@@ -108,7 +108,7 @@ def _plan(args: argparse.Namespace) -> Plan:
     seconds = default_seconds if args.seconds is None else args.seconds
     require_at_least("seconds", seconds, 0)
 
-    options = given_options(args, MODEL_OPTIONS)
+    options = common.given_options(args, MODEL_OPTIONS)
     own_model = bool(args.run or args.preset)
     return Plan(
         recipe.with_options(options | PLAIN_TRAINING),

@@ -47,41 +47,17 @@ def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
 def add_data(parser: Parser) -> None:
     kinds = f"{', '.join(NAMES)}; a TSV, CSV or JSON file; or a source and a target file"
     parser.add_argument("data", metavar="DATA", nargs="+", help=kinds)
-    add_encoding(parser)
+    add_shared(parser, "--encoding")
     add = parser.add_argument_group("a file of pairs").add_argument
     add("--format", choices=FORMATS, help="default: by the file's extension, or else tsv")
-    add(
-        "--columns",
-        nargs=2,
-        metavar=("SOURCE", "TARGET"),
-        help="the columns to use, by name or by number from 1; 1+3 joins two",
-    )
+    meaning = "the columns to use, by name or by number from 1; 1+3 joins two"
+    add("--columns", nargs=2, metavar=("SOURCE", "TARGET"), help=meaning)
     add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
     add("--pattern", metavar="REGEX", help="for any other lines: two groups, source and target")
 
 
 def reading_options(args: argparse.Namespace) -> ReadOptions:
     return ReadOptions(args.encoding, args.format, args.columns, args.header, args.pattern)
-
-
-def add_encoding(parser: Parser) -> None:
-    parser.add_argument(
-        "--encoding", default="UTF-8", metavar="NAME", help="the text's encoding; default: UTF-8"
-    )
-
-
-def add_device(parser: Parser) -> None:
-    meaning = "where to compute; default: auto, which takes a GPU only for a large job"
-    parser.add_argument("--device", choices=DEVICES, default="auto", help=meaning)
-
-
-def add_cell_file(parser: Parser) -> None:
-    parser.add_argument(
-        "--cell-file",
-        type=run_cell_file,
-        metavar="FILE",
-        help="a Python file that defines your own cell and calls minis2s.register_cell",
-    )
 
 
 def run_cell_file(path: str) -> Path:
@@ -94,8 +70,19 @@ def run_cell_file(path: str) -> Path:
     return Path(path)
 
 
-def add_json(parser: Parser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+def add_shared(parser: Parser, *flags: str) -> None:
+    encoding = "the text's encoding; default: UTF-8"
+    cell_file = "a Python file that defines your own cell and calls minis2s.register_cell"
+    device = "where to compute; default: auto, which takes a GPU only for a large job"
+    settings: dict[str, dict[str, Any]] = {
+        "--json": {"action": "store_true", "help": "print the results as JSON"},
+        "--plot": {"type": Path, "metavar": "FILE", "help": "draw the results (png, svg or pdf)"},
+        "--encoding": {"default": "UTF-8", "metavar": "NAME", "help": encoding},
+        "--cell-file": {"type": run_cell_file, "metavar": "FILE", "help": cell_file},
+        "--device": {"choices": DEVICES, "default": "auto", "help": device},
+    }
+    for name in flags:
+        parser.add_argument(name, **settings[name])
 
 
 def add_search_options(parser: Parser) -> None:

@@ -3,17 +3,7 @@
 import argparse
 import json
 
-from minis2s.cli.common import (
-    RUN_HELP,
-    Parser,
-    add_cell_file,
-    add_data,
-    add_device,
-    add_json,
-    add_search_options,
-    reading_options,
-    search_options,
-)
+from minis2s.cli import common
 from minis2s.cli.output import progress_bar, say
 from minis2s.translation.scores import SPLITS, score
 
@@ -31,20 +21,18 @@ chrF                     {chrf:.2f}
 exact matches            {exact_match:.1%}"""
 
 
-def add_arguments(parser: Parser) -> None:
-    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
-    add_data(parser)
+def add_arguments(parser: common.Parser) -> None:
+    parser.add_argument("run", metavar="RUN", help=common.RUN_HELP)
+    common.add_data(parser)
     parser.add_argument(
         "--split", choices=SPLITS, help="the part of a named data set to score; default: test"
     )
-    add_search_options(parser)
-    add_json(parser)
-    add_cell_file(parser)
-    add_device(parser)
+    common.add_search_options(parser)
+    common.add_shared(parser, "--json", "--cell-file", "--device")
 
 
 def run(args: argparse.Namespace) -> int:
-    options, reading = search_options(args), reading_options(args)
+    options, reading = common.search_options(args), common.reading_options(args)
     with progress_bar("scoring") as show:
         scores = score(args.run, args.data, args.split, reading, options, args.device, say, show)
     print(json.dumps(scores) if args.json else TABLE.format(**scores))

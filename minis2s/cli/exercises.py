@@ -17,7 +17,7 @@ from textwrap import fill
 import numpy as np
 
 from minis2s.atomic import replacing
-from minis2s.cli.common import Parser, add_device, add_json
+from minis2s.cli import common
 from minis2s.cli.output import progress_bar
 from minis2s.errors import InputError, printable, warn
 from minis2s.exercises import small_model
@@ -32,17 +32,17 @@ MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 NOT_TEXT = re.compile(rf"(?!\.*[/\\])[\W\d]|({MONTHS})[a-z]*\W*\d|true$|false$", re.IGNORECASE)
 
 
-def add_arguments(parser: Parser) -> None:
+def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
     add("folders", metavar="DIR", type=Path, nargs="+", help="a folder; --check takes several")
     add("--check", action="store_true", help="check the answers in DIR, and give hints")
-    add_json(parser)
+    common.add_shared(parser, "--json")
     add("--csv", type=Path, metavar="FILE", help="also write a row of verdicts for each folder")
     only = f"set or check only some of {', '.join(EXERCISES)}"
     add("--only", nargs="+", choices=list(EXERCISES), metavar="NAME", help=only)
     add("--train", action="store_true", help="train a small model with the answers in DIR")
     add("--seed", type=int, metavar="N", help="choose the bugs in find_the_bug.py; default: random")
-    add_device(parser)
+    common.add_shared(parser, "--device")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,8 +6,7 @@ import json
 import numpy as np
 
 from minis2s.backend import choose_device
-from minis2s.cli.common import Parser, add_device, add_json, given_options
-from minis2s.cli.figures import add_plot, new_figure, save_figure
+from minis2s.cli import common
 from minis2s.cli.output import say
 from minis2s.errors import require_between
 from minis2s.study.experiments import EXPERIMENTS, Run, RunsBySetting, run_seed
@@ -15,14 +14,12 @@ from minis2s.study.experiments import EXPERIMENTS, Run, RunsBySetting, run_seed
 LIMITS = {"seeds": 100, "steps": 20_000}  # every step's pairs and loss are kept in memory
 
 
-def add_arguments(parser: Parser) -> None:
+def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
     add("name", choices=EXPERIMENTS, metavar="NAME", help="one of the experiments below")
     add("--seeds", type=int, metavar="N", help="runs with each setting; default: as listed below")
     add("--steps", type=int, metavar="N", help="training steps per run; default: as listed below")
-    add_json(parser)
-    add_plot(parser, "the result")
-    add_device(parser)
+    common.add_shared(parser, "--json", "--plot", "--device")
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = "experiments:"
     for name, own in EXPERIMENTS.items():
@@ -31,10 +28,9 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     experiment = EXPERIMENTS[args.name]
-    for name, value in given_options(args, LIMITS).items():
+    for name, value in common.given_options(args, LIMITS).items():
         require_between(f"--{name}", value, 1, LIMITS[name])
         experiment = experiment._replace(**{name: value})
-    figure = new_figure(args.plot)
     device, note = choose_device(args.device)
     say(note)
 
@@ -50,9 +46,8 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps({"runs": [one._asdict() for own in runs.values() for one in own]}))
     else:
         print(_table(runs))
-    if figure is not None:
-        experiment.draw(figure, runs)
-        save_figure(figure, args.plot)
+    if args.figure:
+        experiment.draw(args.figure, runs)
     return 0
 
 

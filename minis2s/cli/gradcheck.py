@@ -5,16 +5,7 @@ import json
 
 from minis2s.backend import choose_device, device_module, to_host
 from minis2s.cells import require_contract
-from minis2s.cli.common import (
-    RUN_HELP,
-    Parser,
-    add_cell_file,
-    add_device,
-    add_json,
-    add_model_options,
-    recipe_options,
-)
-from minis2s.cli.figures import add_plot, new_figure, save_figure
+from minis2s.cli import common
 from minis2s.cli.output import say
 from minis2s.diagnosis.bugs import BUGS, find_bug
 from minis2s.diagnosis.frozen import SMALL, FrozenBatch, draw_curves, freeze_batch, random_model
@@ -29,17 +20,16 @@ MAY_CHANGE_IN_A_RUN = {"dropout", "dtype", "teacher_forcing", "label_smoothing",
 ROUNDING = 1e-6  # in float32, rounding alone can change a gradient by this share
 
 
-def add_arguments(parser: Parser) -> None:
-    parser.add_argument("run", metavar="RUN", nargs="?", help=f"{RUN_HELP}; default: a small model")
+def add_arguments(parser: common.Parser) -> None:
+    parser.add_argument(
+        "run", metavar="RUN", nargs="?", help=f"{common.RUN_HELP}; default: a small model"
+    )
     parser.add_argument("--plant", choices=BUGS, metavar="NAME", help="plant one of the bugs below")
     parser.add_argument(
         "--truncate", type=int, default=0, metavar="K", help="truncate BPTT to chunks of K steps"
     )
-    add_json(parser)
-    add_plot(parser, "error against step size")
-    add_cell_file(parser)
-    add_device(parser)
-    add_model_options(parser)
+    common.add_shared(parser, "--json", "--plot", "--cell-file", "--device")
+    common.add_model_options(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = "bugs:" + "".join(f"\n  {name:29}{b.description}" for name, b in BUGS.items())
 
@@ -47,7 +37,6 @@ def add_arguments(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     args.device, note = choose_device(args.device)
     require_at_least("--truncate", args.truncate, 0)
-    figure = new_figure(args.plot)
     model, recipe = _model_to_check(args)
     require_contract(model.cell, model.config.hidden, device_module(args.device))
 
@@ -67,14 +56,13 @@ def run(args: argparse.Namespace) -> int:
         paragraphs.insert(1, explanation)
     print(json.dumps(found) if args.json else "\n\n".join(paragraphs))
 
-    if figure is not None:
-        draw_curves(figure, [_freeze(model, recipe, dtype, args) for dtype in DTYPES])
-        save_figure(figure, args.plot)
+    if args.figure:
+        draw_curves(args.figure, [_freeze(model, recipe, dtype, args) for dtype in DTYPES])
     return 0 if report.ok else 1
 
 
 def _model_to_check(args: argparse.Namespace) -> tuple[Seq2Seq, Recipe]:
-    options = recipe_options(args)
+    options = common.recipe_options(args)
     for name in ("plant", "truncate"):  # they change only the backward pass: see `_freeze`
         options.pop(name, None)
     small = SMALL.architecture() | (BUGS[args.plant].needs if args.plant else {})

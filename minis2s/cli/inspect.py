@@ -5,29 +5,24 @@ from pathlib import Path
 
 from minis2s.atomic import replacing
 from minis2s.backend import choose_device
-from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device
-from minis2s.cli.output import progress_bar, say
-from minis2s.errors import InputError
+from minis2s.cli import common
+from minis2s.cli.output import progress_bar, require_writable, say
 from minis2s.study.report import inspect
 
 
-def add_arguments(parser: Parser) -> None:
+def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", help=RUN_HELP)
+    add("run", metavar="RUN", help=common.RUN_HELP)
     add("source", metavar="SOURCE", help="the source sentence")
     add("target", metavar="TARGET", nargs="?", help="its target; default: the model's translation")
     add("--out", type=Path, required=True, metavar="FILE.html", help="the page to write")
     add("--unit", type=int, metavar="N", help="the unit to explain; default: that of largest dh")
     add("--truncate", type=int, default=0, metavar="K", help="truncate BPTT to chunks of K steps")
-    add_cell_file(parser)
-    add_device(parser)
+    common.add_shared(parser, "--cell-file", "--device")
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--out {args.out}: the name must end in .html")
-    if not args.out.parent.is_dir():
-        raise InputError(f"--out {args.out}: there is no folder {args.out.parent}")
+    require_writable("--out", args.out, (".html", ".htm"))
     device, note = choose_device(args.device)
     options = {"unit": args.unit, "truncate": args.truncate, "device": device}
     with progress_bar("inspecting") as show:

@@ -1,4 +1,4 @@
-"""What a command shows: results on standard output; messages and progress on standard error.
+"""What a command shows: results on standard output, messages on standard error, and figures.
 
 A closed pipe does not stop a command: `train ... 2>&1 | head` must not lose the run, and
 `gradcheck | true` must keep its exit status.
@@ -12,9 +12,11 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
 from typing import Any
 
-from minis2s.errors import InputWarning, TrainingWarning, printable
+from minis2s.atomic import replacing
+from minis2s.errors import InputError, InputWarning, TrainingWarning, printable
 
 PIPE_IS_CLOSED = (errno.EPIPE, errno.EINVAL)  # the second is Windows' code for it
 SECONDS_BEFORE_BAR = 2  # a job that is done sooner needs no sign of life
@@ -118,3 +120,28 @@ def progress_bar(label: str = "", at_once: bool = False) -> Iterator[Callable[..
     finally:
         bar.clear()  # `say` draws it even before its delay is over, and `close` would leave that
         bar.close()
+
+
+def require_writable(option: str, path: Path, suffixes: tuple[str, ...]) -> None:
+    """Whatever can be wrong with the name of a result is found before the work starts."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{option} {path}: the name must end in {' or '.join(suffixes)}")
+    if not path.parent.is_dir():
+        raise InputError(f"{option} {path}: there is no folder {path.parent}")
+
+
+@contextmanager
+def plotting(path: Path | None) -> Iterator[Any]:
+    """Yield a figure to draw in, or None without `--plot`. It is saved if the command ends well."""
+    if path is None:
+        yield None
+        return
+    require_writable("--plot", path, (".png", ".svg", ".pdf"))
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise InputError('--plot needs matplotlib: in the clone, pip install ".[plot]"') from None
+    figure = Figure(layout="constrained", dpi=110)
+    yield figure
+    with replacing(path) as staged:
+        figure.savefig(staged)

@@ -26,8 +26,7 @@ def add_arguments(parser: common.Parser) -> None:
     add("--from", dest="start_from", metavar="RUN", help="start from this trained model")
     add("--mpi", action="store_true", help="share each batch among mpiexec's processes")
     add("--preset", choices=PRESETS, help="defaults for the options; chosen by the data if omitted")
-    common.add_cell_file(parser)
-    common.add_device(parser)
+    common.add_shared(parser, "--cell-file", "--device")
     common.add_model_options(parser)
     common.add_training_options(parser)
 

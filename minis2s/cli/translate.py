@@ -12,15 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from minis2s.backend import choose_device
-from minis2s.cli.common import (
-    RUN_HELP,
-    Parser,
-    add_cell_file,
-    add_device,
-    add_encoding,
-    add_search_options,
-    search_options,
-)
+from minis2s.cli import common
 from minis2s.cli.output import progress_bar, results_are_read, say
 from minis2s.data.corpus import MAX_CHARACTERS
 from minis2s.data.examples import MAX_TOKENS
@@ -35,25 +27,17 @@ PAUSE = 0.05  # seconds without input, after which the lines so far are answered
 BYTES_PER_WORD = 6  # roughly, with the space after it
 
 
-def add_arguments(parser: Parser) -> None:
-    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
-    parser.add_argument(
-        "file", metavar="FILE", nargs="?", default="-", help="the text; default: standard input"
-    )
-    add_search_options(parser)
-    parser.add_argument(
-        "--n-best",
-        type=int,
-        metavar="N",
-        help="print the N best translations as JSON; at most --beam",
-    )
-    add_encoding(parser)
-    add_cell_file(parser)
-    add_device(parser)
+def add_arguments(parser: common.Parser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help=common.RUN_HELP)
+    add("file", metavar="FILE", nargs="?", default="-", help="the text; default: standard input")
+    add("--n-best", type=int, metavar="N", help="print the N best as JSON; at most --beam")
+    common.add_search_options(parser)
+    common.add_shared(parser, "--encoding", "--cell-file", "--device")
 
 
 def run(args: argparse.Namespace) -> int:
-    options = search_options(args)
+    options = common.search_options(args)
     encoding = ReadOptions(args.encoding).encoding  # which checks it
     if args.n_best is not None and not 1 <= args.n_best <= args.beam:
         raise InputError(f"--n-best must be from 1 to --beam, {args.beam}, not {args.n_best}")

@@ -7,43 +7,33 @@ import numpy as np
 
 from minis2s.backend import choose_device
 from minis2s.cells import CELLS
-from minis2s.cli.common import RUN_HELP, Parser, add_cell_file, add_device, add_json, given_options
-from minis2s.cli.figures import add_plot, new_figure, save_figure
+from minis2s.cli import common
 from minis2s.cli.output import say
 from minis2s.errors import flag, require_between
 from minis2s.study.vanishing import DISTANCE, HIDDEN, LIMITS, SEEDS, Curve, draw_curves, vanishing
 
 
-def add_arguments(parser: Parser) -> None:
+def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", nargs="?", help=f"{RUN_HELP}; default: untrained layers")
+    add("run", metavar="RUN", nargs="?", help=f"{common.RUN_HELP}; default: untrained layers")
     add("--cell", nargs="+", metavar="NAME", help="default: rnn gru lstm, and those of --cell-file")
     add("--distance", type=int, metavar="N", help=f"steps back from the loss; default: {DISTANCE}")
     add("--hidden", type=int, metavar="N", help=f"width of the state and input; default: {HIDDEN}")
     add("--seeds", type=int, metavar="N", help=f"sets of weights and inputs; default: {SEEDS}")
-    add(
-        "--forget-bias",
-        type=float,
-        nargs="+",
-        metavar="X",
-        help="add X to the forget gate's bias; default without RUN: 1 3",
-    )
+    meaning = "add X to the forget gate's bias; default without RUN: 1 3"
+    add("--forget-bias", type=float, nargs="+", metavar="X", help=meaning)
     add("--weight-scale", type=float, nargs="+", metavar="X", help="multiply W_hh by X; default: 1")
-    add_json(parser)
-    add_plot(parser, "the curves")
-    add_cell_file(parser)
-    add_device(parser)
+    common.add_shared(parser, "--json", "--plot", "--cell-file", "--device")
 
 
 def run(args: argparse.Namespace) -> int:
-    options = given_options(args, LIMITS)
+    options = common.given_options(args, LIMITS)
     for name, given in options.items():
         for value in given if isinstance(given, list) else [given]:
             require_between(flag(name), value, *LIMITS[name])
     if args.cell_file and not args.cell and args.run is None:
         args.cell = ["rnn", "gru", "lstm", *CELLS]  # in this order; each is measured once
     device, note = choose_device(args.device)
-    figure = new_figure(args.plot)
     say(note)
 
     curves = vanishing(args.run, cell=args.cell, device=device, **options)
@@ -51,9 +41,8 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps({"curves": [c._asdict() | {"norms": c.norms.tolist()} for c in curves]}))
     else:
         print(_table(curves))
-    if figure is not None:
-        draw_curves(figure, curves)
-        save_figure(figure, args.plot)
+    if args.figure:
+        draw_curves(args.figure, curves)
     return 0
 
 

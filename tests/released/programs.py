@@ -96,8 +96,9 @@ def whole_run(architecture, folder):
     encoder, decoder, _, losses, probabilities, attention = traced
     found |= {"losses": losses, "p": probabilities}
     found["attention"] = [] if attention is None else attention
-    for side, (_, _, *kinds) in (("encoder", encoder), ("decoder", decoder)):
-        for kind, arrays in zip(("values", "gradients", "carried"), kinds, strict=True):
+    for side, traced_side in (("encoder", encoder), ("decoder", decoder)):
+        for kind in ("values", "gradients", "carried"):
+            arrays = getattr(traced_side, kind)
             found |= {f"{side} {kind} {name}": array for name, array in arrays.items()}
     return found
 
