@@ -125,7 +125,7 @@ def progress_bar(label: str = "", at_once: bool = False) -> Iterator[Callable[..
 def require_writable(option: str, path: Path, suffixes: tuple[str, ...]) -> None:
     """Whatever can be wrong with the name of a result is found before the work starts."""
     if path.suffix.lower() not in suffixes:
-        raise InputError(f"{option} {path}: the name must end in {' or '.join(suffixes)}")
+        raise InputError(f"{option} {path}: the name must end in one of {', '.join(suffixes)}")
     if not path.parent.is_dir():
         raise InputError(f"{option} {path}: there is no folder {path.parent}")
 

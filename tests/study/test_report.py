@@ -193,7 +193,7 @@ def test_a_full_disk_leaves_the_old_report_whole(cli, trained_run, tmp_path, mon
         (["", "--out", "a.html"], "blank"),
         (["one", "--unit", "64", "--out", "a.html"], "from 0 to 63"),
         (["one", "--truncate", "-1", "--out", "a.html"], "at least 0"),
-        (["one", "--out", "model.safetensors"], "must end in .html"),
+        (["one", "--out", "model.safetensors"], "must end in one of .html"),
         (["one", "--out", "nowhere/a.html"], "no folder"),
     ],
 )
