@@ -9,7 +9,7 @@ from statistics import median_high
 from typing import Any
 
 from minis2s.data import corpus
-from minis2s.errors import InputError, printable
+from minis2s.errors import InputError
 
 SAMPLE = 1000  # rows, from which the layout is worked out
 TITLE_ROWS = 10  # the most that may stand above a header
@@ -40,7 +40,7 @@ class UnclearError(InputError):
     """The file is refused, but --columns with two of `names` would read it."""
 
     def __init__(self, message: str, names: Sequence[str] = ()) -> None:
-        super().__init__(printable(message))
+        super().__init__(message)
         self.names = names
 
 
@@ -52,11 +52,11 @@ class Table:
     names: Sequence[str] = ()  # in lower case, with a dot after an outer key
     keys_line: int = 0  # the JSON object whose keys the names are. Other keys follow a row's cells
     why_one_cell: str = corpus.BLANK_SIDE
+    header_line: int = 0  # the row whose cells the names are
 
     def __post_init__(self) -> None:
         ahead, self.rows = tee(self.rows)
         self.sample = list(islice((row for row in ahead if trimmed(row[1])), SAMPLE))
-        self.header: Row = (0, [])
 
     def read(self, asked: Sequence[str], header: bool | None, like: Sequence[str]) -> corpus.Corpus:
         """`like` names the training file's columns. They are taken here too, where in doubt."""
@@ -83,21 +83,31 @@ class Table:
 
     def _outcomes(self, sides: Sides, asked: Sequence[str]) -> Iterator[corpus.Outcome]:
         """Each row's pair, or the reason why it has none."""
-        header_line, header = self.header
         for line, cells in self.rows:
             source, target = self._text(line, cells, sides[0]), self._text(line, cells, sides[1])
-            if len(cells) > self.width and line > header_line:
+            if len(cells) > self.width and line > self.header_line:
                 self._check_surplus(line, cells[self.width :], bool(source and target), asked)
             if not (source or target or trimmed(cells)):
                 yield line, corpus.BLANK
-            elif line < header_line:
+            elif line < self.header_line:
                 yield line, "pair(s) above the header" if source and target else corpus.TITLE
-            elif header and trimmed(cells) == header:  # files that were joined repeat it
+            elif self.header_line and self._is_header(line, cells):
                 yield line, corpus.HEADER
             elif source and target:
                 yield line, (source, target)
             else:
                 yield line, self.why_one_cell if len(cells) == 1 else corpus.BLANK_SIDE
+
+    def _is_header(self, line: int, cells: list[Any]) -> bool:
+        """Tables that were joined repeat the header. In another order, it would swap the sides."""
+        row = [cell.lower() for cell in trimmed(cells)]
+        if row != self.names and sorted(filter(None, row)) == sorted(filter(None, self.names)):
+            raise InputError(
+                f"{self._at(line)} repeats the header of {self.unit} {self.header_line} with its "
+                "columns in another order. If tables were joined, give them all the same order. "
+                "If all rows are pairs, give --no-header"
+            )
+        return row == self.names
 
     def _text(self, line: int, cells: list[Any], side: list[int]) -> str:
         text = ""
@@ -146,7 +156,7 @@ class Table:
         # pandas calls columns without names 0 and 1. Above text, those are not a pair.
         is_numbered = names[-2:] == ["0", "1"] and not any(r[-1].isdecimal() for r in full.values())
         if named or certain or len(labels(names)) > 1 or is_numbered or has_names(names, like):
-            self.names, self.header = names, (line, top.get(line, []))
+            self.names, self.header_line = names, line
             self.sample = [row for row in self.sample if row[0] > line]
 
     def _choose(self) -> Sides:

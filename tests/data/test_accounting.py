@@ -156,6 +156,30 @@ def test_one_rule_finds_the_header_in_every_format(tmp_path, name):
     assert "dropped 2 pairs above the header" in named.messages()[1][0]
 
 
+@pytest.mark.parametrize("name", WITH_A_HEADER_ROW)
+@pytest.mark.parametrize("header", [NAMES, ("de", "en")])
+def test_a_repeated_header_may_change_its_case_but_not_its_order(tmp_path, name, header):
+    def read(repeat, **options):
+        path = write(tmp_path, name, [header, *first, repeat, ("Maus", "mouse")])
+        return load_split(path, "train", ReadOptions(**OPTIONS.get(name, {}), **options))
+
+    first, capitals = [("Hund", "dog")] * 20, tuple(map(str.upper, header))
+    corpus = read(capitals)
+    assert (corpus.pairs, corpus.skipped) == ([*first, ("Maus", "mouse")], {HEADER: [1, 22]})
+
+    for repeat in (header[::-1], capitals[::-1]):
+        for options in ({}, {"header": True}, {"columns": header}, {"columns": [2, 1]}):
+            with pytest.raises(InputError, match=r" 22 repeats the header of \w+ 1 .*--no-header"):
+                read(repeat, **options)
+        assert read(repeat, header=False).pairs == [header, *first, repeat, ("Maus", "mouse")]
+
+
+def test_a_repeated_header_without_the_column_of_row_numbers_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text(",source,target\n0,Hund,dog\nsource,target\nMaus,mouse\n")
+    with pytest.raises(InputError, match="line 3 repeats the header of line 1"):
+        load_split(tmp_path / "a.csv", "train")
+
+
 def test_the_rows_of_a_quoted_table_count_by_their_first_line(tmp_path):
     (tmp_path / "a.csv").write_text('sep=,\nA title\nsource,target\n"two\nlines",a\nb,\nc,d\n')
     corpus = load_split(tmp_path / "a.csv", "train")
