@@ -9,6 +9,7 @@ import os
 import random
 import string
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -149,34 +150,30 @@ def dates(rng: random.Random) -> list[Pair]:
     return pairs
 
 
-def addition(rng: random.Random) -> list[Pair]:
+def addition(rng: random.Random) -> Pair:
     """Two numbers below 1,000: "57+862" → "919"."""
-
-    def problem() -> Pair:
-        a, b = (rng.randrange(rng.choice((10, 100, 1000, 1000))) for _ in range(2))
-        return f"{a}+{b}", str(a + b)
-
-    return _distinct(problem, 40_000, rng)
+    a, b = (rng.randrange(rng.choice((10, 100, 1000, 1000))) for _ in range(2))
+    return f"{a}+{b}", str(a + b)
 
 
-def reverse(rng: random.Random) -> list[Pair]:
+def reverse(rng: random.Random) -> Pair:
     """Up to eight letters: "stressed" → "desserts"."""
-
-    def problem() -> Pair:
-        word = "".join(rng.choices(string.ascii_lowercase, k=rng.randint(1, 8)))
-        return word, word[::-1]
-
-    return _distinct(problem, 30_000, rng)
+    word = "".join(rng.choices(string.ascii_lowercase, k=rng.randint(1, 8)))
+    return word, word[::-1]
 
 
-def _distinct(problem: Callable[[], Pair], training: int, rng: random.Random) -> list[Pair]:
+def _distinct(problem: Callable[..., Pair], training: int, rng: random.Random) -> list[Pair]:
     found: dict[Pair, None] = {}
     while len(found) < training + 2 * HELD_OUT:
-        found[problem()] = None
+        found[problem(rng)] = None
     return rng.sample(list(found), len(found))  # the short problems were all found first
 
 
-TASKS = {"dates": dates, "addition": addition, "reverse": reverse}
+TASKS: dict[str, Callable[[random.Random], list[Pair]]] = {
+    "dates": dates,
+    "addition": partial(_distinct, addition, 40_000),
+    "reverse": partial(_distinct, reverse, 30_000),
+}
 NAMES = (*TASKS, "multi30k")
 
 

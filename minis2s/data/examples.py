@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minis2s.backend import Array
 from minis2s.data.corpus import Corpus
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
-from minis2s.symbols import UNK
 
 MAX_TOKENS = 1000  # of a sentence; BPTT keeps every step's values, so this bounds the memory
 MANY_TOKENS = f"pair(s) with a side of over {MAX_TOKENS:,} tokens"
@@ -46,9 +46,14 @@ class Examples:
     def __iter__(self) -> Iterator[Example]:
         return (self[k] for k in range(len(self)))
 
-    def unknown_share(self, side: int) -> float:
-        unknown = sum(example[side].count(UNK) for example in self)
-        return float(unknown / np.diff(self._ends)[side::2].sum())
+    def ids(self, side: int) -> Array:
+        """The ids of all sources (side 0) or of all targets (side 1), end to end."""
+        is_on_side = np.arange(2 * len(self)) % 2 == side
+        return np.compress(is_on_side.repeat(np.diff(self._ends)), self._ids)
+
+    def tokens_of_one_side(self) -> float:
+        """The mean of both sides, since a side's tokens meet only that side's weights."""
+        return len(self._ids) / 2
 
     def lengths(self) -> list[tuple[int, int]]:
         """The key that batches are sorted by. The target comes first: its steps cost more."""

@@ -26,23 +26,21 @@ def suitable_tokenizer(texts: Sequence[str], other_side: Sequence[str], for_sent
     texts, other_side = _sample(texts), _sample(other_side)
     if _are_symbols(texts):
         return "space"
-    if not _most([" " in text for text in texts]):  # single words, codes, Chinese
-        return _characters_or_letters(texts)
-    if _are_words_or_names(texts):
-        return _characters_or_letters(texts)
+    lack_spaces = not _most([" " in text for text in texts])  # single words, codes, Chinese
     # To spell "walked" from "walk V PST 3 SG", the model must see the same characters in both.
-    is_short = median(map(len, texts)) <= SHORT_TEXT and not _are_sentences(texts)
-    if is_short and _are_words_or_names(other_side):
-        return _characters_or_letters(texts)
-    return for_sentences
+    spell_a_word = _are_short(texts) and _are_words_or_names(other_side)
+    if not (lack_spaces or spell_a_word or _are_words_or_names(texts)):
+        return for_sentences
+    # `letter` is better if it halves the alphabet: Korean builds thousands of syllables from 67.
+    characters = set("".join(texts))
+    letters = set(RULES["letter"].split("".join(characters)))
+    return "letter" if 2 * len(letters) <= len(characters) else "char"
 
 
 def are_short_strings(sources: Sequence[str], targets: Sequence[str]) -> bool:
     """Whether both sides are words, names, codes or a few symbols, and not sentences."""
     return all(
-        suitable_tokenizer(texts, other_side, for_sentences="word") != "word"
-        and median(map(len, texts)) <= SHORT_TEXT
-        and not _are_sentences(texts)
+        suitable_tokenizer(texts, other_side, for_sentences="word") != "word" and _are_short(texts)
         for texts, other_side in ((sources, targets), (targets, sources))
     )
 
@@ -88,11 +86,8 @@ def _are_sentences(texts: Sequence[str]) -> bool:
     return _most([ending.search(text) is not None for text in texts])
 
 
-def _characters_or_letters(texts: Sequence[str]) -> str:
-    """`letter` if that halves the alphabet: Korean builds thousands of syllables from 67."""
-    characters = set("".join(texts))
-    letters = set(RULES["letter"].split("".join(characters)))
-    return "letter" if 2 * len(letters) <= len(characters) else "char"
+def _are_short(texts: Sequence[str]) -> bool:
+    return median(map(len, texts)) <= SHORT_TEXT and not _are_sentences(texts)
 
 
 def _most(answers: Sequence[bool]) -> bool:

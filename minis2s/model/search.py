@@ -33,7 +33,6 @@ class Beams(NamedTuple):
     """The unfinished hypotheses, on the host."""
 
     sentences: Array  # (n,) the index of each beam's sentence
-    widths: Array  # (n,) how many hypotheses each sentence still needs
     prefixes: Array  # (n, K, steps so far) the tokens of each hypothesis, from <sos>
     totals: Array  # (n, K) its log probability
     rows: Array  # (n, K) its row in the decoder's state
@@ -41,6 +40,11 @@ class Beams(NamedTuple):
 
 def ignore(_: object) -> None:
     """In Python, nothing is printed."""
+
+
+def part_of(show_progress: Progress, before: int, size: int, total: int) -> Progress:
+    """The progress of one part of a job. All three numbers are amounts of work."""
+    return lambda done: show_progress((before + done * size) / total)
 
 
 def greedy_search(
@@ -90,7 +94,6 @@ def beam_search(
     finished: list[list[Hypothesis]] = [[] for _ in sources]
     beams = Beams(
         sentences=np.arange(count),
-        widths=np.full(count, beam),
         prefixes=np.full((count, 1, 1), SOS),
         totals=np.zeros((count, 1)),
         rows=np.arange(count)[:, None],
@@ -101,16 +104,17 @@ def beam_search(
         last_tokens = xp.asarray(beams.prefixes[:, :, -1].ravel())
         logits, (state, memory) = _step(model, last_tokens, context, places)
         at_limit = length > np.array(limits)[beams.sentences]
+        widths = np.array([beam - len(finished[k]) for k in beams.sentences])  # still needed
 
-        tokens, log_p = _best_tokens(logits, beams.widths.max(), at_limit.repeat(places))
-        beams = _extend(beams, tokens, log_p)
+        tokens, log_p = _best_tokens(logits, widths.max(), at_limit.repeat(places))
+        beams = _extend(beams, widths, tokens, log_p)
         beams = _set_aside(beams, finished, length_penalty)
         show_progress(length / (max(limits) + 1))
 
         unfinished = np.flatnonzero((beams.totals > EMPTY).any(axis=1))
         if memory is not None and len(unfinished) < len(beams.sentences):
             memory = map_leaves(itemgetter(xp.asarray(unfinished)), memory)
-        beams = _without_empty_places(Beams(*(part[unfinished] for part in beams)))
+        beams = Beams(*(part[unfinished] for part in beams))
         context = Context(map_leaves(itemgetter(xp.asarray(beams.rows.ravel())), state), memory)
 
     return [sorted(found, key=lambda hypothesis: -hypothesis.score) for found in finished]
@@ -129,14 +133,14 @@ def _step(model: Seq2Seq, tokens: Array, context: Context, beam: int = 1) -> tup
     return logits, Context(state, context.memory)
 
 
-def _extend(beams: Beams, tokens: Array, log_p: Array) -> Beams:
+def _extend(beams: Beams, widths: Array, tokens: Array, log_p: Array) -> Beams:
     """Keep each sentence's best continuations, whichever of its hypotheses they continue."""
     count, places = beams.totals.shape
     choices = tokens.shape[1]
     candidates = (beams.totals.reshape(-1, 1) + log_p).reshape(count, places * choices)
-    best = np.argsort(-candidates, axis=1, kind="stable")[:, : beams.widths.max()]
+    best = np.argsort(-candidates, axis=1, kind="stable")[:, : widths.max()]
     totals = np.take_along_axis(candidates, best, axis=1)
-    beyond_width = np.arange(best.shape[1]) >= beams.widths[:, None]
+    beyond_width = np.arange(best.shape[1]) >= widths[:, None]
     totals[beyond_width] = EMPTY
 
     sentence = np.arange(count)[:, None]
@@ -154,18 +158,7 @@ def _set_aside(beams: Beams, finished: list[list[Hypothesis]], length_penalty: f
         total = float(beams.totals[sentence, place])
         score = total / (len(ids) + 1) ** length_penalty
         finished[beams.sentences[sentence]].append(Hypothesis(ids, total, score))
-    totals = np.where(ended, EMPTY, beams.totals)
-    return beams._replace(totals=totals, widths=beams.widths - ended.sum(axis=1))
-
-
-def _without_empty_places(beams: Beams) -> Beams:
-    """Move each beam's hypotheses to its front, and drop the places that no beam needs."""
-    needed = (beams.totals > EMPTY).sum(axis=1).max(initial=0)
-    place = np.argsort(-beams.totals, axis=1, kind="stable")[:, :needed]
-    kept = np.arange(len(place))[:, None], place
-    return beams._replace(
-        prefixes=beams.prefixes[kept], totals=beams.totals[kept], rows=beams.rows[kept]
-    )
+    return beams._replace(totals=np.where(ended, EMPTY, beams.totals))
 
 
 def _best_tokens(logits: Array, count: int, must_end: Array) -> tuple[Array, Array]:
@@ -174,23 +167,17 @@ def _best_tokens(logits: Array, count: int, must_end: Array) -> tuple[Array, Arr
     count = min(count, logits.shape[1] - EOS)  # the ids before <eos> are never chosen
     tokens = xp.empty((len(logits), count), np.int64)
     log_p = xp.empty((len(logits), count), logits.dtype)
-    log_p_eos = xp.empty(len(logits), logits.dtype)
-    in_blocks(_choose, logits, tokens, log_p, log_p_eos)
-
-    tokens, log_p = to_host(tokens), to_host(log_p)
-    tokens[must_end] = EOS
-    log_p[must_end] = EMPTY
-    log_p[must_end, 0] = to_host(log_p_eos)[must_end]
-    return tokens, log_p
+    in_blocks(_choose, logits, xp.asarray(must_end), tokens, log_p)
+    return to_host(tokens), to_host(log_p)
 
 
-def _choose(z: Array, tokens: Array, log_p: Array, log_p_eos: Array) -> None:
+def _choose(z: Array, must_end: Array, tokens: Array, log_p: Array) -> None:
     xp = array_module(z)
     z -= z.max(axis=1, keepdims=True)
     log_total = xp.log(xp.exp(z).sum(axis=1))
-    log_p_eos[...] = z[:, EOS] - log_total
 
     z[:, :EOS] = -np.inf
+    z[must_end, EOS + 1 :] = -np.inf
     rows = xp.arange(len(z))
     for k in range(tokens.shape[1]):  # a few argmaxes are quicker than a sort
         best = z.argmax(axis=1)

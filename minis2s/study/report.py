@@ -19,7 +19,7 @@ from minis2s.backend import Array, map_leaves
 from minis2s.cells import BUILT_IN
 from minis2s.errors import InputError, checked, require_at_least, require_between
 from minis2s.model.config import INITIAL_RANGE
-from minis2s.model.search import Progress, ignore
+from minis2s.model.search import Progress, ignore, part_of
 from minis2s.study.equations import FORWARD
 from minis2s.study.jacobian import spectral_radii
 from minis2s.study.pair import Model, Pair, Sentence
@@ -27,7 +27,6 @@ from minis2s.study.records import LayerRecord, input_gradient, record, sent_back
 from minis2s.study.trace import SideTrace, Trace, as_trace
 from minis2s.study.walk import Walk
 from minis2s.training import run_folder
-from minis2s.translation.translator import part_of
 
 MAX_TOKENS = 100  # on each side; the finite differences take time as the square of this
 PREDICTIONS = 5

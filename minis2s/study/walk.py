@@ -9,11 +9,10 @@ import numpy as np
 
 from minis2s.backend import Array
 from minis2s.diagnosis.sites import Layer, gate_inputs, nudged_step
-from minis2s.model.search import Progress
+from minis2s.model.search import Progress, part_of
 from minis2s.study.equations import DH, EQUATIONS, Equation, evaluate, with_numbers
 from minis2s.study.pair import Pair
 from minis2s.study.records import LayerRecord
-from minis2s.translation.translator import part_of
 
 NUDGE = 1e-5  # small enough for the curvature of a LayerNorm, and large enough against rounding
 MEASURABLE = 1e-8  # the absolute error that rounding can cause in a finite difference

@@ -13,11 +13,10 @@ from minis2s.data.examples import Examples
 from minis2s.data.text_kinds import are_short_strings
 from minis2s.data.vocabulary import TOKENIZERS
 from minis2s.diagnosis.bugs import BUGS
-from minis2s.errors import InputError, option, require_between
+from minis2s.errors import InputError, option, require_between, require_one_of
 from minis2s.model.config import Architecture, ModelConfig
 from minis2s.model.weights import Layout, count_entries
 from minis2s.training.optimizers import OPTIMIZERS, SCHEDULES
-from minis2s.translation.scores import tokens_of_one_side
 
 BOTH_SIDES = ("embedding", "tokenizer")  # each of these sets its source_ and its target_ option
 PASSES = 3  # a backward pass costs twice as much as a forward pass
@@ -98,18 +97,8 @@ def choose_for_training(
     epochs: float = recipe.epochs
     if recipe.max_steps is not None:
         epochs = min(epochs, recipe.max_steps * recipe.batch_size / len(examples))
-    tokens = PASSES * epochs * tokens_of_one_side(examples)
+    tokens = PASSES * epochs * examples.tokens_of_one_side()
     return choose_device(asked, count_entries(Layout(config).shapes), tokens)
-
-
-def check_each_option(options: dict[str, Any]) -> None:
-    """Refuse an option that is bad under every preset, such as a dropout of 2.
-
-    Whether the options fit together shows only when they are applied to their own preset.
-    """
-    lenient = Recipe(attention="dot")  # with attention, tied weights fit any widths
-    for name, value in options.items():
-        lenient.with_options({name: value})
 
 
 PRESETS = {
@@ -194,6 +183,19 @@ TWO_LAYERS_OPTIONS = {"layers": 2, "hidden": 160, "dropout": 0.3, "epochs": 24}
 PAIRS_TO_SEE = 30_000
 SHORT_STRINGS_TO_SEE = 40_000
 FEWEST_EPOCHS, MOST_EPOCHS = 30, 100
+
+
+def choose_preset(asked: str | None, dataset: str | None, options: dict[str, Any]) -> str:
+    """Also refuse an option that is bad under every preset, such as a dropout of 2.
+
+    Whether the options fit together shows only when they are applied to their own preset.
+    """
+    preset = DEFAULT_PRESETS[dataset] if asked is None else asked
+    require_one_of("preset", preset, PRESETS)
+    lenient = Recipe(attention="dot")  # with attention, tied weights fit any widths
+    for name, value in options.items():
+        lenient.with_options({name: value})
+    return preset
 
 
 def preset_recipe(preset: str, dataset: str | None, training: Corpus) -> Recipe:

@@ -14,26 +14,11 @@ from minis2s.data.examples import Examples, encode_corpus, long_lines, without_l
 from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import suitable_tokenizer
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.errors import (
-    InputError,
-    checked,
-    checked_path,
-    flag,
-    if_out_of_memory,
-    require_one_of,
-    wrong_type,
-)
+from minis2s.errors import InputError, checked, checked_path, flag, if_out_of_memory, wrong_type
 from minis2s.model.seq2seq import Seq2Seq, copy_model
 from minis2s.symbols import EOS, SPECIALS
 from minis2s.training import run_folder
-from minis2s.training.recipe import (
-    DEFAULT_PRESETS,
-    PRESETS,
-    Recipe,
-    check_each_option,
-    choose_for_training,
-    preset_recipe,
-)
+from minis2s.training.recipe import Recipe, choose_for_training, choose_preset, preset_recipe
 from minis2s.training.run_folder import METRICS, Origin, Prepared, Saved
 from minis2s.training.splits import SIDES, Files, Splits, find_again, hold_out, summarize
 from minis2s.training.step import Step
@@ -116,8 +101,9 @@ def prepare(
             splits = find_again(files, saved.origin.data, recipe.seed)
             source, target = trained.source_vocab, trained.target_vocab
         else:
-            preset = DEFAULT_PRESETS[dataset_name(files.data)] if preset is None else preset
             trained = None if start_from is None else as_translator(start_from)
+            # The recipe depends on the data, but a plainly bad option need not wait for a download.
+            preset = choose_preset(preset, dataset_name(files.data), options)
             splits, recipe, (source, target) = _plan_new_run(files, preset, options, trained)
         training, examples = encode_corpus(splits.training, source, target)
         validation, held_out = encode_corpus(splits.validation, source, target)
@@ -151,10 +137,7 @@ def prepare(
 def _plan_new_run(
     files: Files, preset: str, options: Options, trained: Translator | None
 ) -> tuple[Splits, Recipe, Vocabularies]:
-    # The recipe depends on the data, but a plainly bad option need not wait for a download.
-    require_one_of("preset", preset, PRESETS)
-    check_each_option(options)
-    seed = checked("seed", options.get("seed", PRESETS[preset].seed), int)
+    seed = checked("seed", options.get("seed", Recipe.seed), int)
     corpus, validation = files.load()
 
     # Long pairs are dropped before any pair is held out. But only the vocabularies can tell which
@@ -203,9 +186,8 @@ def _log_frequencies(examples: Examples, vocab_size: int) -> Array:
     With a bias of zero, a model first learns these frequencies by driving its tanh units to ±1,
     where they pass little gradient, and is slow to recover.
     """
-    counts = np.zeros(vocab_size)
-    for example in examples:
-        np.add.at(counts, [*example.target, EOS], 1)
+    counts = np.bincount(examples.ids(1), minlength=vocab_size)
+    counts[EOS] = len(examples)
     logits: Array = np.log1p(counts)
     logits -= logits.mean()
     return logits

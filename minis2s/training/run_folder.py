@@ -10,7 +10,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -138,8 +138,7 @@ def deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> AbstractContextManager[object]:
     """Make the folder, and keep other processes out. A crash frees the lock too."""
     from filelock import FileLock, Timeout
 
@@ -149,18 +148,14 @@ def locked(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"cannot use {folder} as a run folder: {error.strerror}") from None
     # The library's fallback is a lock that outlives a crash, and would then keep `--resume` out.
-    lock = FileLock(folder / LOCK, blocking=False, fallback_to_soft=False)
     try:
-        lock.acquire()
+        return FileLock(folder / LOCK, blocking=False, fallback_to_soft=False).acquire()
     except Timeout:
         raise InputError(f"another process is training in {folder}: stop it first") from None
     except OSError as error:
         risk = "so make sure that no other process trains there"
         warn(f"cannot lock {folder} ({error.strerror}), {risk}", TrainingWarning)
-    try:
-        yield
-    finally:
-        lock.release()
+        return nullcontext()
 
 
 def save(folder: Path, trainer: Trainer, origin: Origin) -> None:

@@ -19,6 +19,7 @@ from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import lacks_word_spaces
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
+from minis2s.symbols import UNK
 
 HELD_OUT_SHARE = 0.05
 HELD_OUT_MOST = 1000  # pairs; more would slow each epoch and tell little more
@@ -100,7 +101,6 @@ def hold_out(corpus: Corpus, seed: int, by_source: bool = True) -> Splits:
     if not chosen:  # every source has more translations than there is room for
         chosen.add(min(shuffled, key=sizes.__getitem__))
     held_out = corpus.select([key in chosen for key in keys])
-    held_out = held_out._replace(skipped={}, notes=(), warnings=())  # those stay with training
     return Splits(corpus.select([key not in chosen for key in keys]), held_out, by_source)
 
 
@@ -195,7 +195,7 @@ def summarize(
             notes.append(f"example {side}: {' '.join(tokens[:TOKENS_SHOWN])}{more}")
 
     for k, (side, vocabulary) in enumerate(zip(SIDES, vocabularies, strict=True)):
-        in_training, in_validation = (split.unknown_share(k) for split in examples)
+        in_training, in_validation = (np.mean(split.ids(k) == UNK) for split in examples)
         notes.append(
             f"{side} vocabulary: {len(vocabulary):,} ({vocabulary.tokenizer}); unknown tokens: "
             f"{in_training:.1%} in training, {in_validation:.1%} in validation"

@@ -2,13 +2,13 @@
 
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 from minis2s.backend import array_module, choose_device
-from minis2s.data.corpus import Corpus
 from minis2s.data.datasets import Data, PathLike, checked_data, dataset_name, load_split
 from minis2s.data.examples import Examples, encode_corpus, sorted_batches
 from minis2s.data.reading import ReadOptions
@@ -17,29 +17,15 @@ from minis2s.data.vocabulary import normalize
 from minis2s.errors import if_out_of_memory, require_one_of, warn
 from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
-from minis2s.model.search import Progress, ignore
+from minis2s.model.search import Progress, ignore, part_of
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import UNK
-from minis2s.translation.translator import (
-    LENGTH_PENALTY,
-    Search,
-    SearchOptions,
-    Translator,
-    memory_advice,
-    moved,
-    part_of,
-)
+from minis2s.translation.translator import Search, SearchOptions, Translator, memory_advice, moved
 from minis2s.translation.weight_files import as_translator
 
 SPLITS = ("valid", "test")
 LOSS_PASSES = 2  # one for each perplexity; a search costs a pass for each place in its beam
 LONGEST_NGRAM = 4  # BLEU counts n-grams of up to this many tokens
-
-
-class Source(NamedTuple):
-    text: str
-    place: str  # where it first occurs
-    targets: list[str]
 
 
 def evaluate(
@@ -48,7 +34,7 @@ def evaluate(
     *,
     split: str | None = None,
     beam: int = 1,
-    length_penalty: float = LENGTH_PENALTY,
+    length_penalty: float = SearchOptions.length_penalty,
     batch_size: int | None = None,
     device: str = "cpu",
     encoding: str = "UTF-8",
@@ -91,46 +77,39 @@ def score(
         say(note)
     for warning in warnings:
         warn(warning)
+    passes = LOSS_PASSES + options.beam
     if translator is not run:
-        passes = options.beam + LOSS_PASSES
         weights = translator.model.params.flat.size
-        device, note = choose_device(device, weights, passes * tokens_of_one_side(examples))
+        device, note = choose_device(device, weights, passes * examples.tokens_of_one_side())
         translator = moved(translator, device)
         say(note)
 
-    return _scores(Search(translator, options), corpus, examples, show_progress)
-
-
-def tokens_of_one_side(examples: Examples) -> float:
-    """The mean of both sides, since a side's tokens meet only that side's weights."""
-    return sum(target + source for target, source in examples.lengths()) / 2
-
-
-def _scores(
-    search: Search, corpus: Corpus, examples: Examples, show_progress: Progress
-) -> dict[str, Any]:
-    translator, beam = search.translator, search.options.beam
-    passes = LOSS_PASSES + beam
+    search = Search(translator, options)
     with if_out_of_memory(memory_advice(min(search.batch_size, len(examples)))):
         loss_of = partial(mean_loss, translator.model, examples, search.batch_size)
         loss = loss_of(free_running=False, show_progress=part_of(show_progress, 0, 1, passes))
         free_loss = loss_of(free_running=True, show_progress=part_of(show_progress, 1, 1, passes))
-    sources = _distinct_sources(corpus, translator.source_vocab.lowercase)
-    search.show_progress = part_of(show_progress, LOSS_PASSES, beam, passes)
-    hypotheses = search.translate([s.text for s in sources], [s.place for s in sources])
 
-    target_tokens = sum(len(example.target) for example in examples)
-    unknown = sum(example.target.count(UNK) for example in examples)
+    # Pairs whose sources are the same text to the model are one source with several references.
+    targets, first_places = defaultdict(list), dict[str, str]()
+    for (text, target), line in zip(corpus.pairs, corpus.lines, strict=True):
+        source = normalize(text, translator.source_vocab.lowercase)
+        targets[source].append(target)
+        first_places.setdefault(source, f"{corpus.unit} {line}")
+    references = [list(dict.fromkeys(texts)) for texts in targets.values()]  # each one once
+    search.show_progress = part_of(show_progress, LOSS_PASSES, options.beam, passes)
+    hypotheses = search.translate(list(targets), list(first_places.values()))
     search.warn()
+
+    target_tokens, unknown = len(examples.ids(1)), int((examples.ids(1) == UNK).sum())
     if unknown:
         warn(
             f"the model does not know {unknown:,} of {target_tokens:,} tokens of the references. "
             "The loss counts them all as <unk>, so the perplexity looks better than it is"
         )
-    references = [list(dict.fromkeys(source.targets)) for source in sources]  # each one once
     return {
         "pairs": len(examples),
-        "sources": len(sources),
+        "sources": len(references),
         "tokens": target_tokens + len(examples),  # with each <eos>
         "source_unknown": search.unknown_tokens / search.tokens,
         "target_unknown": unknown / target_tokens,
@@ -140,15 +119,6 @@ def _scores(
         "free_running_perplexity": perplexity(free_loss),
         **text_scores(hypotheses, references, translator.target_vocab.lowercase),
     }
-
-
-def _distinct_sources(corpus: Corpus, lowercase: bool) -> list[Source]:
-    """Pairs whose sources are the same text to the model are one source with several references."""
-    sources: dict[str, Source] = {}
-    for (text, target), line in zip(corpus.pairs, corpus.lines, strict=True):
-        first = Source(text, f"{corpus.unit} {line}", [])
-        sources.setdefault(normalize(text, lowercase), first).targets.append(target)
-    return list(sources.values())
 
 
 def mean_loss(
@@ -163,7 +133,7 @@ def mean_loss(
     The decoder is fed the true tokens, or with `free_running` its own argmax.
     """
     total, tokens, budget = 0.0, 0, memory_budget(array_module(model.params.flat))
-    all_tokens = sum(target + 1 for target, _ in examples.lengths())  # with each <eos>
+    all_tokens = len(examples.ids(1)) + len(examples)  # with each <eos>
     for indices in sorted_batches(examples.lengths(), batch_size):
         sources, targets = zip(*(examples[k] for k in indices), strict=True)
         for part in parts_within(budget, model.config, framed(sources), framed(targets)):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, device_of
+from minis2s.backend import array_module, device_of
 from minis2s.data.examples import MAX_TOKENS, Examples, sorted_batches
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import (
@@ -21,7 +21,7 @@ from minis2s.errors import (
 )
 from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
-from minis2s.model.search import Hypothesis, Progress, beam_search, greedy_search, ignore
+from minis2s.model.search import Hypothesis, Progress, beam_search, greedy_search, ignore, part_of
 from minis2s.model.seq2seq import Seq2Seq, copy_model
 from minis2s.symbols import UNK
 
@@ -77,21 +77,16 @@ class Translator:
 
     def require_usable_weights(self) -> None:
         """A NaN makes every score NaN, and a search would then end at once, with no words."""
-        params = self.model.params
-        if _is_usable(params.flat):
-            return
-        name = next(name for name, tensor in params.items() if not _is_usable(tensor))
-        raise InputError(
-            f"the model is broken: {name} holds {float(abs(params[name]).max()):.2g}. "
-            "If its training diverged, train it again with a lower --lr"
-        )
+        for name, tensor in self.model.params.items():
+            largest = max(float(tensor.max()), -float(tensor.min()))
+            if not largest < LARGEST_WEIGHT:
+                raise InputError(
+                    f"the model is broken: {name} holds {largest:.2g}. "
+                    "If its training diverged, train it again with a lower --lr"
+                )
 
     def length_limit(self, source: Sequence[int]) -> int:
         return math.ceil(self.length_ratio * len(source)) + SPARE_TOKENS
-
-
-def _is_usable(weights: Array) -> bool:
-    return float(weights.min()) > -LARGEST_WEIGHT and float(weights.max()) < LARGEST_WEIGHT
 
 
 def fit_length_ratio(examples: Examples) -> float:
@@ -118,11 +113,6 @@ class SearchOptions:
         check_fields(self)
         require_between("beam", self.beam, 1, MAX_BEAM)
         require_between("length_penalty", self.length_penalty, 0, 10)
-
-
-def part_of(show_progress: Progress, before: int, size: int, total: int) -> Progress:
-    """The progress of one part of a job. All three numbers are amounts of work."""
-    return lambda done: show_progress((before + done * size) / total)
 
 
 class Search:

@@ -10,7 +10,7 @@ from typing import Any
 
 from minis2s.atomic import replacing
 from minis2s.backend import Array, resolve_device, to_host
-from minis2s.backend.shapes import Shapes, check_shapes
+from minis2s.backend.shapes import check_shapes
 from minis2s.cells import BUILT_IN
 from minis2s.data.datasets import PathLike
 from minis2s.data.examples import MAX_TOKENS
@@ -72,14 +72,10 @@ def write_file(
         config["reverse_source"] = True
     if target.lowercase != source.lowercase:
         config["target_lowercase"] = target.lowercase
-    values = {
-        "config": config,
-        "source_vocab": source.tokens,
-        "target_vocab": target.tokens,
-        **more,
-    }
+    values = {"config": config, **more}
     metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
     for side, vocabulary in (("source", source), ("target", target)):
+        metadata[f"{side}_vocab"] = json.dumps(vocabulary.tokens, ensure_ascii=False)
         if vocabulary.subwords:
             metadata[f"{side}_subwords"] = base64.b64encode(vocabulary.subwords).decode()
     tensors = {name: to_host(t) for name, t in {**translator.model.params, **more_tensors}.items()}
@@ -138,19 +134,13 @@ def _read_translator(file: Any, device: str) -> Translator:
     config = ModelConfig(**ModelConfig.with_plain_switches(settings))
     names = [name for name in file.keys() if not name.startswith(OPTIMIZER_PREFIX)]  # noqa: SIM118
     shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
-    _check_tensors(config, shapes)  # first, since a damaged config could ask for a huge model
+    needed = Layout(config).shapes
+    try:
+        check_shapes(needed, shapes)  # first, since a damaged config could ask for a huge model
+    except InputError as error:
+        advice = f"Register the cell {config.cell!r} as it was when the model was saved"
+        raise error if config.cell in BUILT_IN else InputError(f"{error}. {advice}") from None
     model = Seq2Seq(config, device=device)
     for name in names:
         model.params[name] = file.get_tensor(name)
     return Translator(model, source, target, length_ratio)
-
-
-def _check_tensors(config: ModelConfig, found: Shapes) -> None:
-    needed = Layout(config).shapes
-    try:
-        check_shapes(needed, found)
-    except InputError as error:
-        if config.cell in BUILT_IN:
-            raise
-        advice = f"Register the cell {config.cell!r} as it was when the model was saved"
-        raise InputError(f"{error}. {advice}") from None
