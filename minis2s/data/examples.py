@@ -14,7 +14,6 @@ from minis2s.errors import InputError
 MAX_TOKENS = 1000  # of a sentence; BPTT keeps every step's values, so this bounds the memory
 MANY_TOKENS = f"pair(s) with a side of over {MAX_TOKENS:,} tokens"
 POOL = 50  # batches that are sorted together when batching by length
-TOKENS_EACH = 80  # a sorted batch of longer sentences gets fewer of them, to bound its memory
 
 Lengths = Sequence[int] | Sequence[tuple[int, int]]  # of sentences, or of both sides of pairs
 
@@ -113,11 +112,7 @@ def shuffled_batches(
 
 def sorted_batches(lengths: Lengths, size: int) -> list[list[int]]:
     """Batches in order of length: the quickest way through data whose order does not matter."""
-    batches = []
-    for batch in _cut(sorted(range(len(lengths)), key=lengths.__getitem__), size):
-        longest = max(1, int(np.max([lengths[k] for k in batch])))
-        batches += _cut(batch, max(1, size * TOKENS_EACH // longest))
-    return batches
+    return _cut(sorted(range(len(lengths)), key=lengths.__getitem__), size)
 
 
 def _cut(indices: list[int], size: int) -> list[list[int]]:

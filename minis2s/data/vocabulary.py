@@ -91,34 +91,6 @@ RULES = {
 TOKENIZERS = (*RULES, "subword")
 
 
-def learn_subwords(texts: Sequence[str], size: int) -> bytes:
-    """A sentencepiece model of normalised texts: every character, and merges up to `size`."""
-    from sentencepiece import SentencePieceTrainer
-
-    size = min(size, MOST_SUBWORDS)
-    characters = set().union(*texts)
-    if len(texts) > MOST_TEXTS:
-        sample = texts[:: math.ceil(len(texts) / MOST_TEXTS)]
-        texts = [*sample, *sorted(characters - {" "})]  # so that the sample lacks no character
-    model = io.BytesIO()
-    SentencePieceTrainer.train(
-        sentence_iterator=(text.translate(HIDE) for text in texts),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=max(size, len(characters) + 2),  # with ▁ and <unk>
-        hard_vocab_limit=False,
-        character_coverage=1.0,
-        normalization_rule_name="identity",
-        max_sentence_length=1 << 30,
-        unk_piece=UNKNOWN,
-        bos_id=-1,
-        eos_id=-1,
-        num_threads=1,
-        minloglevel=2,
-    )
-    return model.getvalue()
-
-
 def open_subwords(model: bytes) -> tuple[Tokenizer, list[str]]:
     """The model's tokenizer, and all its pieces."""
     from sentencepiece import SentencePieceProcessor
@@ -168,10 +140,34 @@ class Vocabulary:
 
     @classmethod
     def learn(cls, texts: Sequence[str], lowercase: bool, size: int | None = None) -> "Vocabulary":
-        """About `size` subwords. The default is 3 √characters: about 4,000 for Multi30k."""
-        size = size or min(round(3 * math.sqrt(sum(map(len, texts)))), 16_000)
-        subwords = learn_subwords([normalize(text, lowercase) for text in texts], size)
-        return cls([*SPECIALS, *open_subwords(subwords)[1]], "subword", lowercase, subwords)
+        """Every character, and merges up to `size`: by default 3 √characters, 4,000 in Multi30k."""
+        from sentencepiece import SentencePieceTrainer
+
+        usual_size = min(round(3 * math.sqrt(sum(map(len, texts)))), 16_000)
+        size = min(size or usual_size, MOST_SUBWORDS)
+        texts = [normalize(text, lowercase) for text in texts]
+        characters = set().union(*texts)
+        if len(texts) > MOST_TEXTS:
+            sample = texts[:: math.ceil(len(texts) / MOST_TEXTS)]
+            texts = [*sample, *sorted(characters - {" "})]  # so that the sample lacks no character
+        model = io.BytesIO()
+        SentencePieceTrainer.train(
+            sentence_iterator=(text.translate(HIDE) for text in texts),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=max(size, len(characters) + 2),  # with ▁ and <unk>
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            normalization_rule_name="identity",
+            max_sentence_length=1 << 30,
+            unk_piece=UNKNOWN,
+            bos_id=-1,
+            eos_id=-1,
+            num_threads=1,
+            minloglevel=2,
+        )
+        _, pieces = open_subwords(model.getvalue())
+        return cls([*SPECIALS, *pieces], "subword", lowercase, model.getvalue())
 
     def __len__(self) -> int:
         return len(self.tokens)

@@ -29,15 +29,6 @@ class Hypothesis(NamedTuple):
     score: float  # log_probability / (len(ids) + 1) ** length_penalty
 
 
-class Beams(NamedTuple):
-    """The unfinished hypotheses, on the host."""
-
-    sentences: Array  # (n,) the index of each beam's sentence
-    prefixes: Array  # (n, K, steps so far) the tokens of each hypothesis, from <sos>
-    totals: Array  # (n, K) its log probability
-    rows: Array  # (n, K) its row in the decoder's state
-
-
 def ignore(_: object) -> None:
     """In Python, nothing is printed."""
 
@@ -92,30 +83,32 @@ def beam_search(
     xp, count = array_module(model.params.flat), len(sources)
     context = _encode(model, sources)
     finished: list[list[Hypothesis]] = [[] for _ in sources]
-    beams = Beams(
-        sentences=np.arange(count),
-        prefixes=np.full((count, 1, 1), SOS),
-        totals=np.zeros((count, 1)),
-        rows=np.arange(count)[:, None],
-    )
+    sentences: Array = np.arange(count)  # (n,) the index of each beam's sentence
+    prefixes: Array = np.full((count, 1, 1), SOS)  # (n, K, steps so far) each hypothesis's tokens
+    totals: Array = np.zeros((count, 1))  # (n, K) its log probability
 
-    while len(beams.sentences):
-        _, places, length = beams.prefixes.shape
-        last_tokens = xp.asarray(beams.prefixes[:, :, -1].ravel())
+    while len(sentences):
+        _, places, length = prefixes.shape
+        last_tokens = xp.asarray(prefixes[:, :, -1].ravel())
         logits, (state, memory) = _step(model, last_tokens, context, places)
-        at_limit = length > np.array(limits)[beams.sentences]
-        widths = np.array([beam - len(finished[k]) for k in beams.sentences])  # still needed
-
+        at_limit = length > np.array(limits)[sentences]
+        widths = np.array([beam - len(finished[k]) for k in sentences])  # hypotheses still needed
         tokens, log_p = _best_tokens(logits, widths.max(), at_limit.repeat(places))
-        beams = _extend(beams, widths, tokens, log_p)
-        beams = _set_aside(beams, finished, length_penalty)
+        prefixes, totals, rows = _extend(prefixes, totals, widths, tokens, log_p)
+
+        ended = (prefixes[:, :, -1] == EOS) & (totals > EMPTY)
+        for k, place in np.argwhere(ended):
+            ids, total = prefixes[k, place, 1:-1].tolist(), float(totals[k, place])
+            finished[sentences[k]].append(Hypothesis(ids, total, total / length**length_penalty))
+        totals[ended] = EMPTY
         show_progress(length / (max(limits) + 1))
 
-        unfinished = np.flatnonzero((beams.totals > EMPTY).any(axis=1))
-        if memory is not None and len(unfinished) < len(beams.sentences):
+        unfinished = np.flatnonzero((totals > EMPTY).any(axis=1))
+        if memory is not None and len(unfinished) < len(sentences):
             memory = map_leaves(itemgetter(xp.asarray(unfinished)), memory)
-        beams = Beams(*(part[unfinished] for part in beams))
-        context = Context(map_leaves(itemgetter(xp.asarray(beams.rows.ravel())), state), memory)
+        state = map_leaves(itemgetter(xp.asarray(rows[unfinished].ravel())), state)
+        context = Context(state, memory)
+        sentences, prefixes, totals = (part[unfinished] for part in (sentences, prefixes, totals))
 
     return [sorted(found, key=lambda hypothesis: -hypothesis.score) for found in finished]
 
@@ -133,11 +126,16 @@ def _step(model: Seq2Seq, tokens: Array, context: Context, beam: int = 1) -> tup
     return logits, Context(state, context.memory)
 
 
-def _extend(beams: Beams, widths: Array, tokens: Array, log_p: Array) -> Beams:
-    """Keep each sentence's best continuations, whichever of its hypotheses they continue."""
-    count, places = beams.totals.shape
+def _extend(
+    prefixes: Array, totals: Array, widths: Array, tokens: Array, log_p: Array
+) -> tuple[Array, Array, Array]:
+    """Keep each sentence's best continuations, whichever of its hypotheses they continue.
+
+    Return their prefixes, their totals, and the rows of the decoder's state that they go on from.
+    """
+    count, places = totals.shape
     choices = tokens.shape[1]
-    candidates = (beams.totals.reshape(-1, 1) + log_p).reshape(count, places * choices)
+    candidates = (totals.reshape(-1, 1) + log_p).reshape(count, places * choices)
     best = np.argsort(-candidates, axis=1, kind="stable")[:, : widths.max()]
     totals = np.take_along_axis(candidates, best, axis=1)
     beyond_width = np.arange(best.shape[1]) >= widths[:, None]
@@ -146,19 +144,7 @@ def _extend(beams: Beams, widths: Array, tokens: Array, log_p: Array) -> Beams:
     sentence = np.arange(count)[:, None]
     place, choice = np.divmod(best, choices)
     rows = sentence * places + place
-    prefixes = np.dstack([beams.prefixes[sentence, place], tokens[rows, choice]])
-    return beams._replace(prefixes=prefixes, totals=totals, rows=rows)
-
-
-def _set_aside(beams: Beams, finished: list[list[Hypothesis]], length_penalty: float) -> Beams:
-    """Move the hypotheses that end in <eos> to `finished`."""
-    ended = (beams.prefixes[:, :, -1] == EOS) & (beams.totals > EMPTY)
-    for sentence, place in np.argwhere(ended):
-        ids = beams.prefixes[sentence, place, 1:-1].tolist()
-        total = float(beams.totals[sentence, place])
-        score = total / (len(ids) + 1) ** length_penalty
-        finished[beams.sentences[sentence]].append(Hypothesis(ids, total, score))
-    return beams._replace(totals=np.where(ended, EMPTY, beams.totals))
+    return np.dstack([prefixes[sentence, place], tokens[rows, choice]]), totals, rows
 
 
 def _best_tokens(logits: Array, count: int, must_end: Array) -> tuple[Array, Array]:

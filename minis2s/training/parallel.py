@@ -76,8 +76,7 @@ class Ranks(Team):
 
 def run_ranks(device: str, lead: Callable[[Ranks], int]) -> int:
     """Rank 0 calls `lead`, and the others follow it. Return the exit status."""
-    world = _start_mpi()
-    if not _all_can_start(world, problem=None):
+    if (world := _start_mpi(problem=None)) is None:
         return BAD_INPUT
     from mpi4py import MPI
     from mpi4py.run import set_abort_status
@@ -99,11 +98,12 @@ def run_ranks(device: str, lead: Callable[[Ranks], int]) -> int:
 
 def refuse_to_start(error: InputError) -> int:
     """A rank that cannot get as far as `run_ranks` calls this, or the others would wait for it."""
-    _all_can_start(_start_mpi(), problem=str(error))
+    _start_mpi(problem=str(error))
     return BAD_INPUT
 
 
-def _start_mpi() -> Any:
+def _start_mpi(problem: str | None) -> Any:
+    """Return the world, or None if any rank has a problem. Rank 0 then reports the first."""
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):
@@ -111,16 +111,12 @@ def _start_mpi() -> Any:
             '--mpi needs mpi4py and MPI: in the clone, pip install ".[mpi]". On a cluster, load '
             "its own MPI instead, and pip install mpi4py alone"
         ) from None
-    return MPI.COMM_WORLD
-
-
-def _all_can_start(world: Any, problem: str | None) -> bool:
-    """The ranks tell each other their problems, and rank 0 reports the first."""
+    world = MPI.COMM_WORLD
     problems = {rank: found for rank, found in enumerate(world.allgather(problem)) if found}
     if problems and world.rank == 0:
         rank, first = min(problems.items())
         raise InputError(first if len(problems) == world.size else f"on rank {rank}: {first}")
-    return not problems
+    return None if problems else world
 
 
 def _share_the_machine(neighbours: Any, device: str) -> None:
@@ -140,7 +136,6 @@ def _share_the_machine(neighbours: Any, device: str) -> None:
 
 def _through_host(communicate: Callable[[Array], object], array: Array) -> None:
     """Let MPI change an array in place. An ordinary MPI cannot reach the memory of a GPU."""
-    xp, on_host = array_module(array), to_host(array)
+    on_host = to_host(array)
     communicate(on_host)
-    if xp is not np:
-        array[...] = xp.asarray(on_host)
+    array[...] = array_module(array).asarray(on_host)

@@ -101,6 +101,8 @@ def choose_for_training(
     return choose_device(asked, count_entries(Layout(config).shapes), tokens)
 
 
+# Unlike `classic`, the others keep the text whole, and always feed the decoder the true token.
+MODERN = {"tokenizer": None, "lowercase": False, "min_count": 1, "teacher_forcing": 1.0}
 PRESETS = {
     "classic": Recipe(),
     "tiny": Recipe(
@@ -110,16 +112,11 @@ PRESETS = {
         target_embedding=64,
         embedding_range=1.0,  # from ±0.08, a short run is slow to notice the source at all
         dropout=0.0,
-        source_tokenizer=None,
-        target_tokenizer=None,
-        lowercase=False,
-        min_count=1,
-        teacher_forcing=1.0,
         lr=0.005,
         schedule="cooldown",
         batch_size=64,
         epochs=20,
-    ),
+    ).with_options(MODERN),
     "attention": Recipe(
         layers=1,
         hidden=256,
@@ -129,11 +126,6 @@ PRESETS = {
         attention="dot",
         tie_weights=True,
         dropout=0.3,
-        source_tokenizer=None,
-        target_tokenizer=None,
-        lowercase=False,
-        min_count=1,
-        teacher_forcing=1.0,
         unigram_bias=True,
         label_smoothing=0.1,
         lr=0.002,
@@ -141,7 +133,7 @@ PRESETS = {
         batch_size=64,
         similar_lengths=True,
         epochs=16,
-    ),
+    ).with_options(MODERN),
 }
 DEFAULT_PRESETS = dict.fromkeys(TASKS, "tiny") | {"multi30k": "classic", None: "attention"}
 

@@ -73,6 +73,7 @@ def train(
     return translator
 
 
+@if_out_of_memory("the pairs do not fit, as training holds all of them: use fewer pairs")
 def prepare(
     data: Data,
     valid: Data | None,
@@ -93,26 +94,19 @@ def prepare(
         advice = "add --resume, or" if (folder / LAST).exists() else f"it has no {LAST}, so"
         raise InputError(f"{folder} already holds a run: {advice} choose another --out")
 
-    with if_out_of_memory("the pairs do not fit, as training holds all of them: use fewer pairs"):
-        trained: Translator | None
-        if folder and saved:
-            recipe = _resumed_recipe(saved, preset, options)
-            preset, trained = saved.origin.preset, load(folder / LAST)
-            splits = find_again(files, saved.origin.data, recipe.seed)
-            source, target = trained.source_vocab, trained.target_vocab
-        else:
-            trained = None if start_from is None else as_translator(start_from)
-            # The recipe depends on the data, but a plainly bad option need not wait for a download.
-            preset = choose_preset(preset, dataset_name(files.data), options)
-            splits, recipe, (source, target) = _plan_new_run(files, preset, options, trained)
-        training, examples = encode_corpus(splits.training, source, target)
-        validation, held_out = encode_corpus(splits.validation, source, target)
-        notes, warnings = summarize(
-            corpora=(training, validation),
-            examples=(examples, held_out),
-            vocabularies=(source, target),
-            is_from_a_model=trained is not None and not saved,
-        )
+    trained: Translator | None
+    if folder and saved:
+        recipe = _resumed_recipe(saved, preset, options)
+        preset, trained = saved.origin.preset, load(folder / LAST)
+        splits = find_again(files, saved.origin.data, recipe.seed)
+        source, target = trained.source_vocab, trained.target_vocab
+    else:
+        trained = None if start_from is None else as_translator(start_from)
+        # The recipe depends on the data, but a plainly bad option need not wait for a download.
+        preset = choose_preset(preset, dataset_name(files.data), options)
+        splits, recipe, (source, target) = _plan_new_run(files, preset, options, trained)
+    training, examples = encode_corpus(splits.training, source, target)
+    validation, held_out = encode_corpus(splits.validation, source, target)
 
     config = recipe.model_config(len(source), len(target))
     device, note = choose_for_training(device, config, recipe, examples)
@@ -131,6 +125,7 @@ def prepare(
         trainer = Trainer(translator, recipe, examples, held_out)
         if folder and saved:
             run_folder.restore(folder, trainer, saved)
+    notes, warnings = summarize(Splits(training, validation), trainer, bool(trained and not saved))
     return Prepared(trainer, Origin(preset, splits.record()), saved, [*notes, note], warnings)
 
 

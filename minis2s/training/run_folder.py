@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,7 +103,9 @@ def _saving(folder: Path, prepared: Prepared, signals: list[int]) -> Iterator[Pr
         pause = SECONDS_PER_LINE * (len(history.log) - FREE_LINES)
         wait = min(pause, SECONDS_BETWEEN_SAVES) if validated else SECONDS_BETWEEN_SAVES
         is_due = stopping or time.monotonic() - saved_at >= wait or (validated and trainer.finished)
-        is_best = validated and history.best is history.log[-1]
+        # `best` reads the whole log, so most epochs should not ask for it.
+        may_be_best = isinstance(event, Validated) and (event.is_lowest or history.best_since)
+        is_best = may_be_best and history.best is history.log[-1]
         if (is_due or is_best) and not array_module(params.flat).isfinite(params.flat).all():
             raise diverged("the update", trainer.progress.step, params)
         if is_due:
@@ -206,7 +209,7 @@ def _repair(folder: Path, trainer: Trainer, origin: Origin) -> None:
     elif best is None or best["step"] == step or (folder / DISPLACED).exists():
         warn(f"{folder / BEST} was missing or damaged, and is restored", TrainingWarning)
     else:
-        trainer.history.find_best(since=step)
+        trainer.history.best_since = step
         warn(
             f"{folder / BEST} was missing or damaged, so the best weights are lost: those of epoch "
             f"{best['epoch']}, with a validation loss of {best['valid_loss']:.4f}. The latest "
@@ -246,23 +249,18 @@ def restore(folder: Path, trainer: Trainer, saved: Saved) -> None:
     trainer.optimizer.steps = saved.progress.step
 
 
-def read_metrics(run: Path) -> list[Line]:
-    """A line for each validation. Nothing, if `run` is a weight file or has no log."""
-    return _read_lines(run / METRICS)
-
-
-def read_steps(run: Path) -> list[Line]:
-    """The loss, the gradient's norm and the learning rate of some steps, if the run has them."""
-    return _read_lines(run / STEPS)
-
-
-def _read_lines(path: Path) -> list[Line]:
-    if not path.is_file():
+def _read_log(name: str, run: Path) -> list[Line]:
+    """Nothing, if `run` is a weight file or has no such log."""
+    if not (path := run / name).is_file():
         return []
     try:
         return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None
+
+
+read_metrics = partial(_read_log, METRICS)  # a line for each validation
+read_steps = partial(_read_log, STEPS)  # the loss, gradient's norm and learning rate of some steps
 
 
 def _moments(trainer: Trainer) -> dict[str, Array]:

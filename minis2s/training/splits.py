@@ -14,12 +14,12 @@ import numpy as np
 from minis2s.data.columns import LABEL, UnclearError, role
 from minis2s.data.corpus import Corpus
 from minis2s.data.datasets import Data, dataset_name, load_split
-from minis2s.data.examples import MANY_TOKENS, Examples, without_long_pairs
+from minis2s.data.examples import MANY_TOKENS, without_long_pairs
 from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import lacks_word_spaces
-from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
 from minis2s.symbols import UNK
+from minis2s.training.trainer import Trainer
 
 HELD_OUT_SHARE = 0.05
 HELD_OUT_MOST = 1000  # pairs; more would slow each epoch and tell little more
@@ -177,30 +177,27 @@ def _sha256(corpus: Corpus) -> str:
     return digest.hexdigest()
 
 
-def summarize(
-    corpora: Sequence[Corpus],
-    examples: Sequence[Examples],
-    vocabularies: Sequence[Vocabulary],
-    is_from_a_model: bool,
-) -> tuple[list[str], list[str]]:
-    """Return (notes, warnings). `corpora` and `examples` are for training and for validation."""
-    training, validation = corpora
+def summarize(splits: Splits, trainer: Trainer, from_a_model: bool) -> tuple[list[str], list[str]]:
+    """Return (notes, warnings) on the pairs, which the trainer holds as ids."""
+    training, validation = splits.training, splits.validation
+    vocabularies = trainer.translator.source_vocab, trainer.translator.target_vocab
     both = zip(training.messages(), validation.messages(), strict=True)
     notes, warnings = (list(dict.fromkeys(first + second)) for first, second in both)  # each once
     notes += _counts(training, validation)
     for k in sorted({0, len(training.pairs) // 2}):
-        for side, vocabulary, ids in zip(SIDES, vocabularies, examples[0][k], strict=True):
+        for side, vocabulary, ids in zip(SIDES, vocabularies, trainer.training[k], strict=True):
             tokens = [json.dumps(vocabulary.tokens[n], ensure_ascii=False) for n in ids]
             more = " ..." if len(ids) > TOKENS_SHOWN else ""
             notes.append(f"example {side}: {' '.join(tokens[:TOKENS_SHOWN])}{more}")
 
     for k, (side, vocabulary) in enumerate(zip(SIDES, vocabularies, strict=True)):
-        in_training, in_validation = (np.mean(split.ids(k) == UNK) for split in examples)
+        in_training = np.mean(trainer.training.ids(k) == UNK)
+        in_validation = np.mean(trainer.validation.ids(k) == UNK)
         notes.append(
             f"{side} vocabulary: {len(vocabulary):,} ({vocabulary.tokenizer}); unknown tokens: "
             f"{in_training:.1%} in training, {in_validation:.1%} in validation"
         )
-        if is_from_a_model:
+        if from_a_model:
             if in_training > NOTICEABLY_UNKNOWN or in_validation > MANY_UNKNOWN:
                 warnings.append(
                     f"the model cannot learn the {side} tokens that are unknown to it: if they "

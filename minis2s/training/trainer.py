@@ -72,19 +72,11 @@ class History:
     stride: int = 1
     best_since: int = 0  # no step before this one can be the best: its weights are not kept
 
-    def __post_init__(self) -> None:
-        self.best: Line | None = None  # the line with the lowest validation loss
-        self.find_best(self.best_since)
-
-    def find_best(self, since: int) -> None:
-        self.best_since = since
-        candidates = [line for line in self.log if line["step"] >= since]
-        self.best = min(candidates, key=lambda line: line["valid_loss"], default=None)
-
-    def add_validation(self, line: Line) -> None:
-        self.log.append(line)
-        if self.best is None or line["valid_loss"] < self.best["valid_loss"]:
-            self.best = line
+    @property
+    def best(self) -> Line | None:
+        """The line with the lowest validation loss."""
+        candidates = [line for line in self.log if line["step"] >= self.best_since]
+        return min(candidates, key=lambda line: line["valid_loss"], default=None)
 
     def add_step(self, step: Step) -> None:
         """When the record is full, every other entry goes, so it always spans the whole run."""
@@ -124,9 +116,10 @@ class Trainer:
     @property
     def out_of_patience(self) -> bool:
         """Only whole epochs count, so a pause at `max_steps` cannot end the run."""
-        best, whole_epochs = self.history.best, self.progress.step // self.stepper.epoch_steps
-        waited = whole_epochs - best["epoch"] if best else 0
-        return 0 < self.recipe.patience <= waited
+        if not self.recipe.patience or not (best := self.history.best):
+            return False
+        whole_epochs = self.progress.step // self.stepper.epoch_steps
+        return bool(whole_epochs - best["epoch"] >= self.recipe.patience)
 
     @property
     def finished(self) -> bool:
@@ -138,7 +131,6 @@ class Trainer:
         log = self.history.log
         if log and not self.finished and not self.ends_an_epoch(log[-1]["step"]):
             log.pop()  # it was at `max_steps`, and its epoch goes on
-            self.history.find_best(self.history.best_since)
         while not self.finished:
             if self._validation_is_due():
                 yield self._validate()
@@ -186,9 +178,8 @@ class Trainer:
             loss = mean_loss(self.model, self.validation, batch_size)
         if not math.isfinite(loss):
             raise diverged("the validation loss", progress.step, self.model.params)
-        line = progress.as_line() | {"valid_loss": loss}
         is_lowest = all(loss < earlier["valid_loss"] for earlier in reversed(self.history.log))
-        self.history.add_validation(line)
+        self.history.log.append(progress.as_line() | {"valid_loss": loss})
         if self.recipe.keep_last and progress.step == self.stepper.planned_steps:
-            self.history.find_best(since=progress.step)
+            self.history.best_since = progress.step
         return Validated(progress, loss, is_lowest)

@@ -154,7 +154,6 @@ def text_scores(
     hypotheses: list[str], references: list[list[str]], lowercase: bool
 ) -> dict[str, Any]:
     """BLEU, chrF and exact matches. Each hypothesis has a list of references."""
-    from sacrebleu.metrics.bleu import BLEU
     from sacrebleu.metrics.chrf import CHRF
 
     matches = sum(
@@ -163,8 +162,7 @@ def text_scores(
     )
     # sacreBLEU takes all first references, then all second ones, with None where there is none.
     columns = list(zip_longest(*references))
-    # Without `force`, it warns of text that ends in " .", which is how some data sets are written.
-    bleu = BLEU(lowercase=lowercase, force=True, **_bleu_settings(references))
+    bleu = _bleu(references, lowercase)
     return {
         "bleu": bleu.corpus_score(hypotheses, columns).score,
         "bleu_signature": str(bleu.get_signature()),
@@ -173,8 +171,8 @@ def text_scores(
     }
 
 
-def _bleu_settings(references: list[list[str]]) -> dict[str, Any]:
-    """Settings under which a perfect translation scores 100, even of text without spaces.
+def _bleu(references: list[list[str]], lowercase: bool) -> Any:
+    """BLEU with settings under which a perfect translation scores 100, even of text without spaces.
 
     They follow from the references alone, so two models' scores can be compared.
     """
@@ -190,4 +188,5 @@ def _bleu_settings(references: list[list[str]]) -> dict[str, Any]:
         tokenizer = "zh" if is_chinese(all_texts) else "char"
     # "Effective order" leaves out each n for which there is no n-gram at all.
     all_short = max(shortest_lengths(tokenizer)) < LONGEST_NGRAM
-    return {"tokenize": tokenizer, "effective_order": all_short}
+    # Without `force`, it warns of text that ends in " .", which is how some data sets are written.
+    return BLEU(lowercase=lowercase, force=True, tokenize=tokenizer, effective_order=all_short)

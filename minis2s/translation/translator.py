@@ -171,7 +171,7 @@ class Search:
     def _search(self, sources: list[list[int]], greedy: bool) -> list[list[Translation]]:
         """Search batches of similar length, and put the results back in order."""
         model, beam, penalty = self.translator.model, self.options.beam, self.options.length_penalty
-        results: list[list[Translation]] = [[] for _ in sources]
+        results: list[dict[str, Translation]] = [{} for _ in sources]
         tokens_done, tokens = 0, sum(map(len, sources))
         for indices in self._batches(sources):
             batch = [sources[k] for k in indices]
@@ -185,10 +185,13 @@ class Search:
                 else:
                     found = beam_search(model, batch, limits, beam, penalty, show_progress)
             for k, limit, hypotheses in zip(indices, limits, found, strict=True):
-                results[k] = self._distinct(hypotheses)
                 self.cut += len(hypotheses[0].ids) == limit
+                # Subwords can spell one text in several ways, of which the first is the best.
+                for ids, log_probability, score in hypotheses:
+                    text = self.translator.target_vocab.decode(ids)
+                    results[k].setdefault(text, Translation(text, log_probability, score))
             tokens_done += size
-        return results
+        return [list(by_text.values()) for by_text in results]
 
     def _batches(self, sources: list[list[int]]) -> Iterator[list[int]]:
         """The indices of the sources that are not blank, in batches that fit the memory budget."""
@@ -203,14 +206,6 @@ class Search:
                 targets = [dummy_target] * len(indices)
                 for part in parts_within(budget, model.config, batch, targets):
                     yield [indices[k] for k in part]
-
-    def _distinct(self, hypotheses: list[Hypothesis]) -> list[Translation]:
-        """Subwords can spell one text in several ways, of which the first is the best."""
-        by_text: dict[str, Translation] = {}
-        for ids, log_probability, score in hypotheses:
-            text = self.translator.target_vocab.decode(ids)
-            by_text.setdefault(text, Translation(text, log_probability, score))
-        return list(by_text.values())
 
 
 def memory_advice(sentences: int, beam: int = 1) -> str:
