@@ -30,18 +30,18 @@ MONTHS = (
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 # 03/04/2021 is March in one country and April in another, so no spelling has that form.
 SPELLINGS = (
-    "{d} {month} {y}",
-    "{d} {month:.3} {y}",
-    "{d}{th} {month} {y}",
-    "{d}{th} of {month} {y}",
-    "{month} {d}, {y}",
-    "{month} {d} {y}",
-    "{month:.3} {d}, {y}",
-    "{month} {d}{th}, {y}",
-    "{weekday}, {d} {month} {y}",
-    "{weekday:.3}, {month:.3} {d}, {y}",
-    "{d:02}-{month:.3}-{y}",
-    "{d:02}.{m:02}.{y}",
+    "{date.day} {month} {date.year}",
+    "{date.day} {month:.3} {date.year}",
+    "{date.day}{th} {month} {date.year}",
+    "{date.day}{th} of {month} {date.year}",
+    "{month} {date.day}, {date.year}",
+    "{month} {date.day} {date.year}",
+    "{month:.3} {date.day}, {date.year}",
+    "{month} {date.day}{th}, {date.year}",
+    "{weekday}, {date.day} {month} {date.year}",
+    "{weekday:.3}, {month:.3} {date.day}, {date.year}",
+    "{date.day:02}-{month:.3}-{date.year}",
+    "{date.day:02}.{date.month:02}.{date.year}",
 )
 
 URL = (
@@ -139,12 +139,10 @@ def dates(rng: random.Random) -> list[Pair]:
     for date in map(datetime.date.fromordinal, rng.sample(days, 16_000 + 2 * HELD_OUT)):
         suffixes = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st"}
         spelled = rng.choice(SPELLINGS).format(
-            d=date.day,
+            date=date,
             th=suffixes.get(date.day, "th"),
-            m=date.month,
             month=MONTHS[date.month - 1],
             weekday=WEEKDAYS[date.weekday()],
-            y=date.year,
         )
         pairs.append((spelled, date.isoformat()))
     return pairs

@@ -163,7 +163,7 @@ def _choose(z: Array, must_end: Array, tokens: Array, log_p: Array) -> None:
     log_total = xp.log(xp.exp(z).sum(axis=1))
 
     z[:, :EOS] = -np.inf
-    z[must_end, EOS + 1 :] = -np.inf
+    z[xp.flatnonzero(must_end), EOS + 1 :] = -np.inf
     rows = xp.arange(len(z))
     for k in range(tokens.shape[1]):  # a few argmaxes are quicker than a sort
         best = z.argmax(axis=1)
