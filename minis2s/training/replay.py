@@ -259,7 +259,7 @@ class ReplayedGradients(Gradients):
 
     def _fall_back(self, reason: str) -> None:
         self._drop_graphs()
-        if self.fallback is None:
+        if self.fallback != reason:
             self.fallback = reason
             message = f"{reason}, so training goes on without CUDA graphs, which is slower"
             warn(message, TrainingWarning)

@@ -35,8 +35,9 @@ def launch(source, name, blocks, threads, arguments):
     """`arguments` are the raw bytes of each."""
     if not (0 < blocks < 2**31 and 0 < threads <= 1024):
         raise RuntimeError(f"invalid launch of {blocks} blocks of {threads} threads")
-    buffers = [ctypes.create_string_buffer(argument, 8) for argument in arguments]
-    pointers = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
+    buffer = ctypes.create_string_buffer(b"".join(raw.ljust(8, b"\0") for raw in arguments))
+    start, count = ctypes.addressof(buffer), len(arguments)
+    pointers = (ctypes.c_void_p * count)(*range(start, start + 8 * count, 8))
     launcher = getattr(build(source), f"launch_{name}")
     launcher.restype = ctypes.c_bool
     if not launcher(blocks, threads, pointers):

@@ -17,7 +17,7 @@ from tests.cuda.standin.device import allocation_of, state
 WAITING = {"item", "tolist", "nonzero", "flatnonzero", "argwhere", "argpartition", "unique"}
 WRITING = {"fill", "copyto", "put", "putmask", "fill_diagonal"}  # into their first argument
 PRODUCTS = {"matmul", "dot", "einsum", "tensordot", "inner"}
-ATTRIBUTES = {"shape", "strides", "dtype", "ndim", "size", "nbytes", "itemsize", "flags", "T"}
+ATTRIBUTES = {"shape", "strides", "dtype", "ndim", "size", "nbytes", "itemsize", "flags"}
 MOST_JOINED = 8  # to join more arrays than this, CuPy uploads a table of their addresses
 
 allocations = weakref.WeakValueDictionary()  # by each address that `data.ptr` has given out
@@ -33,6 +33,11 @@ def signature(function):
     listed = re.sub(r"\b\w+ (?=\w+)", "", listed)  # C types
     arguments = ast.unparse(ast.parse(f"def f({listed}): pass").body[0].args)
     return inspect.signature(eval(f"lambda {arguments}: None"))
+
+
+@cache
+def require_arguments(function, positional, keywords):
+    signature(function).bind(*range(positional), **dict.fromkeys(keywords))
 
 
 def unwrap(value):
@@ -106,7 +111,7 @@ def checked(name, genuine, function):
         return device.poison(function(*args, **kwargs))
 
     def call(*args, **kwargs):
-        signature(genuine).bind(*args, **kwargs)
+        require_arguments(genuine, len(args), tuple(kwargs))
         out = kwargs.get("out")
         if isinstance(function, np.ufunc):
             if list in map(type, args):
@@ -138,11 +143,12 @@ class ndarray:
     def __getattr__(self, name):
         if name.startswith("_"):
             raise AttributeError(name)
-        genuine = getattr(real.ndarray, name)
-        if name in ATTRIBUTES:
-            return wrap(getattr(self._data, name))
-        method = checked(name, genuine, getattr(np.ndarray, name))
+        method = checked(name, getattr(real.ndarray, name), getattr(np.ndarray, name))
         return lambda *args, **kwargs: method(self, *args, **kwargs)
+
+    @property
+    def T(self):
+        return ndarray(self._data.T)
 
     @property
     def data(self):
@@ -163,6 +169,8 @@ class ndarray:
         return (self[k] for k in range(len(self)))
 
     def __getitem__(self, index):
+        if isinstance(index, slice):  # by far the most common, and only a view
+            return ndarray(self._data[index])
         index = self._index(index)
         parts = index if isinstance(index, tuple) else (index,)
         if all(isinstance(part, int | np.integer) for part in parts):
@@ -213,6 +221,9 @@ def _add_operators():
         setattr(ndarray, f"__i{name}__", method(name, in_place=True))
     for name in ("lt", "le", "eq", "ne", "ge", "gt", "neg", "abs", "invert", "and_", "or_"):
         setattr(ndarray, f"__{name.rstrip('_')}__", method(name))
+    for name in ATTRIBUTES:
+        getattr(real.ndarray, name)
+        setattr(ndarray, name, property(operator.attrgetter(f"_data.{name}")))
     for kind in (float, int, bool):
         setattr(ndarray, f"__{kind.__name__}__", conversion(kind))
 
