@@ -52,7 +52,9 @@ class Table:
     names: Sequence[str] = ()  # in lower case, with a dot after an outer key
     keys_line: int = 0  # the JSON object whose keys the names are. Other keys follow a row's cells
     why_one_cell: str = corpus.BLANK_SIDE
-    header_line: int = 0  # the row whose cells the names are
+    header_line: int = 0
+    header: Sequence[str] = ()  # its cells, as they were written
+    exact_repeats: bool = False
 
     def __post_init__(self) -> None:
         ahead, self.rows = tee(self.rows)
@@ -100,6 +102,8 @@ class Table:
 
     def _is_header(self, line: int, cells: list[Any]) -> bool:
         """Tables that were joined repeat the header. In another order, it would swap the sides."""
+        if self.exact_repeats:
+            return trimmed(cells) == self.header
         row = [cell.lower() for cell in trimmed(cells)]
         if row != self.names and sorted(filter(None, row)) == sorted(filter(None, self.names)):
             raise InputError(
@@ -156,7 +160,7 @@ class Table:
         # pandas calls columns without names 0 and 1. Above text, those are not a pair.
         is_numbered = names[-2:] == ["0", "1"] and not any(r[-1].isdecimal() for r in full.values())
         if named or certain or len(labels(names)) > 1 or is_numbered or has_names(names, like):
-            self.names, self.header_line = names, line
+            self.names, self.header_line, self.header = names, line, top.get(line, [])
             self.sample = [row for row in self.sample if row[0] > line]
 
     def _choose(self) -> Sides:

@@ -39,6 +39,7 @@ class ReadOptions:
     columns: Sequence[Any] | None = None  # the source's and the target's name, or number
     header: bool | None = None
     pattern: str | None = None
+    exact_repeats: bool = False  # to resume old runs: any other repeat of the header is a pair
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -77,6 +78,7 @@ def read_pairs(paths: Sequence[Path], reading: ReadOptions, like: Sequence[str] 
         if reading.format is None and form in (None, "tsv"):
             form = _find_quoting(lines, file, notes, warnings)
         table = _delimited_table(lines, file, str(form), warnings)
+    table.exact_repeats = reading.exact_repeats
     corpus = table.read(reading.columns or (), reading.header, like)
     settled = {**asdict(reading), "format": form, **corpus.reading}
     return corpus._replace(notes=[*notes, *corpus.notes], warnings=warnings, reading=settled)

@@ -27,7 +27,7 @@ HELD_OUT_MOST = 1000  # pairs; more would slow each epoch and tell little more
 # Options that read a file as earlier versions did by default. Trying them is safe, since a result
 # is used only if it has the very pairs of the run.
 OLD_WAYS: list[dict[str, Any]] = [
-    {"format": form, "columns": columns, "header": header}
+    {"format": form, "columns": columns, "header": header, "exact_repeats": True}
     for form, columns, header in product(
         (None, "tsv"), (None, (1, 2), ("source", "target")), (None, False)
     )
@@ -138,7 +138,7 @@ def _readings(
             if is_old and not way and isinstance(error, UnclearError):
                 likely = [name for name in error.names if role(name) or LABEL.fullmatch(name)]
                 names = dict.fromkeys([*likely[:MOST_NAMES_TRIED], *error.names[:2]])
-                ways[1:1] = [{"columns": pair} for pair in permutations(names, 2)]
+                ways[1:1] = [{"columns": p, "exact_repeats": True} for p in permutations(names, 2)]
             continue
         if is_old and way and "columns" in corpus.reading:
             form, columns, header = (corpus.reading[k] for k in ("format", "columns", "header"))

@@ -75,12 +75,14 @@ def test_a_file_that_is_now_read_differently_resumes_and_the_options_are_named(
 
 
 @pytest.mark.parametrize("repeat", [("target", "source"), ("Source", "Target")])
-def test_a_run_that_took_a_repeated_header_for_a_pair_resumes_without_the_first(tmp_path, repeat):
-    pairs = [("a", "b"), repeat, ("c", "d")]
+def test_a_run_that_took_a_repeated_header_for_a_pair_resumes_each_time(tmp_path, repeat):
+    header, pairs = ("source", "target"), [("a", "b"), repeat, ("c", "d")]
     save_as_released(tmp_path, pairs, pairs)
-    (path := tmp_path / "a.tsv").write_text("\n".join(map("\t".join, pairs)))
-    minis2s.train(path, tmp_path, valid=pairs, resume=True, epochs=2, header=False, columns=[1, 2])
-    assert len(validation_losses(tmp_path / "metrics.jsonl")) == 2
+    (path := tmp_path / "a.tsv").write_text("\n".join(map("\t".join, [header, *pairs, header])))
+    with pytest.warns(minis2s.InputWarning, match="a new run would read .* differently"):
+        minis2s.train(path, tmp_path, valid=pairs, resume=True, epochs=2)
+    minis2s.train(path, tmp_path, valid=pairs, resume=True, epochs=3)
+    assert len(validation_losses(tmp_path / "metrics.jsonl")) == 3
 
 
 def test_a_run_that_validated_in_the_opposite_direction_is_told_so(tmp_path):
