@@ -58,13 +58,17 @@ def checked_state(
     return state
 
 
-def require_loop(weights: Any, cell: Any) -> None:
+def count_gates(cell: Any) -> int:
     if not hasattr(cell, "gates"):
         raise wrong_type("cell", cell, "a Cell, such as layers.LSTM")
+    return len(cell.gates)
+
+
+def require_loop(weights: Any, cell: Any) -> None:
     if not hasattr(weights, "hh"):
         raise wrong_type("weights", type(weights), "what layers.recurrent_weights returns")
     H = weights.hh.weight.shape[-1]
-    require_shape("W_hh", weights.hh.weight, (len(cell.gates) * H, H), ": is this their cell?")
+    require_shape("W_hh", weights.hh.weight, (count_gates(cell) * H, H), ": is this their cell?")
 
 
 def require_gradient(name: str, gradient: Any, weight: Array) -> None:

@@ -1,22 +1,14 @@
 """The `minis2s` command: parse, dispatch, and turn a failure into one line and an exit status."""
 
-import argparse
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from minis2s import early_interrupt
-from minis2s.cli.common import Parser, given_options
+from minis2s.cli.common import Parser, advising_on_memory
 from minis2s.cli.output import guarded_output, plotting, say
-from minis2s.errors import (
-    CheckFailedError,
-    DivergedError,
-    InputError,
-    TooLargeError,
-    flag,
-    if_out_of_memory,
-)
+from minis2s.errors import CheckFailedError, DivergedError, InputError, TooLargeError
 from minis2s.training.parallel import refuse_to_start
 from minis2s.user_code import blaming
 from minis2s.version import __version__
@@ -28,8 +20,6 @@ COMMANDS = {name: import_module(f"minis2s.cli.{name}") for name in NAMES.split()
 # On Apple's M4, NumPy's Accelerate library reports overflows and divisions by zero that did not
 # happen (numpy/numpy#28687). A loss or a weight that really is not finite is an error anyway.
 FALSE_WARNINGS_ON_MACOS = ".* encountered in matmul"
-
-SIZES = ("hidden", "embedding", "source_embedding", "target_embedding", "layers", "distance")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,16 +42,10 @@ def _run(argv: Sequence[str]) -> int:
         raise
     with (
         blaming(getattr(args, "cell_file", None)),
-        if_out_of_memory(_memory_advice(args)),
+        advising_on_memory(args),
         plotting(getattr(args, "plot", None)) as args.figure,
     ):
         return int(command.run(args))
-
-
-def _memory_advice(args: argparse.Namespace) -> str:
-    """For a failure outside the work that knows its own cause, such as reading or searching."""
-    given = " or ".join(flag(name) for name in given_options(args, SIZES))
-    return f"lower {given}" if given else "close other programs, or use a larger machine"
 
 
 def _status_of(argv: Sequence[str]) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any, NoReturn, get_args
@@ -9,7 +10,7 @@ from typing import Any, NoReturn, get_args
 from minis2s.backend import DEVICES
 from minis2s.data.datasets import NAMES
 from minis2s.data.reading import FORMATS, ReadOptions
-from minis2s.errors import InputError, flag
+from minis2s.errors import InputError, flag, if_out_of_memory
 from minis2s.model.config import Architecture
 from minis2s.training.recipe import BOTH_SIDES, Recipe, TextOptions
 from minis2s.translation.translator import SearchOptions
@@ -17,6 +18,7 @@ from minis2s.user_code import run_user_file
 
 RUN_HELP = "a run folder or a .safetensors file"
 METAVARS = {int: "N", float: "X", str: "NAME"}
+SIZES = ("hidden", "embedding", "source_embedding", "target_embedding", "layers", "distance")
 CHOICES_LISTED = 5  # more would crowd the help
 
 RECIPE = {field.name: field for field in fields(Recipe)}
@@ -37,6 +39,13 @@ class Parser(argparse.ArgumentParser):
 def given_options(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     """Those of these options that the user gave."""
     return {name: getattr(args, name) for name in names if vars(args).get(name) is not None}
+
+
+def advising_on_memory(args: argparse.Namespace) -> AbstractContextManager[None]:
+    """For a failure outside the work that knows its own cause, such as reading or searching."""
+    given = " or ".join(flag(name) for name in given_options(args, SIZES))
+    advice = f"lower {given}" if given else "close other programs, or use a larger machine"
+    return if_out_of_memory(advice)
 
 
 def recipe_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -10,15 +10,9 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array, device_module, kernels, map_leaves
+from minis2s.backend.shapes import count_gates
 from minis2s.backend.trees import Tree
-from minis2s.errors import (
-    Seed,
-    checked,
-    require_at_least,
-    require_between,
-    seeded_generator,
-    wrong_type,
-)
+from minis2s.errors import Seed, checked, require_at_least, require_between, seeded_generator
 from minis2s.layers.cell import Cell
 from minis2s.layers.feedforward import LinearWeights
 from minis2s.layers.recurrent import LoopWeights, RecurrentWeights, WeightsWithCell
@@ -50,9 +44,7 @@ def recurrent_weights(
 ) -> LoopWeights:
     """`ih` and `hh`, uniform in ±1/√hidden as PyTorch's are, and any weights of the cell's own."""
     inputs, hidden = _sizes(inputs=inputs, hidden=hidden)
-    if not isinstance(cell, Cell):
-        raise wrong_type("cell", cell, "a Cell, such as layers.LSTM")
-    generator, gates = seeded_generator("rng", rng), len(cell.gates) * hidden
+    generator, gates = seeded_generator("rng", rng), count_gates(cell) * hidden
     ih = _uniform(inputs, gates, hidden**-0.5, generator)
     hh = _uniform(hidden, gates, hidden**-0.5, generator)
     own = {name: np.array(value) for name, value in cell.weights(hidden, generator).items()}

@@ -20,15 +20,9 @@ are lists, which hold one array for the LSTM.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from minis2s.backend import (
-    Array,
-    array_module,
-    concatenate,
-    device_of,
-    for_products,
-    matmul,
-    shapes,
-)
+import numpy as np
+
+from minis2s.backend import Array, array_module, concatenate, for_products, matmul, shapes
 from minis2s.backend.shapes import PACK_IT, OptionalState, checked_state, require_shape
 from minis2s.errors import InputError
 from minis2s.layers import gpu_lstm
@@ -91,7 +85,7 @@ def recurrent_forward(
     B, N, H = packing.sequences, sum(packing.sizes), W_hh.shape[1]
     require_shape("x", x, (N, W_ih.shape[1]), PACK_IT)
     x = x.astype(W_hh.dtype)  # a copy, since the cache keeps it
-    if cell is LSTM and device_of(x) == "cuda":  # the same maths as below, in fewer launches
+    if cell is LSTM and xp is not np:  # on a GPU: the same maths as below, in fewer launches
         y, final, steps = gpu_lstm.forward(x, packing, initial, weights)
         return y, final, steps if packing is sizes else list(steps)
     hh = LinearWeights(for_products(W_hh, len(packing.sizes)), weights.hh.bias)
@@ -140,7 +134,7 @@ def recurrent_backward(
     B, N, H = packing.sequences, sum(sizes), W_hh.shape[1]
     dy = xp.zeros((N, H), W_hh.dtype) if dy is None else dy
     require_shape("dy", dy, (N, H), PACK_IT)
-    if cell is LSTM and device_of(dy) == "cuda":  # the same maths as below, in fewer launches
+    if cell is LSTM and xp is not np:  # on a GPU: the same maths as below, in fewer launches
         return gpu_lstm.backward(dy, dfinal, steps, packing, weights, grads, truncate, add)
 
     # z = zx + zh in the LSTM, so there dzx and dzh are two names for one array, dz.
