@@ -2,8 +2,8 @@
 
 The numerical method, in reading order:
 
-    differences → probes → verdicts → report
+    differences → probes → check → report
 
-check.py runs it on a flat dict of arrays. layer.py brings the caller's two functions into that
+It works on a flat dict of arrays. layer.py brings the caller's two functions into that
 form, with arrays.py and matching.py. bptt.py locates a bug by the trials in recurrence.py.
 """

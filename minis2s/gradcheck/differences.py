@@ -10,6 +10,7 @@ that a cubic should fit it. What is left over, the scatter, is noise, unless the
 detail finer than the line.
 """
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -32,7 +33,6 @@ LONGEST_SPAN = 1 / 16  # beyond this a cubic no longer fits an ordinary loss
 # The most scatter that each precision explains, as a share of the loss: hundreds of roundings.
 FLOAT64_SCATTER = 1e-13
 FLOAT32_SCATTER = 1e-5
-MUCH_QUIETER = 1000  # a close look is of use only if it lowers the noise by this factor
 
 # A jump stays whole while the line is halved this often, to below the rounding of float64.
 HALVINGS = 40
@@ -80,8 +80,9 @@ class Objective:
         self.tensors_eps = max(float(np.finfo(x.dtype).eps) for x in self.originals.values())
         self.overwritten: list[str] = []  # the tensors that the loss itself writes into
 
-        # These are measured by `measure_noise`.
+        # These are measured by `measure_value` and `measure_noise`.
         self.value = math.nan  # at the original point
+        self.spread = 0.0  # how much that value changes from call to call
         self.eps = 0.0  # of the arithmetic that makes the value
         self.noise = 0.0  # the standard deviation of the rounding error in one value
         self.has_fine_detail = False  # such as a ripple, which the usual step passes over
@@ -101,18 +102,18 @@ class Objective:
             for name in (*directions, *self.overwritten):
                 self._write(name, self.originals[name])
 
-    def repeats(self, rng: np.random.Generator) -> list[float]:
-        """The loss at the original point, several times, with calls at other points in between.
+    def measure_value(self) -> None:
+        """Call the loss at the original point several times, and at other points in between.
 
         A tensor that the first call changes is from then on put back after each call.
         """
-        values = [self.at({}, 0)]
+        values, rng = [self.at({}, 0)], np.random.default_rng(0)
         self.overwritten = self.snapshot.changed()
         self.snapshot.restore()
         for _ in range(REPEATS):
             self.at(_directions(self, rng), self.tensors_eps**0.25)  # about as far as a usual step
             values.append(self.at({}, 0))
-        return values
+        self.value, self.spread = values[0], float(np.ptp(values))
 
     def noise_of(self, value: float) -> float:
         """The standard deviation of one rounding: that of a uniform error of width eps · value."""
@@ -130,12 +131,10 @@ def precision(values: Array) -> float:
     return float(np.finfo(np.float32 if fits_float32 else values.dtype).eps)
 
 
-def measure_noise(
-    objective: Objective, rng: np.random.Generator, should_move: bool
-) -> float | None:
+def measure_noise(objective: Objective, rng: np.random.Generator, should_move: bool) -> Objective:
     """Set the objective's `eps`, `noise` and `has_fine_detail`.
 
-    If the loss is much quieter between its jumps, also return the noise there.
+    Return a copy of it whose noise is that between the loss's jumps, which may be much lower.
     """
     directions, tensors_eps = _directions(objective, rng), objective.tensors_eps
     size = abs(objective.value)
@@ -159,8 +158,9 @@ def measure_noise(
     objective.eps = precision(np.array([objective.value, *values]))
     least = objective.noise_of(objective.value)
     objective.noise = max(least, scatter) if math.isfinite(scatter) else least
-    close_noise = max(least, close_scatter)
-    return close_noise if MUCH_QUIETER * close_noise < objective.noise else None
+    between_jumps = copy.copy(objective)
+    between_jumps.noise = max(least, close_scatter)
+    return between_jumps
 
 
 def _directions(objective: Objective, rng: np.random.Generator) -> dict[str, Array]:
@@ -265,7 +265,7 @@ class Line:
     def __init__(self, objective: Objective, name: str, direction: Array) -> None:
         self.objective = objective
         self.directions = {name: direction}
-        self.estimates: dict[int, Estimate] = {}
+        self.levels: set[int] = set()  # those that have been estimated
         self._changes: dict[int, tuple[float, float]] = {}
 
         # x + h · direction is itself rounded, typically by eps · x / 4. That is an error in h.
@@ -283,11 +283,7 @@ class Line:
         return self._changes[level]
 
     def estimate(self, level: int) -> Estimate:
-        if level not in self.estimates:
-            self.estimates[level] = self._estimate(level)
-        return self.estimates[level]
-
-    def _estimate(self, level: int) -> Estimate:
+        self.levels.add(level)
         h = 2.0**level
         changes = {2.0**k: self.changes(k) for k in (level, level + 1, level + 2)}  # by step
         if not all(math.isfinite(right - left) for right, left in changes.values()):

@@ -113,10 +113,8 @@ class Layer:
             return self.loss(nudged | values, dy)
 
         checks = {}
-        if claimed := {name_of(path): grads[path] for path in tensors if path in grads}:
-            checked = {name_of(path): tensors[path] for path in tensors if path in grads}
-            report = check_tensors(loss, checked, claimed, self.rtol, self.max_entries, self.seed)
-            checks = report.tensors
+        if pairs := {name_of(p): (tensors[p], grads[p]) for p in tensors if p in grads}:
+            checks = check_tensors(loss, pairs, self.rtol, self.max_entries, self.seed).tensors
 
         rows = {}
         for path in self.given:

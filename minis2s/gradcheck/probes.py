@@ -5,7 +5,7 @@ A tensor gets a probe for every entry, or random directions and then a search fo
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from minis2s.gradcheck.differences import (
     entry_scales,
     precision,
 )
-
-Key = TypeVar("Key")
 
 RESOLUTION = 9e-4  # `ok` rules out an error of 0.1% of the gradient's size
 MARGIN = 3  # `wrong` is this many times what the errors of both sides can explain
@@ -54,7 +52,7 @@ class Probe(NamedTuple):
     """Slopes are changes of the loss per unit of the direction, which is sized like the entries."""
 
     line: Line
-    entry: int | None  # the flat index, if the direction is a single entry
+    entries: range  # the flat indices of those that the direction moves
     claimed: float
     estimate: Estimate
     claimed_error: float  # the rounding in the claimed gradient itself
@@ -109,7 +107,7 @@ class Probe(NamedTuple):
 
     def cancels(self) -> bool:
         """Whether long steps changed only the loss's rounding, as shifting all logits does."""
-        estimates = self.line.estimates.values()
+        estimates = [self.line.estimate(level) for level in self.line.levels]
         long_changes = [estimate.change for estimate in estimates if estimate.level > OWN_SCALE]
         changed = max(long_changes, default=0) > CLEAR_NOISE * self.line.objective.noise
         return changed and not any(estimate.slope_is_clear for estimate in estimates)
@@ -158,39 +156,31 @@ class Prober:
         self.grad_error = max(LEAST_GRADIENT_ERROR, GRADIENT_ROUNDINGS * grad_eps)
 
     def entry(self, index: int) -> Probe:
-        weights = np.zeros(len(self.scales))
-        weights[index] = 1
         own = max(abs(float(self.effects[index])), self.typical)
-        return self._probe(weights, index, self.largest, min(self.largest, OUTLIER * own))
+        rtol_of = min(self.largest, OUTLIER * own)
+        return self._probe(range(index, index + 1), 1, self.largest, rtol_of)
 
-    def group(self, start: int, end: int, aligned: bool = False) -> Probe:
+    def group(self, entries: range, aligned: bool = False) -> Probe:
         """A random direction through all of these flat entries, none of them with a small share.
 
         `aligned` takes its signs from the gradient, so that a common factor adds up in full.
         """
-        if end - start == 1:
-            return self.entry(start)
-        effects = self.effects[start:end]
-        shares = self.rng.uniform(-0.5, 0.5, end - start)
+        if len(entries) == 1:
+            return self.entry(entries.start)
+        effects = self.effects[entries.start : entries.stop]
+        shares = self.rng.uniform(-0.5, 0.5, len(entries))
         shares += np.copysign(0.5, shares)  # now from ½ to 1, of either sign
-        weights = np.zeros(len(self.scales))
-        weights[start:end] = np.where(aligned & (shares * effects < 0), -shares, shares)
+        shares = np.where(aligned & (shares * effects < 0), -shares, shares)
 
         # Dividing by the largest effect keeps the squares from overflowing.
         norm = self.largest * float(np.linalg.norm(effects / (self.largest or 1)))
         norm = max(norm, self.largest)
         size = min(norm, LARGEST_ENTRY_SHARE * self.largest / RESOLUTION)
-        return self._probe(weights, None, size, norm)
+        return self._probe(entries, shares, size, norm)
 
-    def confirm(self, probe: Probe) -> Probe:
-        """Try shorter steps before calling it wrong: the loss may have detail finer than h."""
-        finer = probe.line.contradiction(probe.estimate, probe.gap)
-        if finer is None:
-            return probe._replace(estimate=probe.line.with_cautious_error(probe.estimate))
-        estimate = probe.line.best_estimate(finer.level, self.goal * probe.size)
-        return probe._replace(estimate=estimate, stable=False)
-
-    def _probe(self, weights: Array, entry: int | None, size: float, rtol_of: float) -> Probe:
+    def _probe(self, entries: range, shares: Array | int, size: float, rtol_of: float) -> Probe:
+        weights = np.zeros(len(self.scales))
+        weights[entries.start : entries.stop] = shares
         line = Line(self.objective, self.name, weights * self.scales)
         claimed = float(self.effects @ weights)
         size = max(size, abs(claimed))
@@ -203,7 +193,7 @@ class Prober:
         if self.objective.has_fine_detail and (finer := line.contradiction(estimate, expected)):
             estimate = line.best_estimate(finer.level, self.goal * expected)
         negligible = self.rtol * max(rtol_of, abs(claimed))
-        probe = Probe(line, entry, claimed, estimate, self.grad_error * size, size, negligible)
+        probe = Probe(line, entries, claimed, estimate, self.grad_error * size, size, negligible)
 
         # The loss stayed still against the claim. A short step can show that it truly has no slope.
         if probe.excess > 0 and not probe.credible:
@@ -216,50 +206,31 @@ class Prober:
 class Findings(NamedTuple):
     covering: list[Probe]  # between them, these move every entry
     culprit: Probe | None  # the worst probe that is wrong, and confirmed at shorter steps
-    wrong_rows: list[int]
-    other_rows_pass: bool
+    pieces: list[Probe]  # of the tensor, to show which rows are wrong
     coverage: str
 
 
 def examine(prober: Prober, max_entries: int) -> Findings:
-    if prober.grad.size <= max(max_entries, 1):
-        return _each_entry(prober)
-    return _directions(prober)
-
-
-def _each_entry(prober: Prober) -> Findings:
-    probes = [prober.entry(index) for index in range(prober.grad.size)]
-    _hold_lone_entry_to_its_own_size(prober, probes)
-    culprit = _confirmed(prober, probes)
-    width = prober.row_width
-    rows = sorted({index // width for index, probe in enumerate(probes) if probe.wrong})
-    rest_pass = all(p.right for index, p in enumerate(probes) if index // width not in rows)
-    return Findings(probes, culprit, rows, rest_pass, f"each of {len(probes):,} entries")
-
-
-def _hold_lone_entry_to_its_own_size(prober: Prober, probes: list[Probe]) -> None:
-    """An approximation touches many entries. If only one differs, being small is no excuse."""
-    differing = [index for index, probe in enumerate(probes) if probe.differs]
-    if len(differing) == 1:
-        lone = probes[differing[0]]
-        allowed = max(RESOLUTION, prober.rtol) * abs(lone.claimed)
-        probes[differing[0]] = lone._replace(negligible=min(lone.negligible, allowed))
-
-
-def _directions(prober: Prober) -> Findings:
     count, width = prober.grad.size, prober.row_width
-    probes = [prober.group(0, count, aligned=k == 0) for k in range(DIRECTIONS)]
+    if count <= max(max_entries, 1):
+        return _each_entry(prober)
+
+    probes = [prober.group(range(count), aligned=k == 0) for k in range(DIRECTIONS)]
     coverage = f"all {count:,} entries, {DIRECTIONS} directions"
     culprit = _confirmed(prober, probes)
-    if culprit is None and not any(_suspect(probe) for probe in probes):
-        return Findings(probes, None, [], False, coverage)
-
-    if count <= AFFORDABLE_ENTRIES and any(_has_no_slope(probe) for probe in probes):
+    suspects = list(filter(_suspect, probes))
+    if not suspects:
+        return Findings(probes, None, [], coverage)
+    if count <= AFFORDABLE_ENTRIES and any(map(_has_no_slope, probes)):
         return _each_entry(prober)
 
-    row_search = _Bisection(prober, width)
-    rows = dict(row_search.suspects(0, count // width))
-    entries = _entries_in(prober, rows) if width > 1 else list(rows.values())
+    # Find the suspect rows, and then their suspect entries, up to the first that is wrong.
+    pieces, entries = list(_bisect(prober, suspects[:1], width)), []
+    for probe in _bisect(prober, [row for row in pieces if len(row.entries) == width], 1):
+        if len(probe.entries) == 1 and _suspect(probe):
+            entries.append(probe)
+            if probe.wrong and width > 1:  # in a vector, the other entries cost no further probe
+                break
     if not any(probe.wrong for probe in entries):
         largest = int(np.abs(prober.effects).argmax())
         sample = prober.rng.permutation(count)[:SAMPLED_ENTRIES].tolist()
@@ -268,48 +239,33 @@ def _directions(prober: Prober) -> Findings:
     kinks = [probe for probe in probes + entries if probe.estimate.at_kink]
     # Kinks can cancel along a direction and so fake a fault. Among them, only an entry is proof.
     culprit = _confirmed(prober, entries) or (None if kinks else culprit)
-    wrong_rows = sorted(row for row, probe in rows.items() if probe.wrong)
-    complete = row_search.complete and len(wrong_rows) == len(rows)
-    return Findings(probes + kinks[:1], culprit, wrong_rows, complete, coverage)
+    return Findings(probes + kinks[:1], culprit, pieces, coverage)
 
 
-def _entries_in(prober: Prober, rows: dict[int, Probe]) -> list[Probe]:
-    """The suspect entries of these rows, worst row first, up to the first entry that is wrong."""
-    width = prober.row_width
-    search = _Bisection(prober, 1)
-    entries = []
-    for row in _worst_first(rows):
-        for _, probe in search.suspects(row * width, (row + 1) * width):
-            entries.append(probe)
-            if probe.wrong:
-                return entries
-    return entries
+def _each_entry(prober: Prober) -> Findings:
+    probes = [prober.entry(index) for index in range(prober.grad.size)]
+    # An approximation touches many entries. If only one differs, being small is no excuse.
+    differing = [index for index, probe in enumerate(probes) if probe.differs]
+    if len(differing) == 1:
+        lone = probes[differing[0]]
+        allowed = max(RESOLUTION, prober.rtol) * abs(lone.claimed)
+        probes[differing[0]] = lone._replace(negligible=min(lone.negligible, allowed))
+
+    return Findings(probes, _confirmed(prober, probes), probes, f"each of {len(probes):,} entries")
 
 
-class _Bisection:
-    """A search over units of `width` entries, the worse half first, on a budget of probes."""
-
-    def __init__(self, prober: Prober, width: int) -> None:
-        self.prober = prober
-        self.width = width
-        self.budget = BISECTION_PROBES
-        self.complete = True  # every unit that was not yielded has been shown right
-
-    def suspects(self, start: int, end: int) -> Iterator[tuple[int, Probe]]:
-        if self.budget <= 0:
-            self.complete = False
-            return
-        middle = (start + end) // 2
-        halves = [(a, b) for a, b in ((start, middle), (middle, end)) if a < b]
-        self.budget -= len(halves)
-        probes = {(a, b): self.prober.group(a * self.width, b * self.width) for a, b in halves}
-        for a, b in _worst_first(probes):
-            if not _suspect(probes[a, b]):
-                self.complete &= probes[a, b].right
-            elif b - a == 1:
-                yield a, probes[a, b]
-            else:
-                yield from self.suspects(a, b)
+def _bisect(prober: Prober, probes: list[Probe], width: int) -> Iterator[Probe]:
+    """Halve the suspect probes down to `width` entries, the worst first. Yield all the pieces."""
+    waiting, budget = sorted(probes, key=_worst_first), BISECTION_PROBES
+    while waiting:
+        probe = waiting.pop(0)
+        if _suspect(probe) and len(probe.entries) > width and budget > 0:
+            middle = len(probe.entries) // width // 2 * width  # the start of a row
+            halves = prober.group(probe.entries[:middle]), prober.group(probe.entries[middle:])
+            waiting = sorted(halves, key=_worst_first) + waiting
+            budget -= len(halves)
+        else:
+            yield probe
 
 
 def _suspect(probe: Probe) -> bool:
@@ -323,15 +279,19 @@ def _has_no_slope(probe: Probe) -> bool:
     return rough and not probe.right and not probe.wrong
 
 
-def _worst_first(probes: dict[Key, Probe]) -> list[Key]:
-    return sorted(probes, key=lambda key: (not probes[key].wrong, -probes[key].gap))
+def _worst_first(probe: Probe) -> tuple[bool, float]:
+    return not probe.wrong, -probe.gap
 
 
 def _confirmed(prober: Prober, probes: list[Probe]) -> Probe | None:
     """The worst of the wrong probes that shorter steps confirm. Others are updated in place."""
-    suspects = [k for k, probe in enumerate(probes) if probe.wrong]
-    for k in sorted(suspects, key=lambda k: -probes[k].gap):
-        probes[k] = prober.confirm(probes[k])
+    suspects = [(k, probe) for k, probe in enumerate(probes) if probe.wrong]
+    for k, probe in sorted(suspects, key=lambda item: -item[1].gap):
+        if finer := probe.line.contradiction(probe.estimate, probe.gap):  # detail finer than h
+            estimate = probe.line.best_estimate(finer.level, prober.goal * probe.size)
+            probes[k] = probe._replace(estimate=estimate, stable=False)
+        else:
+            probes[k] = probe._replace(estimate=probe.line.with_cautious_error(probe.estimate))
         if probes[k].wrong:
             return probes[k]
     return None

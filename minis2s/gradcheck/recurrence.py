@@ -220,7 +220,7 @@ class Recurrence:
             return self.layer.loss(self._point(values | {path: moved}), dy)
 
         rtol, seed = self.layer.rtol, self.layer.seed
-        report = check_tensors(loss, {"t": distance}, {"t": claimed}, rtol, DIRECTIONS, seed)
+        report = check_tensors(loss, {"t": (distance, claimed)}, rtol, DIRECTIONS, seed)
         if report.verdicts["t"] == "wrong":
             return "wrong"
         if not report.ok:
