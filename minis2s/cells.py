@@ -116,32 +116,67 @@ def _real_array(name: str, value: Any) -> Array:
     return array.astype(np.float64)
 
 
-class StepInputs(NamedTuple):
+class Step(NamedTuple):
+    """One step of a cell with its arguments. Each pass checks the form of what the cell returns."""
+
+    cell: Cell
     zx: Array  # (n, G·H)
     zh: Array  # (n, G·H)
     previous: State  # each (n, H)
     weights: dict[str, Array]  # the cell's own
     dstate: State  # each (n, H)
 
+    @property
+    def inputs(self) -> dict[str, Array]:
+        pairs = zip(self.cell.states, self.previous, strict=True)
+        return {"zx": self.zx, "zh": self.zh} | {f"{s}_prev": x for s, x in pairs} | self.weights
 
-def random_inputs(
+    def forward(self) -> tuple[State, Any]:
+        names = self.cell.states
+        result = self.cell.forward(self.zx, self.zh, self.previous, **self.weights)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise _malformed(f"forward must return the pair ({_spelled(names)}, cache)", result)
+        _parts("forward", "the state", result[0], names, self.previous[0])
+        return result
+
+    def backward(self, cache: Any) -> dict[str, Array]:
+        """Copies of the gradients as the time loop takes them, by the names of `inputs`."""
+        cell, h = self.cell, self.previous[0]
+        found = cell.backward(self.dstate, cache)
+        if not isinstance(found, CellGradients):
+            raise _malformed("backward must return CellGradients(dzx, dzh, dprevious)", found)
+        dzx = _checked("backward returns dzx", found.dzx, self.zx)
+        dzh = _checked("backward returns dzh", found.dzh, self.zh, optional=True)
+        names = [f"d{state}_prev" for state in cell.states]
+        dprevious = _parts("backward", "dprevious", found.dprevious, names, h, optional=True)
+        if found.dstate is not None:
+            _parts("backward", "dstate", found.dstate, [f"d{state}" for state in cell.states], h)
+
+        dweights = found.dweights
+        if not isinstance(dweights, Mapping) or set(dweights) != set(self.weights):
+            given = list(dweights) if isinstance(dweights, Mapping) else _kind(dweights)
+            raise InputError(
+                f"the cell's backward must return dweights as a dict with the keys of its weights, "
+                f"{list(self.weights)}, not {given}"
+            )
+        grads = Step(cell, dzx, dzx if cell.adds_projections else dzh, dprevious, {}, ()).inputs
+        for name, weight in self.weights.items():
+            grads[name] = _checked(f"backward returns dweights[{name!r}]", dweights[name], weight)
+        return grads
+
+
+def random_step(
     cell: Cell, hidden: int, seed: int, xp: ModuleType = np, dtype: str = "float64"
-) -> StepInputs:
-    """Arguments for one step of this cell, forward and backward."""
+) -> Step:
     rng = np.random.default_rng(seed)
-
-    def random(width: int) -> Array:
-        array: Array = xp.asarray(rng.standard_normal((SEQUENCES, width)), dtype)
-        return array
-
-    zx = random(len(cell.gates) * hidden)
-    zh = random(len(cell.gates) * hidden)
-    previous = tuple(random(hidden) for _ in cell.states)
+    zx, zh = rng.standard_normal((2, SEQUENCES, len(cell.gates) * hidden))
+    previous = tuple(rng.standard_normal((SEQUENCES, hidden)) for _ in cell.states)
     weights = {}
     for name, weight in initial_weights(cell, hidden, rng).items():
-        weights[name] = xp.asarray(weight + PERTURBATION * rng.standard_normal(weight.shape), dtype)
-    dstate = tuple(random(hidden) for _ in cell.states)
-    return StepInputs(zx, zh, previous, weights, dstate)
+        weights[name] = weight + PERTURBATION * rng.standard_normal(weight.shape)
+    dstate = tuple(rng.standard_normal((SEQUENCES, hidden)) for _ in cell.states)
+    arguments = zx, zh, previous, weights, dstate
+    return Step(cell, *map_leaves(lambda array: xp.array(array, dtype), arguments))
 
 
 def require_contract(cell: Cell, hidden: int, xp: ModuleType = np, dtype: str = "float64") -> None:
@@ -155,32 +190,21 @@ def breaches(
 ) -> dict[str, str]:
     """A message for each array that the cell misuses. A result of the wrong form raises."""
     _require_description(cell)
-    inputs, others = (random_inputs(cell, hidden, seed, xp, dtype) for seed in (0, 1))
+    step, other = (random_step(cell, hidden, seed, xp, dtype) for seed in (0, 1))
+    large = Step(cell, *map_leaves(lambda array: LARGE * array, step[1:]))
     with np.errstate(all="ignore"):  # random inputs may lie outside the cell's domain
-        return (
-            _changed_arguments(cell, inputs)
-            or _breach_across_steps(cell, inputs, others)
-            or _changed_arguments(cell, map_leaves(lambda array: LARGE * array, inputs))
-        )
+        return _changed_arguments(step) or _across_steps(step, other) or _changed_arguments(large)
 
 
-def _changed_arguments(cell: Cell, inputs: StepInputs) -> dict[str, str]:
-    zx, zh, previous, weights, dstate = inputs
-    watched: dict[str, Any] = {"zx": zx, "zh": zh, **weights}
-    for name, part in zip(cell.states, previous, strict=True):
-        watched[f"{name}_prev"] = part
-
-    before = _snapshot(watched)
-    result = cell.forward(zx, zh, previous, **weights)
-    if not isinstance(result, tuple | list) or len(result) != 2:
-        raise _malformed(f"forward must return the pair ({_spelled(cell.states)}, cache)", result)
-    state, cache = result
-    _require_parts("forward", "the state", state, cell.states, previous[0])
+def _changed_arguments(step: Step) -> dict[str, str]:
+    before = _snapshot(step.inputs)
+    state, cache = step.forward()
     by_forward = [str(path[0]) for path in before.changed()]
 
     contents = getattr(cache, "__dict__", cache)  # the cache may be an object
-    before = _snapshot(watched | {"dstate": dstate, "the new state": state, "cache": contents})
-    _require_gradients(cell, cell.backward(dstate, cache), inputs)
+    others = {"dstate": step.dstate, "the new state": state, "cache": contents}
+    before = _snapshot(step.inputs | others)
+    step.backward(cache)
     by_backward = [str(path[0]) for path in before.changed()]
 
     messages: dict[str, str] = {}
@@ -188,7 +212,7 @@ def _changed_arguments(cell: Cell, inputs: StepInputs) -> dict[str, str]:
         if name == "cache" and messages:
             continue  # it holds another changed array, whose name is more helpful
         function = "forward" if name in by_forward else "backward"
-        array = f"its weight {name}" if name in weights else name
+        array = f"its weight {name}" if name in step.weights else name
         messages[name] = (
             f"the cell's {function} changes {array} in place, but a cell must change none of its "
             "arguments. Write `a = a * b` for `a *= b`, or work on a copy"
@@ -201,94 +225,67 @@ def _snapshot(watched: Mapping[str, Any]) -> Snapshot[Path]:
     return Snapshot({path: x for path, x in found if isinstance(x, array_module(x).ndarray)})
 
 
-def _breach_across_steps(cell: Cell, inputs: StepInputs, others: StepInputs) -> dict[str, str]:
+def _across_steps(step: Step, other: Step) -> dict[str, str]:
     """A step must give the same results if other steps run between its two passes.
 
     They run in no fixed order, since the layers of a model share one cell.
     """
-    zx, zh, previous, weights, dstate = inputs
-
-    def forward(zx: Array, zh: Array) -> tuple[State, Any]:
-        return cell.forward(zx, zh, previous, **weights)
-
-    def gradients(cache: Any) -> list[Array]:
-        found = cell.backward(dstate, cache)
-        return _copies([found.dzx, found.dzh, found.dprevious, dict(found.dweights)])
-
-    state, cache = forward(zx, zh)
-    first_state, expected = _copies(state), gradients(cache)
-    state, cache = forward(zx, zh)
+    first_state, cache = step.forward()
+    first_state, expected = _copies(first_state), step.backward(cache)
+    state, cache = step.forward()
     expected_state = _copies(state)
     repeatable = _close(expected_state, first_state)
     if not repeatable:  # it may draw a dropout mask, and then only this cache has these gradients
-        expected = gradients(cache)
+        expected = step.backward(cache)
 
     for _ in range(LATER_STEPS):
-        _, later_cache = cell.forward(others.zx, others.zh, others.previous, **others.weights)
-    cell.backward(others.dstate, later_cache)
+        _, later_cache = other.forward()
+    other.backward(later_cache)
     try:
-        survived = _close(_copies(state), expected_state) and _close(gradients(cache), expected)
+        survived = _close(state, expected_state) and _close(step.backward(cache), expected)
     except (LookupError, AttributeError, TypeError):  # what it saved is gone altogether
         survived = False
     if not survived:
         return {"cache": OVERWRITTEN}
 
     if not repeatable:
-        forward(zx * np.nan, zh * np.nan)  # NaN spreads to whatever is computed from it
-        if np.isnan(_copies(forward(zx, zh)[0])).sum() > np.isnan(first_state).sum():
+        step._replace(zx=step.zx * np.nan, zh=step.zh * np.nan).forward()  # NaN spreads to all
+        if np.isnan(_copies(step.forward()[0])).sum() > np.isnan(first_state).sum():
             return {"state": REMEMBERS}
-    elif cell.adds_projections and not _close(_copies(forward(zx + zh, 0 * zh)[0]), first_state):
-        return {"zh": NOT_A_SUM}
+    elif step.cell.adds_projections:
+        state, _ = step._replace(zx=step.zx + step.zh, zh=0 * step.zh).forward()
+        if not _close(state, first_state):
+            return {"zh": NOT_A_SUM}
     return {}
 
 
-def _copies(tree: Any) -> list[Array]:
-    return [to_host(array).copy() for array in leaves(tree)]
+def _copies(tree: Any) -> tuple[Array, ...]:
+    return tuple(to_host(array).copy() for array in leaves(tree))
 
 
-def _close(found: list[Array], expected: list[Array]) -> bool:
-    pairs = zip(found, expected, strict=True)
+def _close(found: Any, expected: Any) -> bool:
+    pairs = zip(_copies(found), _copies(expected), strict=True)
     return all(np.allclose(a, b, ROUNDING, ROUNDING, equal_nan=True) for a, b in pairs)
 
 
-def _require_gradients(cell: Cell, found: Any, inputs: StepInputs) -> None:
-    if not isinstance(found, CellGradients):
-        raise _malformed("backward must return CellGradients(dzx, dzh, dprevious)", found)
-    _require_like("backward returns dzx", found.dzx, inputs.zx)
-    if found.dzh is not None:
-        _require_like("backward returns dzh", found.dzh, inputs.zh)
-    h = inputs.previous[0]
-    names = [f"d{state}_prev" for state in cell.states]
-    _require_parts("backward", "dprevious", found.dprevious, names, h, optional=True)
-    if found.dstate is not None:
-        _require_parts("backward", "dstate", found.dstate, [f"d{s}" for s in cell.states], h)
-
-    if not isinstance(found.dweights, Mapping) or set(found.dweights) != set(inputs.weights):
-        given = list(found.dweights) if isinstance(found.dweights, Mapping) else None
-        raise InputError(
-            f"the cell's backward must return dweights as a dict with the keys of its weights, "
-            f"{list(inputs.weights)}, not {_kind(found.dweights) if given is None else given}"
-        )
-    for name, weight in inputs.weights.items():
-        _require_like(f"backward returns dweights[{name!r}]", found.dweights[name], weight)
-
-
-def _require_parts(
+def _parts(
     function: str, what: str, found: Any, names: Sequence[str], like: Array, optional: bool = False
-) -> None:
-    """A state or its gradient has an array for each name. An `optional` one may be None."""
+) -> State:
+    """A state or its gradient has an array for each name."""
     if not isinstance(found, tuple | list) or len(found) != len(names):
         raise _malformed(f"{function} must return {what} as the tuple {_spelled(names)}", found)
-    for name, part in zip(names, found, strict=True):
-        if part is not None or not optional:
-            _require_like(f"{function} returns {name}", part, like)
+    pairs = zip(names, found, strict=True)
+    return tuple(_checked(f"{function} returns {name}", x, like, optional) for name, x in pairs)
 
 
 def _malformed(rule: str, found: Any) -> InputError:
     return InputError(f"the cell's {rule}, but it returns {_kind(found)}")
 
 
-def _require_like(what: str, found: Any, like: Array) -> None:
+def _checked(what: str, found: Any, like: Array, optional: bool = False) -> Array:
+    """A copy on the host of an array such as `like`. An `optional` one may be None, for zero."""
+    if optional and found is None:
+        return np.zeros(like.shape)
     xp = array_module(like)
     if not isinstance(found, xp.ndarray | np.generic):
         raise InputError(f"the cell's {what} as {_kind(found)}, not as a {xp.__name__} array")
@@ -296,6 +293,7 @@ def _require_like(what: str, found: Any, like: Array) -> None:
         raise InputError(f"the cell's {what} with shape {found.shape}, not {like.shape}")
     if found.dtype.kind != "f":
         raise InputError(f"the cell's {what} with dtype {found.dtype}, not as floats")
+    return to_host(found).copy()
 
 
 def _spelled(names: Sequence[str]) -> str:

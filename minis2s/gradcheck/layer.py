@@ -8,14 +8,14 @@ import numpy as np
 
 from minis2s.backend import Array
 from minis2s.backend.trees import Path
-from minis2s.cells import breaches, random_inputs
+from minis2s.cells import breaches, random_step
 from minis2s.errors import InputError, require_at_least
 from minis2s.gradcheck import arrays
 from minis2s.gradcheck.arrays import leaves, name_of, names_of, replaced
-from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, check_tensors
+from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, Pairs, check_tensors
 from minis2s.gradcheck.matching import VARIADIC, bind, match_gradients, signature_of
 from minis2s.gradcheck.report import Report, TensorCheck
-from minis2s.layers.cell import Cell, CellGradients, State, split_gates
+from minis2s.layers.cell import Cell, CellGradients, split_gates
 
 Point: TypeAlias = dict[Path, Any]  # other values for some of the arguments
 
@@ -313,40 +313,24 @@ def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: in
     """
     require_at_least("hidden", hidden, 1)
     misused = breaches(cell, hidden)
-    zx, zh, previous, weights, _ = random_inputs(cell, hidden, seed)
-    states = [f"{state}_prev" for state in cell.states]
-    arguments = {"zx": zx, "zh": zh, **dict(zip(states, previous, strict=True)), **weights}
+    step = random_step(cell, hidden, seed)
+    twin = random_step(cell, hidden, seed)  # equal arrays, which a faulty cell may overwrite
+    grads = twin.backward(twin.forward()[1])
 
-    def forward(*values: Array) -> tuple[State, Any]:
-        zx, zh, *rest = values
-        own = dict(zip(weights, rest[len(states) :], strict=True))
-        state, cache = cell.forward(zx, zh, tuple(rest[: len(states)]), **own)
-        return tuple(state), cache
+    def loss() -> Array:
+        return np.array(np.vdot(step.dstate, step.forward()[0]))
 
-    def backward(dstate: State, cache: Any) -> dict[str, Array]:
-        found = cell.backward(dstate, cache)
-        dzh = found.dzx if cell.adds_projections else found.dzh  # as the time loop takes it
-        grads = {"zx": found.dzx, "zh": dzh, **found.dweights}
-        grads |= dict(zip(states, found.dprevious, strict=True))
-        return {k: np.zeros_like(arguments[k]) if g is None else g for k, g in grads.items()}
-
-    def blocks(z: Array) -> dict[str, Array]:
-        return dict(zip(cell.gates, split_gates(z, len(cell.gates)), strict=True))
+    def check(pairs: Pairs) -> dict[str, TensorCheck]:
+        return check_tensors(loss, pairs, rtol, MAX_ENTRIES, seed).tensors
 
     def wrong_gates(name: str) -> str:
         """Check one projection again, with each gate's block as a tensor of its own."""
-
-        def of_gates(*gates: Array) -> tuple[State, Any]:
-            return forward(*(arguments | {name: np.concatenate(gates, axis=1)}).values())
-
-        def dgates(dstate: State, cache: Any) -> dict[str, Array]:
-            return blocks(backward(dstate, cache)[name])
-
-        report = check_layer(of_gates, dgates, blocks(arguments[name]), rtol=rtol, seed=seed)
-        wrong = {gate: c.reason for gate, c in report.tensors.items() if c.verdict == "wrong"}
+        blocks = (split_gates(z, len(cell.gates)) for z in (step.inputs[name], grads[name]))
+        by_gate = check({gate: (z, dz) for gate, z, dz in zip(cell.gates, *blocks, strict=True)})
+        wrong = {gate: c.reason for gate, c in by_gate.items() if c.verdict == "wrong"}
         return "; ".join(f"gate {g} is wrong: {wrong[g]}".removesuffix(": ") for g in wrong)
 
-    checks = check_layer(forward, backward, arguments, rtol=rtol, seed=seed).tensors
+    checks = check({name: (tensor, grads[name]) for name, tensor in step.inputs.items()})
     for name in ("zx", "zh"):
         if checks[name].verdict == "wrong" and not misused:
             checks[name] = checks[name]._replace(reason=wrong_gates(name) or checks[name].reason)
