@@ -191,27 +191,26 @@ def breaches(
     """A message for each array that the cell misuses. A result of the wrong form raises."""
     _require_description(cell)
     step, other = (random_step(cell, hidden, seed, xp, dtype) for seed in (0, 1))
-    large = Step(cell, *map_leaves(lambda array: LARGE * array, step[1:]))
     with np.errstate(all="ignore"):  # random inputs may lie outside the cell's domain
+        large = Step(cell, *map_leaves(lambda array: LARGE * array, step[1:]))
         return _changed_arguments(step) or _across_steps(step, other) or _changed_arguments(large)
 
 
 def _changed_arguments(step: Step) -> dict[str, str]:
     before = _snapshot(step.inputs)
     state, cache = step.forward()
-    by_forward = [str(path[0]) for path in before.changed()]
+    changes = [("forward", str(path[0])) for path in before.changed()]
 
     contents = getattr(cache, "__dict__", cache)  # the cache may be an object
     others = {"dstate": step.dstate, "the new state": state, "cache": contents}
     before = _snapshot(step.inputs | others)
     step.backward(cache)
-    by_backward = [str(path[0]) for path in before.changed()]
+    changes += [("backward", str(path[0])) for path in before.changed()]
 
     messages: dict[str, str] = {}
-    for name in by_forward + by_backward:
-        if name == "cache" and messages:
-            continue  # it holds another changed array, whose name is more helpful
-        function = "forward" if name in by_forward else "backward"
+    for function, name in changes:
+        if name in messages or (name == "cache" and messages):
+            continue  # the cache holds another changed array, whose name is more helpful
         array = f"its weight {name}" if name in step.weights else name
         messages[name] = (
             f"the cell's {function} changes {array} in place, but a cell must change none of its "
@@ -243,13 +242,14 @@ def _across_steps(step: Step, other: Step) -> dict[str, str]:
     other.backward(later_cache)
     try:
         survived = _close(state, expected_state) and _close(step.backward(cache), expected)
-    except (LookupError, AttributeError, TypeError):  # what it saved is gone altogether
+    except (LookupError, AttributeError, TypeError, InputError):  # what it saved is gone
         survived = False
     if not survived:
         return {"cache": OVERWRITTEN}
 
     if not repeatable:
-        step._replace(zx=step.zx * np.nan, zh=step.zh * np.nan).forward()  # NaN spreads to all
+        # NaN spreads to whatever is computed from it.
+        step._replace(zx=step.zx * np.nan, zh=step.zh * np.nan).forward()
         if np.isnan(_copies(step.forward()[0])).sum() > np.isnan(first_state).sum():
             return {"state": REMEMBERS}
     elif step.cell.adds_projections:

@@ -5,6 +5,7 @@ A tree is arrays in dicts, lists, tuples and objects. A leaf's path is the keys 
 
 import copy
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from types import ModuleType, SimpleNamespace
@@ -183,14 +184,11 @@ def names_of(paths: Iterable[Path]) -> str:
     return ", ".join(str(name_of(path)) for path in paths)
 
 
-def float_arrays(tree: Any) -> dict[Path, Any]:
+def float_arrays(tree: Any, constants: Collection[Path] = ()) -> dict[Path, Any]:
     found = {path: leaf for path, leaf in leaves(tree).items() if is_float_array(leaf)}
-    names = set()
-    for name in map(name_of, found):
-        if name in names:
-            raise InputError(f"two arrays would both be reported as {name}: rename one of them")
-        names.add(name)
-    return found
+    if twice := [name for name, count in Counter(map(name_of, found)).items() if count > 1]:
+        raise InputError(f"two arrays would both be reported as {twice[0]}: rename one of them")
+    return {path: leaf for path, leaf in found.items() if path not in constants}
 
 
 def marked_constant(tree: Any, constant: str | Collection[str]) -> list[Path]:

@@ -47,12 +47,13 @@ def check_bptt(
     if gates is not None and not (isinstance(gates, Sequence) and len(set(gates)) == len(gates)):
         raise InputError(f'gates must name each block once, as "ifog" does, not {gates!r}')
     layer = Layer(forward, backward, arguments, constant, rtol, max_entries, seed)
-    x = next(iter(layer.binding.arguments.values()), None)
+    x = next(iter(layer.arguments.values()), None)
     shape = (len(x),) if isinstance(x, tuple | list) else tuple(getattr(x, "shape", ()))
     if time_axis not in range(-len(shape), len(shape)):
+        found = f"its shape is {shape}" if shape else f"it is a {type(x).__name__}"
         raise InputError(
             "the first argument must be the input sequence: an array or a list, with its steps "
-            f"along time_axis={time_axis}. But its shape is {shape}"
+            f"along time_axis={time_axis}. But {found}"
         )
     if shape[time_axis] < 2:
         layer.notes.append(f"x has one step along time_axis={time_axis}, so no carry is checked")
@@ -126,13 +127,13 @@ def _in_dz(rnn: Recurrence, wrong: list[Path], output_steps: Array, has_witness:
     t, signs = _first_wrong_step(rnn, dy)
     gates = tuple(gate for gate in signs if signs[gate] == "wrong")
     is_missing = rnn.gives_zero(gates, dy, t)
-    is_zero = is_missing and "right" not in signs.values()
+    is_zero = is_missing and "ok" not in signs.values()
 
-    if t == last and "right" not in signs.values() and not has_witness:
+    if t == last and "ok" not in signs.values() and not has_witness:
         raise UnknownError("without dx, a wrong dz looks like a wrong product with x. Return dx")
     # A wrong dz is passed back, so the same gates must be wrong at step 0.
     in_doubt = not rnn.has_dx or output_steps.min() == t
-    if in_doubt and "right" in map(rnn.dz(rnn.x, dy, 0).get, gates):
+    if in_doubt and "ok" in map(rnn.dz(rnn.x, dy, 0).get, gates):
         if not is_missing:
             raise UnknownError(f"step {t} is wrong, but not step 0. Does it read x in reverse?")
         explanation = (
@@ -152,7 +153,7 @@ def _in_dz(rnn: Recurrence, wrong: list[Path], output_steps: Array, has_witness:
     else:
         cause, evidence = _cause_without_output(rnn, t, first_gate, is_zero)
     text += [evidence]
-    if cause == "carry" and list(signs.values()).count("right") > 1:
+    if cause == "carry" and list(signs.values()).count("ok") > 1:
         cause = "unknown"  # a wrong dh or dc would reach more gates
         text += ["But the other gates get the right dh and dc: does this one use all of them?"]
     elif cause == "carry":
@@ -173,11 +174,11 @@ def _first_wrong_step(rnn: Recurrence, dy: Array) -> tuple[int, dict[str, Sign]]
     """Go through the steps as the backward pass does."""
     for t in reversed(range(len(rnn.x))):
         signs = rnn.dz(rnn.x, dy, t)
-        if "unclear" in signs.values():
+        if "unresolved" in signs.values():
             raise UnknownError(f"the check of step {t} is unresolved. Try float64, and fewer steps")
         if "wrong" in signs.values():
             return t, signs
-        if t > 0 and {"right", "zero"} <= set(signs.values()):
+        if t > 0 and {"ok", "zero"} <= set(signs.values()):
             raise UnknownError("a gate has no effect in our trials. Give x more than one feature")
     raise UnknownError("no single step's dz is wrong")
 
@@ -192,13 +193,13 @@ def _cause(
         own[min(ends[ends > own.argmax()], default=len(own)) :] = False
     alone = rnn.dz(rnn.x, dy * own, t) if (dy * ~own).any() else signs
 
-    if all(alone[gate] == "right" for gate in signs if signs[gate] != "zero"):
+    if all(alone[gate] == "ok" for gate in signs if signs[gate] != "zero"):
         return "carry", "It is right if only its own output has a gradient."
     if is_last:
         return "cell", "No later step sends it a gradient, so the bug is inside the step."
     if "wrong" not in alone.values():
         return "unknown", "The check could not tell whether the step is right on its own."
-    if set(rnn.dz(rnn.x, dy * ~own, t).values()) - {"zero"} == {"right"}:
+    if set(rnn.dz(rnn.x, dy * ~own, t).values()) - {"zero"} == {"ok"}:
         return "unknown", "What it gets from later steps is right: look at how it adds its own dy."
     return "cell", "It is wrong even with no gradient from later steps."
 
@@ -225,7 +226,7 @@ def _cause_without_output(rnn: Recurrence, t: int, gate: str, is_zero: bool) -> 
 def _advice_for_cell(signs: dict[str, Sign]) -> str:
     if len(signs) == 1:
         return "Look at the activations' derivatives, and at the dh that they multiply."
-    if "right" not in signs.values():
+    if "ok" not in signs.values():
         return "Look at what all gates share: dh, and the saved values that the step reads."
     if list(signs.values()).count("wrong") == 1:
         return "Look at the line that computes this gate's dz."
@@ -234,7 +235,7 @@ def _advice_for_cell(signs: dict[str, Sign]) -> str:
 
 def _advice_for_carry(signs: dict[str, Sign]) -> str:
     """A wrong dh reaches every gate, and a wrong dc every gate but the output gate."""
-    if right := [gate for gate in signs if signs[gate] == "right"]:
+    if right := [gate for gate in signs if signs[gate] == "ok"]:
         return f"Gate {right[0]} needs only dh, and it is right. So look at dc, and not at dh."
     if len(signs) > 1:
         return "Every gate is affected, so look at dh."
@@ -245,4 +246,4 @@ def _wrong_for_one_step(rnn: Recurrence, paths: list[Path]) -> list[Path]:
     if (dy := rnn.dy_for_steps([0])) is None:
         return []
     values, paths = {rnn.input: rnn.x[:1]}, [path for path in paths if path in rnn.weights]
-    return [path for path in paths if rnn.sign(values, dy, (path, ...)) == "wrong"]
+    return [path for path in paths if rnn.sign(values, dy, path, ...) == "wrong"]

@@ -100,9 +100,7 @@ def _tensors(tree: Any, constants: Collection[Path]) -> dict[Path, Array]:
                 f"make it an array, or pass constant=[{name_of(path)!r}]"
             )
     tensors = {}
-    for path, leaf in arrays.float_arrays(tree).items():
-        if path in constants:
-            continue
+    for path, leaf in arrays.float_arrays(tree, constants).items():
         name = name_of(path)
         tensor = tensors[path] = arrays.view(name, leaf)
         if isinstance(tensor, np.ndarray) and not tensor.flags.writeable:

@@ -11,7 +11,7 @@ from minis2s.backend.trees import Path
 from minis2s.cells import breaches, random_step
 from minis2s.errors import InputError, require_at_least
 from minis2s.gradcheck import arrays
-from minis2s.gradcheck.arrays import leaves, name_of, names_of, replaced
+from minis2s.gradcheck.arrays import is_float, leaves, name_of, names_of, replaced
 from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, Pairs, check_tensors
 from minis2s.gradcheck.matching import VARIADIC, bind, match_gradients, signature_of
 from minis2s.gradcheck.report import Report, TensorCheck
@@ -69,13 +69,12 @@ class Layer:
         max_entries: int,
         seed: int,
     ) -> None:
-        self.forward, self.backward = forward, backward
+        self.arguments, self.forward = bind(forward, arguments)
+        self.backward = backward
         self.rtol, self.max_entries, self.seed = rtol, max_entries, seed
-        self.binding = bind(forward, arguments)
-        self.given = leaves(self.binding.arguments)
-        self.constants = arrays.marked_constant(self.binding.arguments, constant)
-        floats = arrays.float_arrays(self.binding.arguments)
-        self.floats = [path for path in floats if path not in self.constants]
+        self.given = leaves(self.arguments)
+        self.constants = arrays.marked_constant(self.arguments, constant)
+        self.floats = list(arrays.float_arrays(self.arguments, self.constants))
 
         # These are what `check` finds.
         self.notes: list[str] = []
@@ -90,12 +89,6 @@ class Layer:
         checked = [path for path in self.floats if path in self.grads]
         if uniform := [path for path in checked if arrays.is_uniform(self.read(path))]:
             self._check_nearby(uniform, rows)
-
-        for path, leaf in self.given.items():
-            unchecked = path not in self.grads and path not in self.constants
-            if unchecked and len(path) > 1 and path[-1] == 0 and arrays.is_float(leaf):
-                name = name_of(path[:-1])
-                self.notes.append(f"{name} is a list of plain numbers, and is not checked")
         return Report(rows, tuple(map(name_of, self.constants)), tuple(dict.fromkeys(self.notes)))
 
     def _rows(self, point: Point, dy: Array, grads: dict[Path, Array]) -> dict[str, TensorCheck]:
@@ -103,7 +96,7 @@ class Layer:
         nudged = {path: arrays.duplicate(point.get(path, self.given[path])) for path in self.floats}
         tensors = {path: arrays.view(name_of(path), leaf) for path, leaf in nudged.items()}
         # A plain number is a setting, such as an epsilon, unless backward gives it a gradient.
-        numbers = {p: np.array(self.given[p]) for p in grads if arrays.is_float(self.given[p])}
+        numbers = {p: np.array(self.given[p]) for p in grads if is_float(self.given[p])}
         tensors |= numbers
         if not tensors:
             raise InputError("no argument is an array of floats, so nothing can be checked")
@@ -117,7 +110,7 @@ class Layer:
             checks = check_tensors(loss, pairs, self.rtol, self.max_entries, self.seed).tensors
 
         rows = {}
-        for path in self.given:
+        for path, leaf in self.given.items():
             name = name_of(path)
             if path in self.overwritten:
                 rows[name] = TensorCheck(
@@ -134,6 +127,9 @@ class Layer:
                     f"backward returned no gradient for {name}. Return one; or, if it is a "
                     f"constant such as a mask, pass constant=[{name!r}]",
                 )
+            elif is_float(leaf) and path[1:] and path[-1] == 0 and path not in self.constants:
+                name = name_of(path[:-1])
+                self.notes.append(f"{name} is a list of plain numbers, and is not checked")
         return rows
 
     def _check_nearby(self, uniform: list[Path], rows: dict[str, TensorCheck]) -> None:
@@ -151,8 +147,8 @@ class Layer:
         self.point = point
         for name, check in second.items():
             if check.verdict == "wrong" and rows[name].verdict != "wrong":
-                reasons = [f"it is wrong with random values in {names}", check.reason]
-                rows[name] = check._replace(reason="; ".join(filter(None, reasons)))
+                reason = f"it is wrong with random values in {names}; {check.reason}"
+                rows[name] = check._replace(reason=reason.removesuffix("; "))
 
     def _nearby(self, paths: Collection[Path]) -> dict[Path, Any]:
         """Zeros grow and other numbers shrink, so that a variance or a probability stays one."""
@@ -202,17 +198,17 @@ class Layer:
 
     def run(self, point: Point) -> tuple[Any, Any, dict[Path, Any]]:
         """Return the tuple of outputs, the cache, and the copies that forward got."""
-        arguments = replaced(self.binding.arguments, point)
+        arguments = replaced(self.arguments, point)
         found = leaves(arguments)
         copies = {path: arrays.duplicate(x) for path, x in found.items() if arrays.can_view(x)}
-        result = self.binding.call(self.forward, replaced(arguments, copies))
+        result = self.forward(replaced(arguments, copies))
         if not isinstance(result, tuple) or len(result) < 2:
             raise InputError(f"forward must return a pair: (output, cache). {FOR_A_CLASS}")
         return result[:-1], result[-1], copies
 
     def gradients(self, point: Point, dy: Array) -> dict[Path, Array]:
         """Run both passes, and see what they return and what they overwrite."""
-        arguments = replaced(self.binding.arguments, point)
+        arguments = replaced(self.arguments, point)
         y, cache, copies = self.run(point)
         watched = {path: copy for path, copy in copies.items() if path not in self.constants}
         between, cache_before = arrays.snapshot(watched), arrays.snapshot(leaves(cache))
@@ -291,9 +287,8 @@ def _buffer(name: str, arguments: Mapping[Any, Any]) -> tuple[Any, Any]:
     """The argument whose gradient backward writes into this parameter, and zeros like it."""
     floats = arrays.float_arrays(arguments)
     keys = list(dict.fromkeys(path[0] for path in floats))
-    key: Any
     if name[0] == "d" and name[1:] in keys:
-        key = name[1:]
+        key: Any = name[1:]
     elif name == "grads" and keys:
         key = ([key for key in keys if key in ("weights", "params")] or keys)[-1]
     else:

@@ -3,8 +3,9 @@
 import inspect
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from inspect import Parameter
-from typing import Any, NamedTuple
+from typing import Any
 
 from minis2s.backend import Array
 from minis2s.backend.trees import Path
@@ -22,19 +23,11 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(lambda *args: None)
 
 
-class Binding(NamedTuple):
-    arguments: dict[Any, Any]  # in the order of the function's parameters
-    keywords: dict[Any, str]  # the parameter of each key that is passed by name
+def bind(forward: Callable[..., Any], given: Any) -> tuple[dict[Any, Any], Callable[[Any], Any]]:
+    """The arguments as a dict in the order of the parameters, and `forward` as a function of it.
 
-    def call(self, function: Callable[..., Any], arguments: Mapping[Any, Any]) -> Any:
-        """Call it with these arguments, which have the same keys as ours."""
-        positional = [value for key, value in arguments.items() if key not in self.keywords]
-        named = {name: arguments[key] for key, name in self.keywords.items()}
-        return function(*positional, **named)
-
-
-def bind(forward: Callable[..., Any], given: Any) -> Binding:
-    """A key that names a parameter goes to it. Other keys are labels, and fill the free places."""
+    A key that names a parameter goes to it. Other keys are labels, and fill the free places.
+    """
     signature = signature_of(forward)
     kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
     places = [name for name in kinds if kinds[name] < Parameter.VAR_POSITIONAL]
@@ -64,15 +57,19 @@ def bind(forward: Callable[..., Any], given: Any) -> Binding:
     if takes_options:
         keywords |= {key: str(key) for key in further}
     order = [key_of[name] for name in names if name in key_of] + further
-    binding = Binding({key: given[key] for key in order}, keywords)
+
+    def call(function: Callable[..., Any], arguments: Mapping[Any, Any]) -> Any:
+        positional = [arguments[key] for key in order if key not in keywords]
+        return function(*positional, **{name: arguments[key] for key, name in keywords.items()})
+
     try:
-        binding.call(signature.bind, binding.arguments)
+        call(signature.bind, given)
     except TypeError as error:
         raise InputError(
             f"forward takes ({', '.join(kinds)}), but the arguments are "
             f"({', '.join(map(str, given))}): {error}"
         ) from None
-    return binding
+    return {key: given[key] for key in order}, partial(call, forward)
 
 
 def match_gradients(

@@ -287,7 +287,8 @@ def _confirmed(prober: Prober, probes: list[Probe]) -> Probe | None:
     """The worst of the wrong probes that shorter steps confirm. Others are updated in place."""
     suspects = [(k, probe) for k, probe in enumerate(probes) if probe.wrong]
     for k, probe in sorted(suspects, key=lambda item: -item[1].gap):
-        if finer := probe.line.contradiction(probe.estimate, probe.gap):  # detail finer than h
+        # The loss may have detail that is finer than the step.
+        if finer := probe.line.contradiction(probe.estimate, probe.gap):
             estimate = probe.line.best_estimate(finer.level, prober.goal * probe.size)
             probes[k] = probe._replace(estimate=estimate, stable=False)
         else:

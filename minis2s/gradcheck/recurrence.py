@@ -19,10 +19,10 @@ from minis2s.gradcheck import arrays
 from minis2s.gradcheck.arrays import name_of, names_of
 from minis2s.gradcheck.check import check_tensors
 from minis2s.gradcheck.layer import Layer
+from minis2s.gradcheck.report import Verdict
 
-Sign: TypeAlias = Literal["right", "wrong", "zero", "unclear"]  # "zero" agrees, but tests nothing
+Sign: TypeAlias = Verdict | Literal["zero"]  # "zero" agrees, but tests nothing
 Values: TypeAlias = dict[Path, Array]  # in place of some arguments. Time is the first axis of x
-Entries: TypeAlias = tuple[Path, Any]  # an argument, and an index into it
 
 ALL = slice(None)
 DIRECTIONS = 2  # errors in several entries may cancel along one direction, but hardly along two
@@ -36,7 +36,7 @@ class UnknownError(Exception):
 class Recurrence:
     def __init__(self, layer: Layer, time_axis: int) -> None:
         self.layer, self.time_axis = layer, time_axis
-        key, self.sequence = next(iter(layer.binding.arguments.items()))
+        key, self.sequence = next(iter(layer.arguments.items()))
         self.input: Path = (key,)
         self.x_paths = list(arrays.leaves(self.sequence, self.input))  # several, if x is a list
         self.has_dx = all(map(self._has_gradient, self.x_paths))
@@ -51,7 +51,7 @@ class Recurrence:
         # These are what `find_gates` finds.
         self.feature: tuple[Any, ...] = ()  # x[feature] is the first feature, at every step
         self.matrices: dict[Path, Array] = {}  # true at the weights that multiply that feature
-        self.gates: dict[str, Entries] = {}  # the same by gate. Blocks without names are one, ""
+        self.gates: dict[str, tuple[Path, Any]] = {}  # the same by gate. Unnamed blocks are one, ""
 
     def _has_gradient(self, path: Path) -> bool:
         grads = self.layer.grads
@@ -120,7 +120,8 @@ class Recurrence:
         if not fits or len(set(sizes)) < len(sizes):
             raise UnknownError(
                 f"the input is multiplied by {names_of(self.matrices)}, where {sum(sizes)} weights "
-                f"for each feature do not make {len(names)} gates. Check one layer at a time"
+                f"for each feature do not make {len(names)} gates. Does gates={names!r} name "
+                "every block? If there are several layers, check one at a time"
             )
         for path, mask in self.matrices.items():
             entries = np.argwhere(mask)
@@ -168,30 +169,26 @@ class Recurrence:
         change = self.rng.uniform(-1, 1, mask.sum())
         weight = self.weights[matrix]
         expected = self.output(x, {matrix: _with(weight, mask, weight[mask] + change)})
-        found = []
-        for path, bias in self.weights.items():
-            if path != matrix and bias.size == change.size:
-                y = self.output(x, {path: bias + change.reshape(bias.shape)})
-                found += [path] if _close(y, expected) else []
-        return found
+        biases = {p: w for p, w in self.weights.items() if p != matrix and w.size == change.size}
+        outputs = {p: self.output(x, {p: b + change.reshape(b.shape)}) for p, b in biases.items()}
+        return [path for path, y in outputs.items() if _close(y, expected)]
 
     # The backward pass is compared with finite differences.
 
     def dz(self, x: Array, dy: Array, t: int) -> dict[str, Sign]:
-        return {
-            gate: self.dz_of(gate, self.weights | {self.input: x}, dy, t) for gate in self.gates
-        }
+        values = self.weights | {self.input: x}
+        return {gate: self.dz_of(gate, values, dy, t) for gate in self.gates}
 
     def dz_of(self, gate: str, values: Values, dy: Array, t: int) -> Sign:
         """dW_ih or dx may have a bug of its own, so a gate is right if either shows that."""
         path, index = self.gates[gate]
-        sign = self.sign(values | self._only_at(values[self.input], t), dy, (path, index))
+        sign = self.sign(values | self._only_at(values[self.input], t), dy, path, index)
         if sign != "wrong" or not self.has_dx:
             return sign
         alone = {p: _with(values[p], mask, 0) for p, mask in self.matrices.items()}
         alone[path][index] = values[path][index]
-        by_dx = self.sign(values | alone, dy, (self.input, (t, *self.feature[1:])))
-        return "right" if by_dx == "right" else "wrong"
+        by_dx = self.sign(values | alone, dy, self.input, (t, *self.feature[1:]))
+        return "ok" if by_dx == "ok" else "wrong"
 
     def gives_zero(self, gates: Sequence[str], dy: Array, t: int) -> bool:
         grads = self.gradients(self._only_at(self.x, t), dy)
@@ -203,9 +200,8 @@ class Recurrence:
         values = np.linspace(1, 0.5, x[now].size).reshape(x[now].shape)
         return {self.input: _with(_with(x, self.feature, 0), now, values)}
 
-    def sign(self, values: Values, dy: Array, entries: Entries) -> Sign:
+    def sign(self, values: Values, dy: Array, path: Path, index: Any) -> Sign:
         """Check the gradient of some entries, as a function of how far they move in a direction."""
-        path, index = entries
         start = (self.weights | values)[path]
         grad = self.gradients(values, dy).get(path, np.empty(0))
         if grad.shape != start.shape:
@@ -221,11 +217,7 @@ class Recurrence:
 
         rtol, seed = self.layer.rtol, self.layer.seed
         report = check_tensors(loss, {"t": (distance, claimed)}, rtol, DIRECTIONS, seed)
-        if report.verdicts["t"] == "wrong":
-            return "wrong"
-        if not report.ok:
-            return "unclear"
-        return "right" if claimed.any() else "zero"
+        return "zero" if report.ok and not claimed.any() else report.verdicts["t"]
 
 
 def _close(a: Array, b: Array) -> bool:

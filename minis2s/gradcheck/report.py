@@ -1,9 +1,10 @@
 """The result of a check, for programs, terminals, notebooks and pytest."""
 
 import html
-import math
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import ROUND_UP, Context
 from typing import Any, Literal, NamedTuple
 
 Verdict = Literal["ok", "wrong", "unresolved"]
@@ -87,7 +88,7 @@ class Report:
     def __repr__(self) -> str:
         from tabulate import tabulate
 
-        rows = self._rows()
+        rows = [(HEADER, []), *self._rows()]
         table = tabulate([cells for cells, _ in rows], tablefmt="plain", disable_numparse=True)
         lines = []
         for line, (_, details) in zip(table.splitlines(), rows, strict=True):
@@ -95,23 +96,23 @@ class Report:
         return "\n".join(lines + [textwrap.fill(text, WIDTH) for text in self._footer()])
 
     def _repr_html_(self) -> str:
-        def row(tag: str, cells: list[str]) -> str:
-            left = f'<{tag} style="text-align: left">'
-            return "<tr>" + "".join(f"{left}{html.escape(c)}</{tag}>" for c in cells) + "</tr>"
-
-        rows = [row("th", [*HEADER, "details"])]
-        for cells, details in self._rows()[1:]:
+        table = ""
+        for cells, details in [(HEADER, ["details"]), *self._rows()]:
             tag = "td" if cells[1] in ("ok", "constant") else "th"  # bold, in any theme
-            rows.append(row(tag, [*cells, "; ".join(details)]))
+            texts = map(html.escape, [*cells, "; ".join(details)])
+            row = "".join(f'<{tag} style="text-align: left">{text}</{tag}>' for text in texts)
+            table += f"<tr>{row}</tr>"
         footer = "".join(f"<p>{html.escape(line)}</p>" for line in self._footer())
-        return f"<table>{''.join(rows)}</table>{footer}"
+        return f"<table>{table}</table>{footer}"
 
-    def _rows(self) -> list[tuple[tuple[str, ...], list[str]]]:
+    def _rows(self) -> Iterator[tuple[tuple[str, ...], list[str]]]:
         """The cells of each row, and the details that stand under it."""
-        rows: list[tuple[tuple[str, ...], list[str]]] = [(HEADER, [])]
-        rows += [(_cells(name, check), _details(check)) for name, check in self.tensors.items()]
-        rows += [((_shown(name), "constant", "", "not checked"), []) for name in self.constants]
-        return rows
+        for name, check in self.tensors.items():
+            details = [check.reason] if check.verdict == "ok" else [check.reason, check.worst]
+            cells = _shown(name), check.verdict, _error(check), check.coverage
+            yield cells, [str(detail) for detail in details if detail]
+        for name in self.constants:
+            yield (_shown(name), "constant", "", "not checked"), []
 
     def _footer(self) -> list[str]:
         verdicts = list(self.verdicts.values())
@@ -122,26 +123,13 @@ class Report:
         return [summary, *(f"Note: {note}." for note in self.notes), *explanation]
 
 
-def _cells(name: str, check: TensorCheck) -> tuple[str, ...]:
+def _error(check: TensorCheck) -> str:
     if check.error is None:
-        error = ""
-    elif check.verdict == "wrong":
-        error = f"{check.error:.0e}"
-    else:
-        error = f"< {_rounded_up(check.error):.0e}"
-    return _shown(name), check.verdict, error, check.coverage
+        return ""
+    # Rounded down to one digit, a bound would no longer be a bound.
+    bound = float(Context(prec=1, rounding=ROUND_UP).create_decimal(str(check.error)))
+    return f"{check.error:.0e}" if check.verdict == "wrong" else f"< {bound:.0e}"
 
 
 def _shown(name: object) -> str:
     return str(name) if str(name).isprintable() else repr(name)
-
-
-def _rounded_up(bound: float) -> float:
-    """To one digit. Rounded down, it would no longer be a bound."""
-    unit = 10.0 ** math.floor(math.log10(bound or 1))
-    return math.ceil(bound / unit) * unit
-
-
-def _details(check: TensorCheck) -> list[str]:
-    worst = "" if check.verdict == "ok" or check.worst is None else str(check.worst)
-    return [detail for detail in (check.reason, worst) if detail]

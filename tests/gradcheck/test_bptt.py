@@ -258,3 +258,13 @@ def test_a_sequence_of_one_step_gets_a_note(rng):
 def test_bad_options_are_refused(rng, options, message):
     with pytest.raises(InputError, match=message):
         check(rnn(rng), **options)
+
+
+def test_weights_in_the_place_of_the_input_are_pointed_out(rng):
+    with pytest.raises(InputError, match=r"must be the input sequence.* But it is a dict"):
+        check_bptt(lambda weights, x: None, None, ({"W": rng.random(2)}, rng.random(2)))
+
+
+def test_too_few_names_of_gates_are_pointed_out(rng):
+    report = check(stacked(rng, "dc by i", D=2, H=1), gates="fig")
+    assert "Does gates='fig' name every block?" in report.diagnosis.explanation
