@@ -341,6 +341,7 @@ def _rows(prober: Prober, pieces: list[Probe]) -> str:
     else:
         named = ", ".join(map(str, rows[:ROWS_NAMED])) + (", ..." if rows[ROWS_NAMED:] else "")
     which = f"{one} {named} is" if len(rows) == 1 else f"{many} {named} are"
-    if all(probe.right or probe.entries.start // width in rows for probe in pieces):
+    known = [probe for probe in pieces if probe.right or probe.entries.start // width in rows]
+    if sum(len(probe.entries) for probe in known) == grad.size:
         return f"only {which} wrong"
     return f"{which} wrong, and maybe others"

@@ -206,7 +206,7 @@ class Prober:
 class Findings(NamedTuple):
     covering: list[Probe]  # between them, these move every entry
     culprit: Probe | None  # the worst probe that is wrong, and confirmed at shorter steps
-    pieces: list[Probe]  # of the tensor, to show which rows are wrong
+    pieces: list[Probe]  # these show which rows are wrong, and may leave some entries out
     coverage: str
 
 
@@ -239,7 +239,8 @@ def examine(prober: Prober, max_entries: int) -> Findings:
     kinks = [probe for probe in probes + entries if probe.estimate.at_kink]
     # Kinks can cancel along a direction and so fake a fault. Among them, only an entry is proof.
     culprit = _confirmed(prober, entries) or (None if kinks else culprit)
-    return Findings(probes + kinks[:1], culprit, pieces, coverage)
+    decided = [piece for piece in pieces if piece.wrong or not _suspect(piece)]
+    return Findings(probes + kinks[:1], culprit, decided, coverage)
 
 
 def _each_entry(prober: Prober) -> Findings:
