@@ -15,7 +15,7 @@ PACK_IT = ": it has a row for each token, as layers.pack returns them"
 def require_shape(name: str, array: Any, shape: tuple[int | str, ...], hint: str = "") -> None:
     """A letter in `shape` stands for an axis of any length, and "..." for any number of axes."""
     found = getattr(array, "shape", None)
-    if found == shape:
+    if found == shape or (found and shape == ("...", found[-1])):  # quick, for the time loop
         return
     needed = shape
     if found is not None and "..." in shape:

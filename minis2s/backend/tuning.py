@@ -14,6 +14,7 @@ from minis2s.backend.cublas import RECORDING
 CACHE_BYTES = 1 << 20  # about a core's L2 cache
 FEW_ROWS = 64  # with up to this many rows in a, (bᵀ aᵀ)ᵀ is faster than a b
 VERY_FEW_ROWS = 3  # and with up to this many, a matrix-vector product for each row is faster still
+FEW_IDS = 128  # enough for an alphabet
 MANY_PRODUCTS = 5  # with this many products, the copy in `for_products` saves more than it costs
 
 
@@ -57,7 +58,7 @@ def for_products(weight: Array, count: int) -> Array:
     BLAS has a quicker routine for a small right operand that is not transposed in memory. A copy
     in that order costs about as much as a few products gain.
     """
-    if array_module(weight) is np and weight.nbytes <= CACHE_BYTES // 2 and count >= MANY_PRODUCTS:
+    if array_module(weight) is np and weight.nbytes <= CACHE_BYTES and count >= MANY_PRODUCTS:
         return np.asfortranarray(weight)
     return weight
 
@@ -66,14 +67,18 @@ def for_products(weight: Array, count: int) -> Array:
 def scatter_add(table: Array, ids: Array, rows: Array) -> None:
     """np.add.at(table, ids, rows), which is table[ids[k]] += rows[k] for every k.
 
-    NumPy has a fast loop for this in one dimension only, so each entry gets its own index.
+    For a small table, a product with one-hot rows is quickest. Otherwise each entry gets its own
+    index, since NumPy has a fast loop for this in one dimension only.
     """
-    if not table.flags.c_contiguous:
+    if len(table) <= FEW_IDS:
+        one_hot = np.arange(len(table))[:, None] == ids
+        table += one_hot.astype(table.dtype) @ rows
+    elif table.flags.c_contiguous:
+        width = table.shape[1]
+        entries = ids[:, None] * np.int64(width) + np.arange(width)
+        np.add.at(table.reshape(-1), entries.reshape(-1), rows.reshape(-1))
+    else:
         np.add.at(table, ids, rows)
-        return
-    width = table.shape[1]
-    entries = ids[:, None] * np.int64(width) + np.arange(width)
-    np.add.at(table.reshape(-1), entries.reshape(-1), rows.reshape(-1))
 
 
 def in_blocks(work: Callable[..., None], *arrays: Array) -> None:

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from minis2s.backend import for_products, in_blocks, matmul, to_device
-from minis2s.backend.tuning import CACHE_BYTES
+from minis2s.backend import for_products, in_blocks, matmul, scatter_add, to_device
+from minis2s.backend.tuning import CACHE_BYTES, FEW_IDS
 from tests.helpers import assert_close
 
 
@@ -38,3 +38,13 @@ def test_indices_that_travel_together_arrive_apart(xp):
 def test_a_weight_laid_out_for_products_has_the_same_values(rng, count):
     weight = rng.standard_normal((6, 3))
     assert_close(for_products(weight, count), weight, 0)
+
+
+@pytest.mark.parametrize("tokens", [FEW_IDS, FEW_IDS + 1])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_every_path_of_scatter_add_counts_a_repeated_id_each_time(rng, tokens, order):
+    table = np.asarray(rng.standard_normal((tokens, 3)), order=order)
+    ids, rows, expected = np.array([tokens - 1, 0, tokens - 1]), rng.random((3, 3)), table.copy()
+    np.add.at(expected, ids, rows)
+    scatter_add(table, ids, rows)
+    assert_close(table, expected)
