@@ -33,6 +33,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Barely trained models earn these. The tests of each warning ask for it with pytest.warns.
+    config.addinivalue_line("filterwarnings", "ignore::minis2s.InputWarning")
     if sys.platform == "darwin":
         config.addinivalue_line(
             "filterwarnings", f"ignore:{FALSE_WARNINGS_ON_MACOS}:RuntimeWarning"

@@ -88,20 +88,20 @@ def watching(
 
 
 def matmul_gflops(device: str, dtype: str, seconds: float) -> float:
-    """The limit of arithmetic: the rate of a large square product of random numbers."""
+    """The limit of arithmetic: the best rate of a large square product of random numbers."""
     xp, size = device_module(device), MATMUL_SIZES[device]
     a = xp.asarray(np.random.default_rng(0).standard_normal((size, size)).astype(dtype))
     out = xp.empty_like(a)
-    times = repeated(lambda: xp.matmul(a, a, out=out), xp, seconds)  # the median skips the warm-up
-    return 2 * size**3 / float(np.median(times)) / 1e9
+    times = repeated(lambda: xp.matmul(a, a, out=out), xp, seconds)
+    return 2 * size**3 / min(times) / 1e9
 
 
 def memory_gbps(device: str, dtype: str, seconds: float) -> float:
-    """The limit of memory, in GB/s: the rate of a += b, which reads two arrays and writes one."""
+    """The limit of memory, in GB/s: the best rate of a += b, which reads twice and writes once."""
     xp = device_module(device)
     a, b = xp.ones((2, UNCACHED_BYTES // np.dtype(dtype).itemsize), dtype)
     times = repeated(lambda: xp.add(a, b, out=a), xp, seconds)
-    return 3 * UNCACHED_BYTES / float(np.median(times)) / 1e9
+    return 3 * UNCACHED_BYTES / min(times) / 1e9
 
 
 def describe_cpu() -> dict[str, Any]:
