@@ -11,7 +11,8 @@ Branches: TypeAlias = Callable[[Any], Mapping[Any, Any] | None]
 def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
     """The same tree with `function` applied to each leaf. `None` stays as it is."""
     if isinstance(tree, tuple | list):
-        build = getattr(tree, "_make", type(tree))  # a named tuple is built by its `_make`
+        plain = list if isinstance(tree, list) else tuple
+        build = getattr(tree, "_make", plain)  # a named tuple is built by its `_make`
         return cast(Tree, build([map_leaves(function, branch) for branch in tree]))
     if isinstance(tree, Mapping):
         return cast(Tree, {key: map_leaves(function, branch) for key, branch in tree.items()})

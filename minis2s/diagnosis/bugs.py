@@ -68,9 +68,13 @@ def _in_cell(mistake: Any, model: Seq2Seq) -> None:
 
 
 def _in_cache(spoil: Callable[[Cache], Cache], model: Any) -> None:
-    right, decoder = model.backward, model.decoder.side
-    decoder.cell = recording(decoder.cell)  # so that a bug can find each step's h
+    right = model.backward
     model.backward = lambda cache, *rest, **options: right(spoil(cache), *rest, **options)
+
+
+def _in_recorded_cache(spoil: Callable[[Cache], Cache], model: Seq2Seq) -> None:
+    model.decoder.side.cell = recording(model.decoder.side.cell)  # it keeps each step's own h
+    _in_cache(spoil, model)
 
 
 def _in_context(spoil: Callable[[Context], Context], model: Any) -> None:
@@ -177,7 +181,7 @@ def overwritten_weight_gradient(cache: Cache) -> Cache:
     return cache
 
 
-@in_cache()
+@_bug(_in_recorded_cache)
 def wrong_hidden_state(cache: Cache) -> Cache:
     """The decoder's dW_hh uses this step's h, where it needs h_prev."""
     for steps in cache.decoder.side.steps:

@@ -37,8 +37,7 @@ def forward(
         part[:B] = 0 if value is None else value[packing.order]
     y, *kept = (xp.empty((N, H), dtype) for _ in range(6))
 
-    steps = recurrent.Steps()
-    steps.packing = packing
+    steps = recurrent.Steps(packing, weights)
     z = matmul(x, weights.ih.weight.T, out=xp.empty((N, 4 * H), dtype))
     for size, (tokens, now, before) in zip(packing.sizes, packing.steps, strict=True):
         h_prev, c_prev = h[before], c[before]

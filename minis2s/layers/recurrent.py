@@ -62,8 +62,8 @@ class Step(NamedTuple):
 class Steps(list[Step]):
     """The cache of a time loop: a Step for each time step, and how their rows are packed."""
 
-    packing: Packing
-    weights: LoopWeights
+    def __init__(self, packing: Packing, weights: LoopWeights) -> None:
+        self.packing, self.weights = packing, weights
 
     def __add__(self, other: Any) -> NoReturn:
         raise InputError("run each cache backward, with the later one's dinitial as its dfinal")
@@ -94,8 +94,7 @@ def recurrent_forward(
     for part, value in zip(states, checked_state("initial", initial, cell, B, H), strict=True):
         part[:B] = 0 if value is None else value[packing.order]
 
-    steps = Steps()
-    steps.packing, steps.weights = packing, weights
+    steps = Steps(packing, weights)
     zx, _ = linear_forward(x, weights.ih)  # zx = x W_ihᵀ + b_ih
     for tokens, now, before in packing.steps:
         previous = tuple([part[before] for part in states])

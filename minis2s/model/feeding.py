@@ -52,7 +52,8 @@ def feed_decoder(
 
 def span_packing(whole: Packing, steps: slice, rows: slice) -> Packing:
     """Its states stay sorted by length. The last one has only the sentences of its last step."""
-    sizes, (sentences, _), sequence, position = whole.sizes[steps], *whole.grid
+    sizes = whole.sizes[steps]
+    (sentences, _), sequence, position = whole.grid
     grid = Grid((sentences, len(sizes)), sequence[rows], position[rows] - steps.start)
     last = slice(-sizes[-1], None)
     return whole._replace(sizes=sizes, sequences=sizes[0], order=slice(None), last=last, grid=grid)
@@ -64,8 +65,8 @@ def join(parts: Sequence[Any], whole: Packing) -> Any:
     if isinstance(first, Packing):
         return whole
     if isinstance(first, Steps):  # an entry for each step
-        steps = Steps(step for part in parts for step in part)
-        steps.packing = whole
+        steps = Steps(whole, first.weights)
+        steps.extend(step for part in parts for step in part)
         return steps
     if all(part is first for part in parts):  # what all calls share, such as the weights
         return first

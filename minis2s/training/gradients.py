@@ -10,7 +10,6 @@ from minis2s.layers.packing import Packing, plan_packing
 from minis2s.model.batch import Batch, pack_batch
 from minis2s.model.budget import bytes_needed, memory_budget, parts_within
 from minis2s.model.noise import Noise
-from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.recipe import Recipe
 
@@ -65,17 +64,17 @@ class Gradients:
             if len(parts) > 1:
                 return self._in_parts(share, parts)
         batch = to_device(self.xp, pack_batch(*pairs, config))
-        return self.forward_and_backward(batch, share.noise, 1 / share.tokens, self.grads)[0]
+        return self.forward_and_backward(batch, share.noise, 1 / share.tokens)[0]
 
     def forward_and_backward(
-        self, batch: Batch, noise: Noise, weight: float | Array, out: Parameters
+        self, batch: Batch, noise: Noise, weight: float | Array, add: bool = False
     ) -> tuple[Array, Array]:
-        """Write the gradient of `weight` times the summed loss into `out`.
+        """Write the gradient of `weight` times the summed loss into `grads`, or `add` it.
 
         Return that loss, and the tokens that the decoder was fed.
         """
         loss, cache = self.model.forward(batch, noise, label_smoothing=self.recipe.label_smoothing)
-        self.model.backward(cache, out, weight, truncate=self.recipe.truncate)
+        self.model.backward(cache, self.grads, weight, truncate=self.recipe.truncate, add=add)
         return loss.total, cache.decoder.side.embedding.ids
 
     def _in_parts(self, share: Share, parts: list[list[int]]) -> Array:
@@ -83,7 +82,6 @@ class Gradients:
         all_sources = plan_packing(share.source_lengths)
         all_targets = plan_packing(share.target_lengths)
         total: Array = self.xp.zeros((), self.model.config.dtype)
-        part_grads = self.grads.zeros_like()
         self.grads.flat.fill(0)
         for members in parts:
             sources = [share.sources[k] for k in members]
@@ -93,8 +91,7 @@ class Gradients:
             target_rows = _rows_within(all_targets, members, batch.packing)
             batch, rows = to_device(self.xp, (batch, (source_rows, target_rows)))
             own_noise = share.noise.select_rows(*rows)
-            total += self.forward_and_backward(batch, own_noise, 1 / share.tokens, part_grads)[0]
-            self.grads.flat += part_grads.flat
+            total += self.forward_and_backward(batch, own_noise, 1 / share.tokens, add=True)[0]
         return total
 
 

@@ -116,7 +116,7 @@ class Recording:
         if gradients.recipe.teacher_forcing < 1:
             noise = noise._replace(free_steps=inputs.free != 0)
         weight = (1 / inputs.tokens).astype(self.loss.dtype)
-        loss, fed = gradients.forward_and_backward(inputs.batch, noise, weight, gradients.grads)
+        loss, fed = gradients.forward_and_backward(inputs.batch, noise, weight)
         self.loss[...] = loss
         self.fed[...] = fed
 
@@ -212,7 +212,7 @@ class ReplayedGradients(Gradients):
         encoder.cell, decoder.cell = (cell._replace() for cell in cells)
         with self._dropping_graphs_if_memory_is_short():
             batch = to_device(self.xp, pack_batch(share.sources, share.targets, self.model.config))
-            loss, fed = self.forward_and_backward(batch, share.noise, 1 / share.tokens, self.grads)
+            loss, fed = self.forward_and_backward(batch, share.noise, 1 / share.tokens)
 
         if not np.array_equal(replayed_fed, to_host(fed)):
             self.argmax_flips += 1

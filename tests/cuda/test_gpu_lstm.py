@@ -103,6 +103,8 @@ def test_arrays_that_a_kernel_would_read_past_are_refused(cupy):
     cache = recurrent_forward(case.x, case.packing, None, case.weights, LSTM)[2]
     grads = layers.zeros_like(wider.weights)
     with pytest.raises(InputError, match="the cache's h_prev"):
+        recurrent_backward(wider.dy, None, list(cache), wider.weights, LSTM, grads)
+    with pytest.raises(InputError, match=r"grads.ih.weight must be"):  # it knows its weights
         recurrent_backward(wider.dy, None, cache, wider.weights, LSTM, grads)
     short = wider.weights._replace(ih=wider.weights.ih._replace(bias=case.weights.ih.bias))
     with pytest.raises(InputError, match="each bias"):
