@@ -2,6 +2,7 @@ import io
 import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import minis2s
 from minis2s.backend import cuda_obstacle, device_module
+from minis2s.cells import CELLS
 from minis2s.cli import FALSE_WARNINGS_ON_MACOS, main
 from tests.devices import installed_stand_in, real_cupy
 
@@ -41,6 +43,13 @@ def pytest_configure(config):
         )
     if config.getoption("device") == "cuda" and (obstacle := cuda_obstacle()):
         raise pytest.UsageError(f"the GPU tests cannot run: {obstacle}")
+
+
+@pytest.fixture(autouse=True)
+def _forget_registered_cells():
+    """Otherwise a test's result would depend on which tests ran before it in its process."""
+    with mock.patch.dict(CELLS):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from minis2s.cells import CELLS
 from minis2s.exercises import attempt, marking
 from minis2s.exercises.attempt import Answer
 from minis2s.exercises.catalogue import EXERCISES
@@ -12,12 +11,6 @@ from minis2s.exercises.child import Child
 from minis2s.exercises.handouts import FILES
 from minis2s.exercises.marking import mark_answer
 from tests.exercises.answers import edit, write_solved
-
-
-@pytest.fixture(autouse=True)
-def _forget_the_students_cell():
-    yield
-    CELLS.pop("mine", None)
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from safetensors.numpy import load_file
 import minis2s
 from minis2s import InputError
 from minis2s.backend import to_host
-from minis2s.cells import CELLS
 from minis2s.layers import RNN, CellGradients, array_module, matmul
 from tests.helpers import (
     SOURCES,
@@ -23,14 +22,6 @@ from tests.model.test_architectures import NARROW, assert_all_gradients
 from tests.training.test_parallel import finish, launch  # noqa: F401
 
 SMALL = {"preset": "tiny", "hidden": 4, "embedding": 4, "batch_size": 9, "epochs": 2}
-
-
-@pytest.fixture(autouse=True)
-def forget_the_cells():
-    before = dict(CELLS)
-    yield
-    CELLS.clear()
-    CELLS.update(before)
 
 
 @pytest.fixture(params=["peephole", "layernorm"])
