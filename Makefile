@@ -7,7 +7,7 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 CUDA ?= 13
 DEMO := build/demo
 
-.PHONY: demo notebook test test-gpu gpu-table gpu-extras lint
+.PHONY: demo notebook test test-full test-gpu gpu-table gpu-extras lint
 
 demo: $(VENV)/.has-package
 	rm -rf $(DEMO)
@@ -24,6 +24,10 @@ notebook: $(VENV)/.has-extra-notebook
 
 test: $(VENV)/.has-extra-test
 	$(BIN)/python -m pytest
+
+# Also every case of the large crossings, of which `test` runs a sample.
+test-full: $(VENV)/.has-extra-test
+	$(BIN)/python -m pytest -m ''
 
 test-gpu: $(VENV)/.has-extra-test gpu-extras
 	$(BIN)/python -m pytest --device cuda

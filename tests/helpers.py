@@ -1,6 +1,7 @@
 """Shared by the tests. The central differences here are independent of the product's checker."""
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 from minis2s import ModelConfig, Seq2Seq
@@ -99,3 +100,12 @@ def padded(sentences, extra=0):
     """[length, batch] ids, framed by <sos> and <eos>."""
     length = max(map(len, sentences)) + extra
     return np.array([[SOS, *s, EOS] + [PAD] * (length - len(s)) for s in sentences]).T
+
+
+def sampled(cases, quick):
+    """Parameters of a test. `make test` runs those in `quick`, and `make test-full` runs all."""
+    cases = list(cases)
+    assert all(case in cases for case in quick)
+    marks = [() if case in quick else pytest.mark.full for case in cases]
+    values = [case if isinstance(case, tuple) else (case,) for case in cases]
+    return [pytest.param(*own, marks=mark) for own, mark in zip(values, marks, strict=True)]
