@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +12,11 @@ DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"))
 # How a file system, such as a shared or a USB drive, says that it has no chmod or no fsync.
 FORBIDDEN = (errno.EPERM, errno.EACCES, errno.EBADF)
 UNKNOWN = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+PATIENCE, PAUSE = 10, 0.02  # seconds: the wait for a file that is open, and between two tries
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, patience: float = PATIENCE) -> Iterator[Path]:
     """Yield a path to write to: in a folder of its own, since safetensors adds temporary files."""
     if path.parent in DEVICE_FOLDERS or path.is_fifo():  # such as /dev/stdout, which must stay
         yield path
@@ -27,15 +29,23 @@ def replacing(path: Path) -> Iterator[Path]:
         yield staged
         with _if_supported():
             staged.chmod(usual_mode)
-        with _if_supported():
-            _flush(staged, os.O_RDWR)
-        staged.replace(path)
-        with _if_supported():  # Windows cannot open a folder
-            _flush(path.parent, os.O_RDONLY)  # the rename itself
+        _flush(staged, os.O_RDWR)
+        rename(staged, path, patience)
+        _flush(path.parent, os.O_RDONLY)  # the rename itself
     except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from None
+        raise type(error)(f"cannot write {path}: {error.strerror or error}") from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def rename(new: Path, path: Path, patience: float = PATIENCE) -> None:
+    """Windows refuses to replace a file while another program reads it, so try for a while."""
+    for _ in range(round(patience / PAUSE)):
+        try:
+            return os.replace(new, path)
+        except PermissionError:
+            time.sleep(PAUSE)
+    raise PermissionError(f"another program has {path.name} open, or it is read-only")
 
 
 @contextmanager
@@ -47,6 +57,7 @@ def _if_supported() -> Iterator[None]:
             raise
 
 
+@_if_supported()  # Windows cannot open a folder
 def _flush(path: Path, flags: int) -> None:
     descriptor = os.open(path, flags)
     try:

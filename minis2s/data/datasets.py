@@ -117,17 +117,21 @@ def _fetch(name: str) -> Path:
     """The path of a checked file, which is downloaded if it is missing or damaged."""
     import pooch
 
-    folder = Path(os.environ.get("MINIS2S_DATA") or pooch.os_cache("minis2s")) / "multi30k"
-    path = folder.expanduser() / name
+    def download(url: str, temporary: str, _: object) -> None:
+        os.remove(temporary)  # only its owner may read it, and a new file follows the umask
+        with open(temporary, "xb") as file:
+            pooch.HTTPDownloader()(url, file, None)
+
+    folder = Path(os.environ.get("MINIS2S_DATA") or pooch.os_cache("minis2s")).expanduser()
+    folder /= "multi30k"
     try:
-        return Path(pooch.retrieve(URL + name, f"sha256:{SHA256[name]}", name, path.parent))
+        return Path(pooch.retrieve(URL + name, SHA256[name], name, folder, downloader=download))
     except ValueError:
         cause = "the download has the wrong checksum"
     except OSError as error:
         cause = error.strerror or f"the download failed with {type(error).__name__}"
-    state = "is damaged" if path.exists() else "is missing"
     raise InputError(
-        f"{name} {state}, and {cause}. Put {', '.join(SHA256)} from {URL} into {path.parent}, "
+        f"cannot get {name}: {cause}. Put {', '.join(SHA256)} from {URL} into {folder}, "
         "or set MINIS2S_DATA to a folder that holds them in multi30k/"
     )
 

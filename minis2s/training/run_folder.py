@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from minis2s.atomic import replacing
+from minis2s.atomic import rename, replacing
 from minis2s.backend import Array, array_module, device_of
 from minis2s.errors import InputError, TrainingWarning, if_out_of_memory, warn
 from minis2s.model.batch import framed
@@ -35,6 +35,7 @@ LOCK = ".lock"
 DISPLACED = ".displaced.safetensors"
 
 SECONDS_BETWEEN_SAVES = 180
+SECONDS_FOR_A_LOG = 0.5  # the wait for a program that has it open, which may last the whole run
 # Saving takes about 20 µs for each line of the log. So that a long log does not slow a run of
 # short epochs, a run waits this long for each line past the first hundred before it saves again.
 SECONDS_PER_LINE, FREE_LINES = 0.002, 100
@@ -172,8 +173,11 @@ def save(folder: Path, trainer: Trainer, origin: Origin) -> None:
     weight_files.write_file(folder / LAST, trainer.translator, _moments(trainer), metadata)
     _keep_best(folder, trainer)
     for path, text in _logs(folder, trainer).items():
-        with replacing(path) as staged:
-            staged.write_bytes(text)
+        try:
+            with replacing(path, SECONDS_FOR_A_LOG) as staged:
+                staged.write_bytes(text)
+        except PermissionError as error:  # the log is in `last.safetensors` too
+            warn(f"{error}. The next save, or --resume, brings it up to date", TrainingWarning)
 
 
 def _logs(folder: Path, trainer: Trainer) -> dict[Path, bytes]:
@@ -187,7 +191,7 @@ def _keep_best(folder: Path, trainer: Trainer) -> None:
     best, step, displaced = trainer.history.best, trainer.progress.step, folder / DISPLACED
     if best and best["step"] != step:
         if displaced.exists():
-            displaced.replace(folder / BEST)
+            rename(displaced, folder / BEST)
         return
 
     may_be_dropped = len(trainer.history.log) > 1 and not trainer.ends_an_epoch(step)

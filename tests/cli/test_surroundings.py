@@ -1,6 +1,8 @@
 """Closed pipes, odd file systems and other platforms: no failure exits 0, and no run is lost."""
 
 import errno
+import gzip
+import hashlib
 import io
 import os
 import signal
@@ -15,6 +17,7 @@ import pytest
 import minis2s
 from minis2s.cli import main
 from minis2s.cli.translate import Watched
+from minis2s.data import datasets
 from minis2s.training.run_folder import read_metrics
 
 MINIS2S = [sys.executable, "-m", "minis2s"]
@@ -120,3 +123,33 @@ def test_accelerates_false_warnings_are_hidden_on_macos(cli, monkeypatch):
     warnings.warn("divide by zero encountered in matmul", RuntimeWarning, stacklevel=1)
     with pytest.raises(RuntimeWarning):
         warnings.warn("overflow encountered in exp", RuntimeWarning, stacklevel=1)
+
+
+@pytest.fixture
+def download(monkeypatch, tmp_path):
+    """Fetch one file of Multi30k, with a mock in place of the network."""
+    content = gzip.compress(b"Ein Igel.\n")
+    monkeypatch.setenv("MINIS2S_DATA", str(tmp_path))
+    monkeypatch.setitem(datasets.SHA256, "val.de.gz", hashlib.sha256(content).hexdigest())
+    monkeypatch.setattr("pooch.HTTPDownloader", lambda: lambda _url, file, _: file.write(content))
+    return lambda: datasets._fetch("val.de.gz")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o007, 0o660), (0o077, 0o600)])
+def test_the_umask_decides_who_may_read_a_download(download, umask, mode):
+    before = os.umask(umask)
+    try:
+        assert stat.S_IMODE(download().stat().st_mode) == mode
+    finally:
+        os.umask(before)
+
+
+def test_a_download_that_may_not_be_read_is_not_called_damaged(download, monkeypatch):
+    def forbidden(*_, **__):  # chmod would not stop the root user
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    download()
+    monkeypatch.setattr("pooch.hashes.file_hash", forbidden)
+    with pytest.raises(minis2s.InputError, match=r"cannot get val\.de\.gz: Permission denied"):
+        download()

@@ -7,10 +7,12 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from safetensors.numpy import load_file
 
+from minis2s.training import parallel
 from tests.helpers import assert_close
 
 OPTIONS = "--hidden 8 --embedding 8 --batch-size 12 --epochs 3 --teacher-forcing 0.5 --clip 0.1"
@@ -137,3 +139,24 @@ def test_ranks_replay_graphs_and_give_the_cpus_weights(
     status, output = finish(launch(2, command(*options, "gpu", "--device", "cuda"), before=before))
     assert (status, "without CUDA graphs" in output) == (0, False), output
     assert_same_runs(tmp_path / "alone", tmp_path / "gpu")
+
+
+@pytest.mark.parametrize(
+    ("cores_of_ranks", "threads"),
+    [
+        ([range(8)] * 2, 4),  # a job with 8 of the node's cores
+        ([range(4), range(4, 8)], 4),  # each rank is bound to cores of its own
+        ([range(8), range(8), range(8, 16), range(8, 16)], 4),  # or to a socket
+        ([range(2)] * 3, 1),
+    ],
+)
+def test_ranks_divide_the_cores_that_they_may_use(monkeypatch, cores_of_ranks, threads):
+    everyones, limits = [set(cores) for cores in cores_of_ranks], []
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: everyones[0], raising=False)
+    monkeypatch.setattr("threadpoolctl.threadpool_info", lambda: [{"num_threads": 128}])
+    monkeypatch.setattr("threadpoolctl.threadpool_limits", limits.append)
+    parallel._share_the_machine(SimpleNamespace(allgather=lambda _: everyones), "cpu")
+    monkeypatch.delattr(os, "sched_getaffinity")  # as on macOS and Windows
+    parallel._share_the_machine(SimpleNamespace(allgather=lambda own: [own] * 4), "cpu")
+    assert limits == [threads, 32]

@@ -3,12 +3,14 @@
 import errno
 import itertools
 import json
+import math
 import os
 import random
 import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -355,3 +357,52 @@ def test_the_same_pairs_in_another_format_resume(numbers, number_pairs, tmp_path
     (tmp_path / "pairs.json").write_text(json.dumps(records))
     minis2s.train(tmp_path / "pairs.json", tmp_path, resume=True, epochs=2)
     assert len(run_folder.read_metrics(tmp_path)) == 2
+
+
+@pytest.fixture
+def held_open(monkeypatch):
+    """As on Windows, a file that is open cannot be replaced. Set for how many tries, by name."""
+    tries_left, replace = Counter(), os.replace
+
+    def refusing(new, path):
+        tries_left[Path(path).name] -= 1
+        if tries_left[Path(path).name] >= 0:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(new, path)
+
+    monkeypatch.setattr(os, "replace", refusing)
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    return tries_left
+
+
+def test_files_that_are_open_for_a_moment_are_waited_for(train, unbroken, held_open, tmp_path):
+    held_open.update({"metrics.jsonl": 5, "steps.jsonl": 5})
+    held_open.update({"model.safetensors": 100, "last.safetensors": 100})
+    result = train("run")
+    assert (result.status, "warning" in result.err, max(held_open.values()) < 0) == (0, False, True)
+    assert outcome(tmp_path / "run") == unbroken
+
+
+def test_displaced_weights_wait_for_their_place(train, validation_losses, held_open, tmp_path):
+    validation_losses.update({3: 5.0, 7: 1.0})
+    train("unbroken")
+    train("run", "--max-steps", 7)
+    held_open["model.safetensors"] = 100
+    assert (train("run", "--resume").status, held_open["model.safetensors"]) == (0, -1)
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [("metrics.jsonl", 0), ("steps.jsonl", 0), ("model.safetensors", 1), ("last.safetensors", 1)],
+)
+def test_a_file_that_stays_open_is_named_and_only_weights_end_the_run(
+    train, unbroken, held_open, tmp_path, name, status
+):
+    train("run", "--max-steps", 3)
+    held_open[name] = math.inf
+    result = train("run", "--resume")
+    assert (result.status, f"another program has {name} open" in result.err) == (status, True)
+    held_open.clear()
+    assert ("is finished" in train("run", "--resume").err) == (status == 0)
+    assert outcome(tmp_path / "run") == unbroken
