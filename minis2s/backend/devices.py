@@ -18,6 +18,7 @@ REPAIR = (
     "clone. If a library is missing, install the extra for the CuPy that `pip list` shows. "
     "Never keep two CuPys"
 )
+UPGRADE = 'in the clone, run pip install ".[cuda12]" for cupy-cuda12x, or else ".[cuda13]"'
 INSUFFICIENT_DRIVER, NO_DEVICE = 35, 100  # CUDA's error codes
 # Before its first result, a GPU may need some tens of seconds to load CUDA and compile kernels.
 # A laptop's CPU, at about 100 GFLOP/s, does this many floating-point operations in half a minute.
@@ -70,6 +71,8 @@ def cuda_obstacle() -> str | None:
         if error.name == "cupy":
             return f"CuPy is not installed: {INSTALL}"
         return f"CuPy fails to load. {REPAIR}"
+    if int(cupy.__version__.split(".")[0]) < 14:
+        return f"minis2s needs CuPy 14 or later, not {cupy.__version__}: {UPGRADE}"
 
     runtime = cupy.cuda.runtime
     no_card = "the driver finds no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES"

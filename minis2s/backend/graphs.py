@@ -28,7 +28,7 @@ class Recorder:
     @property
     def pool_bytes(self) -> int:
         """The device memory that the graphs work in."""
-        return sum(block.size for block in self._blocks)
+        return sum(block.mem.size for block in self._blocks)
 
     def close(self) -> None:
         """Free the memory now, even if a graph is still held. It cannot be launched any more."""
@@ -43,7 +43,7 @@ class Recorder:
         """
         if self._cublas is None:
             raise RuntimeError("this recorder is closed")
-        self.xp.get_default_memory_pool().free_all_blocks()  # ours cannot take them while recording
+        self.xp.get_default_memory_pool().free_all_blocks()  # this is refused while recording
         eager_products, was_collecting = RECORDING.set(self._cublas), gc.isenabled()
         gc.disable()  # collecting an old recorder waits for the device, which spoils a recording
         try:
@@ -81,6 +81,6 @@ def _lend_block(xp: ModuleType, blocks: list[Any], size: int) -> Any:
     A pool that runs short frees the blocks that seem idle, although graphs still use them. And a
     pool that is dropped never frees its blocks.
     """
-    block = xp.cuda.Memory(size)
+    block = xp.get_default_memory_pool().malloc(size)  # so CUPY_GPU_MEMORY_LIMIT counts it
     blocks.append(block)
     return xp.cuda.MemoryPointer(xp.cuda.UnownedMemory(block.ptr, size, None, block.device_id), 0)

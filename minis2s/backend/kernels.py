@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from minis2s.backend.arrays import Array, array_module
+from minis2s.errors import InputError
 
 BLOCK = 256  # threads in a block
 WARP = 32  # threads that a GPU runs together, so a smaller block gains nothing
@@ -97,6 +98,8 @@ class Kernel:
 
 @cache
 def _compiled(xp: ModuleType, kernel: Kernel, dtype: str) -> Any:
+    if dtype == "float64" and int(xp.cuda.Device().compute_capability) < 60:  # for its atomicAdd
+        raise InputError("float64 needs a GPU of compute capability 6.0: use float32, or the CPU")
     return xp.RawKernel(kernel.source(dtype), kernel.name)
 
 

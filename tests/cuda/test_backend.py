@@ -2,6 +2,7 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -89,6 +90,24 @@ def test_an_old_card_is_told_to_exchange_its_cupy(stand_in):
     stand_in.matmul = matmul
     assert 'uninstall cupy-cuda13x, and then pip install ".[cuda12]"' in cuda_obstacle()
     assert "[cuda13]" not in cuda_obstacle()
+
+
+def test_an_old_cupy_is_refused_with_the_version_that_is_needed(stand_in, cli):
+    stand_in.__version__ = "13.6.0"
+    refused = cli("bench", "--profile", "--device", "cuda")
+    assert (refused.status, "needs CuPy 14 or later, not 13.6.0" in refused.err) == (2, True)
+    assert resolve_device("auto") == "cpu"
+
+
+def test_a_card_without_atomic_doubles_computes_only_in_float32(stand_in):
+    def loss(dtype):
+        model = make_model("cuda", dtype=dtype)
+        return model.forward(model.batch(SOURCES, TARGETS))[0].mean
+
+    stand_in.cuda.Device = lambda: SimpleNamespace(compute_capability="52")
+    assert loss("float32") > 0
+    with pytest.raises(InputError, match=r"float64 needs a GPU of compute capability 6\.0"):
+        loss("float64")
 
 
 def test_models_on_both_devices_live_side_by_side(cupy):

@@ -43,6 +43,10 @@ def train(tmp_path_factory):
     return train
 
 
+def held_by_graphs(pool):
+    return sum(block.size for address, block in pool.blocks.items() if pool.stream[address])
+
+
 def test_the_stand_ins_pools_keep_memory_as_cupys_do(stand_in, card):
     pool, card.size = stand_in.get_default_memory_pool(), 20 * KIB
     stand_in.empty(8 * KIB, np.uint8)
@@ -66,7 +70,7 @@ def test_the_budget_is_half_of_what_new_arrays_can_get(stand_in, card):
     kept = stand_in.empty(20 * KIB, np.uint8)
     stand_in.empty(30 * KIB, np.uint8)
     assert (free_memory(stand_in), memory_budget(stand_in)) == (80 * KIB, 40 * KIB)
-    stand_in.get_default_memory_pool().set_limit(size=kept.nbytes + 10 * KIB)
+    card.limit = kept.nbytes + 10 * KIB
     assert free_memory(stand_in) == 10 * KIB
 
 
@@ -88,7 +92,7 @@ def test_a_run_that_fails_gives_its_graphs_back(stand_in, card, train):
 
     with pytest.raises(KeyError) as _held:  # its traceback keeps the trainer alive
         train(callback=fail)
-    assert card.used == stand_in.get_default_memory_pool().total_bytes()
+    assert held_by_graphs(card.default_pool) == 0
     assert stand_in.cuda.get_allocator() == stand_in.get_default_memory_pool().malloc
 
 
@@ -99,6 +103,20 @@ def test_a_small_card_trains_the_same_weights_and_says_if_it_lacks_graphs(card, 
     assert_close(weights, train("cpu", valid_pairs=100)[0], 1e-9)
     assert all("too little free memory" in message for message in said)
     assert bool(said) == (counts["replays"] < 4)
+
+
+def test_cupys_memory_limit_counts_the_graphs_too(stand_in, card):
+    card.limit, x = 200 * KIB, stand_in.ones(60 * KIB, np.uint8)
+    recorder = Recorder(stand_in)
+    recorder.record(lambda: x + x)
+    assert free_memory(stand_in) == (200 - 60 - 60 - 8) * KIB
+    with pytest.raises(MemoryError):
+        stand_in.empty(80 * KIB, np.uint8)
+    with pytest.raises(MemoryError):
+        recorder.record(lambda: [x + x, x + x, x + x])
+    assert card.peak <= card.limit
+    recorder.close()
+    assert stand_in.empty(130 * KIB, np.uint8).size == 130 * KIB
 
 
 def test_a_large_card_replays_in_silence(card, counts, train):
@@ -112,7 +130,7 @@ def test_graphs_are_dropped_for_any_array_that_needs_their_memory(stand_in, card
             pool = stand_in.get_default_memory_pool()
             pool.free_all_blocks()
             card.size = card.used  # another program has taken the rest
-            stand_in.empty((card.used - pool.total_bytes()) // 2, np.uint8)
+            stand_in.empty(held_by_graphs(pool) // 2, np.uint8)
             card.size = 8 << 30
 
     weights, (said,) = train(callback=take_the_graphs_memory)

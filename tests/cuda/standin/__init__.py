@@ -71,7 +71,7 @@ class StandIn(ModuleType):
             memory=only_genuine(
                 real.cuda.memory, OutOfMemoryError=real.cuda.memory.OutOfMemoryError
             ),
-            Memory=memory.Memory,
+            Device=lambda: only_genuine(real.cuda.Device, compute_capability="90"),
             UnownedMemory=memory.UnownedMemory,
             MemoryPointer=memory.MemoryPointer,
             MemoryPool=memory.MemoryPool,

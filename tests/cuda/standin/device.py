@@ -16,7 +16,7 @@ from tests.cuda.standin import memory
 counts = Counter()  # of "waits", "uploads", "launches" of kernels, "recordings" and "replays"
 
 ILLEGAL_STATE, CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 401, 900, 901  # CUDA's error codes
-state = SimpleNamespace(streams=[], recording=None, submitted=0, finished=0)
+state = SimpleNamespace(streams=memory.state.streams, recording=None, submitted=0, finished=0)
 streams = weakref.WeakValueDictionary()  # by address
 
 
