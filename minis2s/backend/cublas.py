@@ -29,10 +29,6 @@ def uses_tf32() -> bool:
     return os.environ.get("CUPY_TF32", "0") not in ("", "0")
 
 
-def precision_of_products(dtype: str) -> str:
-    return "tf32" if dtype == "float32" and uses_tf32() else dtype
-
-
 def load_library() -> ctypes.CDLL:
     """The same copy of cuBLAS that CuPy uses."""
     from cuda.pathfinder import load_nvidia_dynamic_lib

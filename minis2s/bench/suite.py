@@ -10,16 +10,15 @@ import numpy as np
 
 from minis2s import backend
 from minis2s.backend import Array, array_module, device_module, matmul, to_host
-from minis2s.backend.cublas import precision_of_products
 from minis2s.bench import machine
 from minis2s.bench.machine import allocated, repeated, timed, watching
 from minis2s.data.examples import Example, Examples
-from minis2s.errors import CheckFailedError
 from minis2s.layers import cross_entropy_backward, cross_entropy_forward
 from minis2s.model.search import greedy_search
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import EOS, SPECIALS
 from minis2s.training.recipe import Recipe
+from minis2s.training.replay import require_agreement, results_on_host
 from minis2s.training.step import Stepper
 from minis2s.version import __version__
 
@@ -28,9 +27,6 @@ GPU_HIDDEN, GPU_BATCH_SIZE = 2048, 512  # together, these fill a large card
 # A row takes seven steps or more. So that the sizes meant for the GPU do not add minutes, the CPU
 # takes only those whose products alone would need less than this many seconds a step.
 LONGEST_CPU_STEP = 0.25
-# How far the devices may differ, relative to a tensor's largest entry.
-AGREEMENT = {"float32": 1e-4, "float64": 1e-10, "tf32": 2e-2}
-SMALL_GRADIENT = 1e-3  # a smaller one is judged as if it had this share of the largest entry of all
 CHECKED_STEPS = 2  # the first steps with a graph are also taken without it, to check it
 
 Result = dict[str, Any]
@@ -276,22 +272,9 @@ def check_agreement(case: Case) -> dict[str, float]:
         model = case.model(device)
         batch = model.batch(*case.pairs())
         loss, cache = model.forward(batch, model.noise(batch, 0, teacher_forcing=1))
-        return {"the loss": loss.total, **model.backward(cache)}
+        return results_on_host(loss.total, model.backward(cache))
 
     cupy = device_module("cuda")
     first, later = (timed(lambda: compute("cuda"), cupy) for _ in range(2))
-    expected, found = compute("cpu"), compute("cuda")
-    tolerance = AGREEMENT[precision_of_products(case.recipe.dtype)]
-    # Some of attention's gradients are sums that nearly cancel, so they hold mostly rounding.
-    least = SMALL_GRADIENT * max(np.abs(expected[name]).max() for name in list(expected)[1:])
-    worst = 0.0
-    for name, tensor in expected.items():
-        scale = max(np.abs(tensor).max(), least)
-        difference = float(np.abs(to_host(found[name]) - tensor).max() / scale)
-        if not difference <= tolerance:
-            raise CheckFailedError(
-                f"the CPU and the GPU differ by {difference:.1e} in {name}, more than "
-                f"{tolerance:.0e}, so nothing was timed"
-            )
-        worst = max(worst, difference)
-    return {"difference": worst, "tolerance": tolerance, "compile_seconds": max(0.0, first - later)}
+    agreement = require_agreement("the CPU and the GPU", compute("cuda"), compute("cpu"))
+    return agreement | {"compile_seconds": max(0.0, first - later)}

@@ -13,7 +13,6 @@ from minis2s.cli import common
 from minis2s.cli.output import say
 from minis2s.data.examples import MAX_TOKENS
 from minis2s.errors import InputError, flag, if_out_of_memory, require_at_least, require_between
-from minis2s.model.config import ATTENTIONS, DTYPES
 from minis2s.symbols import SPECIALS
 from minis2s.training.recipe import PRESETS, Recipe
 from minis2s.training.run_folder import read_saved
@@ -30,12 +29,7 @@ PLAIN_TRAINING = {"teacher_forcing": 1, "truncate": 0, "plant": None, "lr": 1e-9
 
 def add_arguments(parser: common.Parser) -> None:
     add = parser.add_argument
-    add(
-        "run",
-        metavar="RUN",
-        nargs="?",
-        help=f"{common.RUN_HELP}, to take the model and the sizes from",
-    )
+    add("run", metavar="RUN", nargs="?", help=f"{common.RUN_HELP}, for its model and its sizes")
     add("--preset", choices=PRESETS, help="take the model and the batch size from this preset")
     add("--profile", action="store_true", help="split one training step into its phases")
     seconds = f"time for each row; default: {SECONDS}, and {PROFILE_SECONDS} for a profile"
@@ -50,14 +44,10 @@ def add_arguments(parser: common.Parser) -> None:
         default = " ".join(map(str, sizes))
         add(flag(name), type=int, nargs="+", metavar="N", help=f"{meaning}; default: {default}")
 
-    add = parser.add_argument_group("model").add_argument
-    add("--cell", metavar="NAME", help="lstm (the default), gru, rnn, or one from --cell-file")
-    add("--layers", type=int, metavar="N", help="layers on each side; default: 2")
-    add("--attention", choices=ATTENTIONS, help="default: none")
-    add("--bidirectional", action=argparse.BooleanOptionalAction, help="encode in both directions")
-    add("--embedding", type=int, metavar="N", help="width of both; default: half of --hidden")
-    add("--vocabulary", type=int, metavar="N", help=f"size of both; default: {VOCABULARY}")
-    add("--dtype", choices=DTYPES, help="floating-point precision; default: float32")
+    group = common.add_options(parser, "model", MODEL_OPTIONS)
+    group.description = "default: 2 layers of LSTM in float32, with embeddings of half --hidden"
+    both = f"size of both vocabularies; default: {VOCABULARY}"
+    group.add_argument("--vocabulary", type=int, metavar="N", help=both)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -26,6 +26,7 @@ TEXT_OPTIONS = ["tokenizer", *(field.name for field in fields(TextOptions))]
 MODEL_OPTIONS = ["embedding", *(field.name for field in fields(Architecture))]
 MODEL_OPTIONS += ["label_smoothing", "teacher_forcing", "seed"]  # these change a forward pass too
 MODEL_OPTIONS.remove("embedding_range")  # and this changes only the initial weights
+TRAINING_OPTIONS = [name for name in RECIPE if name not in MODEL_OPTIONS + TEXT_OPTIONS]
 
 
 class Parser(argparse.ArgumentParser):
@@ -105,25 +106,19 @@ def search_options(args: argparse.Namespace) -> SearchOptions:
 
 
 def add_model_options(parser: Parser) -> None:
-    _add_from_recipe(parser, "model", MODEL_OPTIONS)
+    add_options(parser, "model", MODEL_OPTIONS)
 
 
-def add_training_options(parser: Parser) -> None:
-    """All of a recipe's options but those of `add_model_options`."""
-    _add_from_recipe(parser, "text", TEXT_OPTIONS)
-    others = [name for name in RECIPE if name not in MODEL_OPTIONS + TEXT_OPTIONS]
-    _add_from_recipe(parser, "training", others)
-
-
-def _add_from_recipe(parser: Parser, title: str, names: Iterable[str]) -> None:
-    """These have no defaults here, since the preset gives them."""
+def add_options(parser: Parser, title: str, names: Iterable[str]) -> Any:
+    """Return a group of a recipe's options. They have no defaults, since the preset gives those."""
     group = parser.add_argument_group(title)
     for name in names:
         if name in BOTH_SIDES:
-            meaning = f"sets both --source-{name} and --target-{name}"
-            _add_field(group, name, RECIPE[f"source_{name}"], help=meaning)
+            field = RECIPE[f"source_{name}"]
+            _add_field(group, name, field, help=f"{field.metadata['help']}; the target likewise")
         else:
             _add_field(group, name, RECIPE[name])
+    return group
 
 
 def _add_field(group: Any, name: str, field: Field[Any], **settings: Any) -> None:

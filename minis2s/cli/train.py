@@ -28,7 +28,8 @@ def add_arguments(parser: common.Parser) -> None:
     add("--preset", choices=PRESETS, help="defaults for the options; chosen by the data if omitted")
     common.add_shared(parser, "--cell-file", "--device")
     common.add_model_options(parser)
-    common.add_training_options(parser)
+    common.add_options(parser, "text", common.TEXT_OPTIONS)
+    common.add_options(parser, "training", common.TRAINING_OPTIONS)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -8,7 +8,7 @@ data in those arrays: the ids, the index arrays of the packing, the coins and th
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -16,13 +16,12 @@ import numpy as np
 
 from minis2s.backend import Array, Recorder, free_memory, leaves, release_memory, to_device, to_host
 from minis2s.backend.arrays import as_views, joined
-from minis2s.backend.cublas import precision_of_products
-from minis2s.errors import TrainingWarning, warn
+from minis2s.backend.cublas import uses_tf32
+from minis2s.errors import CheckFailedError, TrainingWarning, warn
 from minis2s.model.batch import Batch, pack_batch
 from minis2s.model.budget import bytes_needed
 from minis2s.model.config import ModelConfig
 from minis2s.model.noise import Noise, rows_without_spares
-from minis2s.model.params import Parameters
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training.gradients import Gradients, Share
 from minis2s.training.recipe import Recipe
@@ -31,13 +30,36 @@ MAX_GRAPHS = 64  # the presets need fewer than this on Multi30k
 ROWS_PER_STEP = 50  # a time step's launches take about as long as the arithmetic of this many rows
 MOST_WASTE = 0.3  # a shape may cost this share more than the batch that it holds
 
-# How far a replayed gradient may be from the eager one, relative to its norm. The two add up their
+# How far two computations of a gradient may differ, relative to its norm. They add up their
 # products in different orders, so each limit is well above the rounding of its precision.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-3, "tf32": 3e-2}
 SMALL_TENSOR = 1e-3  # a smaller gradient is judged as if it had this share of the whole norm
 # Rounding can flip an argmax between two near ties, and then the two steps cannot be compared.
 MAX_FLIPS = 5
 NO_MEMORY = "the GPU has too little free memory"
+
+
+def results_on_host(loss: Array, grads: Mapping[str, Array]) -> dict[str, Array]:
+    named = {"the loss": loss} | {f"the gradient of {name}": grads[name] for name in grads}
+    return {name: to_host(result) for name, result in named.items()}
+
+
+def require_agreement(
+    what: str, found: dict[str, Array], expected: dict[str, Array]
+) -> dict[str, float]:
+    """Compare two `results_on_host`. Return the largest difference, and the limit that it kept."""
+    dtype = expected["the loss"].dtype.name
+    tolerance = TOLERANCES["tf32" if dtype == "float32" and uses_tf32() else dtype]
+    norms = {name: float(np.linalg.norm(result)) for name, result in expected.items()}
+    # Some of attention's gradients are sums that nearly cancel, so they hold mostly rounding.
+    least = SMALL_TENSOR * math.hypot(*(norms[name] for name in norms if name != "the loss"))
+    largest = 0.0
+    for name, result in expected.items():
+        error, scale = float(np.linalg.norm(found[name] - result)), max(norms[name], least)
+        if not error <= tolerance * scale:  # NaN fails too
+            raise CheckFailedError(f"{what} differ by more than {tolerance:.0e} in {name}")
+        largest = max(largest, error and error / scale)
+    return {"difference": largest, "tolerance": tolerance}
 
 
 class Shape(NamedTuple):
@@ -202,7 +224,7 @@ class ReplayedGradients(Gradients):
     def _checked(self, check: str, share: Share, recording: Recording) -> Array:
         """Take the step both ways and compare. The result is always that of the plain loop."""
         self.grads.flat.fill(np.nan)  # a gradient that the graph does not write must not pass
-        replayed_loss, replayed = float(recording.launch()), to_host(self.grads.flat)
+        replayed = results_on_host(recording.launch(), self.grads)
         replayed_fed = to_host(recording.fed)[recording.is_real]
 
         # Only the built-in LSTM itself takes its twin, so a copy of the cell takes the plain loop.
@@ -218,27 +240,16 @@ class ReplayedGradients(Gradients):
             self.argmax_flips += 1
             if self.argmax_flips > MAX_FLIPS or not len(share.noise.free_steps):
                 self._fall_back(f"the {check} of a graph feeds the decoder other tokens")
-        elif name := self._difference(replayed_loss, float(loss), replayed):
-            self._fall_back(f"the {check} of a graph differs from the eager step in {name}")
         else:
-            self.unchecked.remove(check)
+            try:
+                eager = results_on_host(loss, self.grads)
+                require_agreement(f"a graph's {check} and the eager step", replayed, eager)
+                self.unchecked.remove(check)
+            except CheckFailedError as error:
+                self._fall_back(str(error))
         if self.fallback in (None, NO_MEMORY):
             encoder.cell, decoder.cell = cells
         return loss
-
-    def _difference(self, replayed_loss: float, loss: float, replayed: Array) -> str | None:
-        """The name of the first result that differs. Each comparison fails on NaN."""
-        eager = Parameters(self.grads.layout, to_host(self.grads.flat))
-        errors = Parameters(self.grads.layout, replayed - eager.flat)
-        tolerance = TOLERANCES[precision_of_products(self.model.config.dtype)]
-        if not math.isclose(replayed_loss, loss, rel_tol=tolerance, abs_tol=tolerance):
-            return "the loss"
-        least = SMALL_TENSOR * float(np.linalg.norm(eager.flat))
-        for name in eager:
-            allowed = tolerance * max(least, float(np.linalg.norm(eager[name])))
-            if not np.linalg.norm(errors[name]) <= allowed:
-                return f"the gradient of {name}"
-        return None
 
     @contextmanager
     def _dropping_graphs_if_memory_is_short(self) -> Iterator[None]:
