@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Collection, Sequence
+from itertools import groupby, pairwise, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,17 +16,27 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LEGEND = """\
-ms is the median; +/- is half the distance between the quartiles. GFLOP/s counts matrix products
-only, and share is against that device's own large matmul. MB is the peak of its arrays."""
+ms is the median; +/- is half the distance between the quartiles, and a difference within both rows'
++/- is a tie. GFLOP/s counts the layers' matrix products only, and share is against that device's
+own large matmul. MB is the peak of its arrays."""
 PROFILE_LEGEND = """\
-MB is the least that must be read and written. share is the phase's speed against its limit, the
-tighter of the device's two. Arrays that stay in a cache can give a share above 100%."""
+calls are those of NumPy, or the nodes of a GPU's graph. MB is the least that must be read and
+written, and - is not known. share is the part of a phase's time that its limit explains. Arrays
+that stay in a cache can give a share above 100%."""
+ADVICE = {  # by the limit that holds the most time
+    "arithmetic": "a faster processor, or fewer operations: a smaller hidden size or vocabulary",
+    "memory": "fewer passes over its arrays, as in fused kernels, or faster memory",
+    "overhead": "fewer calls, as in fused kernels. A larger batch would add little time",
+    "unknown": "a faster way to do the phases with no known limit, such as a cell of your own",
+}
+PLACES = dict.fromkeys(["output layer", "loss"], "the output layer and its loss")
+PLACES |= dict.fromkeys(["clipping", "optimizer"], "the update")
 PLOTTED = {  # a row's field, and the factor that gives this unit
     "milliseconds a step": ("seconds", 1e3),
     "target tokens a second": ("tokens_per_second", 1),
     "% of own matmul rate": ("matmul_share", 100),
 }
-SIZES = "batch_size", "hidden", "length"
+SIZES = {"batch size": "batch_size", "hidden": "hidden", "length": "length"}  # fields of a Key
 STAGE_MARKERS = {"forward": ">", "backward": "<", "update": "o"}
 LINES = "-o", "--s", ":^", "-.D"
 
@@ -96,8 +106,9 @@ def describe_model(result: Result) -> str:
 def describe_hardware(result: Result, name: str) -> str:
     device = result["devices"][name]
     rates = f"{result['dtype']} matmul {device['matmul_gflops']:,.0f} GFLOP/s"
-    if "memory_gbps" in device:
+    if "call_seconds" in device:
         rates += f", memory {device['memory_gbps']:,.1f} GB/s"
+        rates += f", a call {1e9 * device['call_seconds']:,.0f} ns"
     return f"{one_line(device)}; {rates}"
 
 
@@ -136,7 +147,6 @@ def sweep_table(series: Sequence[Series]) -> str:
     table = []
     for key, each in product([key for key in keys if key not in steps] + steps, series):
         if row := each.rows.get(key):
-            low, high = row["quartile_seconds"]
             cells = {
                 "work": key.work,
                 "on": each.label,
@@ -144,21 +154,23 @@ def sweep_table(series: Sequence[Series]) -> str:
                 "batch": str(key.batch_size),
                 "length": str(key.length),
                 "ms": f"{1e3 * row['seconds']:,.2f}",
-                "+/-": f"{(high - low) / 2 / row['seconds']:.0%}",
+                "+/-": f"{_spread(row):.0%}",
                 "tokens/s": f"{row['tokens_per_second']:,.0f}",
                 "GFLOP/s": f"{row['gflops']:,.1f}" if row["gflops"] else "-",
                 "share": f"{100 * row['matmul_share']:.3g}%" if row["gflops"] else "-",
                 "MB": f"{row['peak_bytes'] / 1e6:,.0f}",
             }
             if each is not base and key in base.rows:
-                cells["speed-up"] = f"{_speed_up(each, base, key):.2f}x"
+                ratio, outcome = _race(row, base.rows[key])
+                cells |= {"speed-up": f"{ratio:.2f}x", "outcome": outcome}
             table.append(cells)
-    verdicts = [_verdict(each, base, steps) for each in series[1:]]
+    verdicts = [_verdict(each, base) for each in series[1:]]
     return "\n".join([*lines, "", _tabulate(table, words=2), "", *verdicts, LEGEND])
 
 
 def profile_table(result: Result) -> str:
     lines = [f"model: {describe_model(result)}", f"size: {describe_size(result['size'])}"]
+    tables = []
     for name, profile in result["profiles"].items():
         step, total = profile["seconds"], sum(row["seconds"] for row in profile["phases"])
         table = [
@@ -167,20 +179,40 @@ def profile_table(result: Result) -> str:
                 "phase": f"{row['loop']}: {row['part']}" if row["loop"] else row["part"],
                 "limit": row["limit"] or "-",
                 "ms": f"{1e3 * row['seconds']:,.3f}",
-                "of step": f"{row['seconds'] / step:.1%}",
-                "MFLOP": f"{row['operations'] / 1e6:,.2f}",
-                "MB": f"{row['bytes'] / 1e6:,.2f}",
+                "of step": f"{row['seconds'] / total:.1%}",
+                "calls": f"{row['calls']:,}",
+                "MFLOP": f"{row['operations'] / 1e6:,.2f}" if row["bytes"] else "-",
+                "MB": f"{row['bytes'] / 1e6:,.2f}" if row["bytes"] else "-",
                 "share": f"{row['share']:.1%}" if row["share"] else "-",
             }
             for row in profile["phases"]
         ]
-        whole = "the whole step" if name == "cpu" else "the card's work in a whole step"
-        lines += ["", f"{name}: {describe_hardware(result, name)}", _tabulate(table, words=3)]
-        lines.append(
-            f"The phases add up to {1e3 * total:,.2f} ms. Timed apart from them, {whole} takes "
-            f"{1e3 * step:,.2f} ms ({total / step:.0%})."
-        )
-    return "\n".join([*lines, "", *notes_on(result, "cpu"), PROFILE_LEGEND])
+        lines += ["", f"{name}: {describe_hardware(result, name)}", *_summary(name, profile)]
+        tables += ["", f"The phases on {name}:", _tabulate(table, words=3)]
+        tables.append(f"They add up to {total / step:.0%} of the step, which is timed apart.")
+    return "\n".join([*lines, *tables, "", *notes_on(result, "cpu"), PROFILE_LEGEND])
+
+
+def _summary(device: str, profile: Result) -> list[str]:
+    """What holds a step back, in a few sentences."""
+    limits, places = dict.fromkeys(ADVICE, 0.0), defaultdict[str, float](float)
+    for row in profile["phases"]:
+        place = "the time loops" if row["loop"] else PLACES.get(row["part"], "all else")
+        places[place] += row["seconds"]
+        limits[row["limit"] or "unknown"] += row["seconds"]
+
+    def shares(seconds: dict[str, float]) -> str:
+        names = sorted(seconds, key=lambda name: -seconds[name])
+        return ", ".join(f"{name} {seconds[name] / sum(seconds.values()):.0%}" for name in names)
+
+    step = "A step" if device == "cpu" else "The card's work in a step"
+    calls = sum(row["calls"] for row in profile["phases"])
+    return [
+        f"{step} takes {1e3 * profile['seconds']:,.2f} ms, and makes {calls:,} calls.",
+        f"Its time by limit: {shares(limits)}.",
+        f"Its time by place: {shares(places)}.",
+        f"To be faster, it needs {ADVICE[max(limits, key=limits.__getitem__)]}.",
+    ]
 
 
 def _tabulate(rows: list[dict[str, str]], words: int) -> str:
@@ -191,48 +223,66 @@ def _tabulate(rows: list[dict[str, str]], words: int) -> str:
     return tabulate(rows, "keys", stralign="right", colalign=left, disable_numparse=True)
 
 
-def _speed_up(series: Series, base: Series, key: Key) -> float:
-    return float(series.rows[key]["tokens_per_second"] / base.rows[key]["tokens_per_second"])
+def _spread(row: Result) -> float:
+    low, high = row["quartile_seconds"]
+    return float((high - low) / 2 / row["seconds"])
 
 
-def _verdict(series: Series, base: Series, steps: Sequence[Key]) -> str:
-    """How fast the training step is beside the base's, and at which sizes it is the faster."""
-    common = [key for key in steps if key in series.rows and key in base.rows]
-    if not common:
+def _race(row: Result, base: Result) -> tuple[float, str]:
+    """The row's speed over the base's. It is a tie if their times, with their spreads, overlap."""
+    ratio = row["tokens_per_second"] / base["tokens_per_second"]
+    if round(abs(ratio - 1), 2) <= _spread(row) + ratio * _spread(base):
+        return ratio, "a tie"
+    return ratio, "faster" if ratio > 1 else "slower"
+
+
+def _verdict(series: Series, base: Series) -> str:
+    """How fast the training step is beside the base's, and between which sizes that changes."""
+    steps = [key for key in series.rows if key in base.rows and key.work == "train_step"]
+    if not steps:
         return f"{series.label} and {base.label} have no size in common."
-    ratios = {key: _speed_up(series, base, key) for key in common}
-    lowest, highest = f"{min(ratios.values()):.2f}", f"{max(ratios.values()):.2f}"
-    span = lowest if lowest == highest else f"{lowest} to {highest}"
-    ahead = [key for key in common if round(ratios[key], 2) > 1]
-    if len(ahead) == len(common):
-        where = "It is faster at every size that both have."
-    elif ahead:
-        sizes = "".join(f"\n  {describe_size(key._asdict())}" for key in ahead)
-        where = f"It is faster only at:{sizes}"
-    else:
-        where = "It is not faster at any size that both have."
-    return f"{series.label} trains at {span} times the speed of {base.label}. {where}"
+    races = {key: _race(series.rows[key], base.rows[key]) for key in steps}
+    ratios, outcomes = zip(*races.values(), strict=True)
+    span = " to ".join(dict.fromkeys(f"{ratio:,.2f}" for ratio in (min(ratios), max(ratios))))
+    text = f"{series.label} trains at {span} times the speed of {base.label}."
+    if len(set(outcomes)) == 1:
+        return f"{text} It is {outcomes[0]} at every size that both have."
+    x_name, lines = _along_one_size(steps)
+    for line, keys in lines.items():
+        outcome = {getattr(key, SIZES[x_name]): races[key][1] for key in keys}
+        runs = [f"{how} at {', '.join(map(str, xs))}" for how, xs in groupby(outcome, outcome.get)]
+        text += f"\n  {line}, by {x_name}: {'; '.join(runs)}."
+        for low, high in pairwise(x for x in outcome if outcome[x] != "a tie"):
+            if outcome[low] != outcome[high]:
+                text += f" The crossover is between {low} and {high}."
+    return text
+
+
+def _along_one_size(keys: Collection[Key]) -> tuple[str, dict[str, list[Key]]]:
+    """The name of the size with the most values, and the keys that differ only in that size."""
+    x_name = max(SIZES, key=lambda name: len({getattr(key, SIZES[name]) for key in keys}))
+    lines = defaultdict(list)
+    for key in sorted(keys):
+        others = [f"{name} {getattr(key, SIZES[name])}" for name in SIZES if name != x_name]
+        lines[", ".join(others)].append(key)
+    return x_name, lines
 
 
 def draw_sweep(figure: "Figure", series: Sequence[Series]) -> None:
     """The size with the most values is on the x axis. The other two choose a line's colour."""
-    steps = sorted({key for each in series for key in each.rows if key.work == "train_step"})
-    values = {name: sorted({getattr(key, name) for key in steps}) for name in SIZES}
-    x_name, *others = sorted(values, key=lambda name: -len(values[name]))
-    lines = defaultdict(list)
-    for key in steps:
-        lines[", ".join(f"{name} {getattr(key, name)}" for name in others)].append(key)
-
+    steps = {key for each in series for key in each.rows if key.work == "train_step"}
+    x_name, lines = _along_one_size(steps)
+    ticks = sorted({getattr(key, SIZES[x_name]) for key in steps})
     legend, panels = {}, figure.subplots(1, len(PLOTTED))
     for axes, (meaning, (field, factor)) in zip(panels, PLOTTED.items(), strict=True):
         for (k, each), (j, line) in product(enumerate(series), enumerate(lines)):
             if keys := [key for key in lines[line] if key in each.rows]:
-                x = [getattr(key, x_name) for key in keys]
+                x = [getattr(key, SIZES[x_name]) for key in keys]
                 y = [factor * each.rows[key][field] for key in keys]
-                label = f"{each.label}, {line.replace('_', ' ')}"
+                label = f"{each.label}, {line}"
                 (legend[label],) = axes.loglog(x, y, LINES[k % len(LINES)], color=f"C{j}")
-        axes.set(xlabel=x_name.replace("_", " "), ylabel=meaning)
-        axes.set_xticks(values[x_name], map(str, values[x_name]))
+        axes.set(xlabel=x_name, ylabel=meaning)
+        axes.set_xticks(ticks, map(str, ticks))
         axes.set_xticks([], minor=True)
         axes.grid(True, alpha=0.3)
     title = [f"{each.label} ({each.hardware.split(',')[0]}): {each.model}" for each in series]

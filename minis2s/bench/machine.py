@@ -1,5 +1,6 @@
 """The machine: what it is, how a call is timed on it, and how fast it can go at best."""
 
+import operator
 import os
 import platform
 import re
@@ -15,7 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from minis2s.backend import device_module, gpu_name, release_memory, synchronize
+from minis2s.backend import device_module, gpu_name, map_leaves, release_memory, synchronize
 from minis2s.backend.cublas import uses_tf32
 
 FEWEST_REPEATS, MOST_REPEATS = 5, 200
@@ -87,21 +88,62 @@ def watching(
         yield
 
 
+class Counted(np.ndarray[Any, Any]):
+    """An array that counts the NumPy calls which compute with it or copy it. A view is free."""
+
+    calls = 0
+
+    def __array_function__(self, function: Any, _types: Any, arguments: Any, options: Any) -> Any:
+        Counted.calls += 1
+        arguments, options = _viewed_as(np.ndarray, (arguments, options))
+        return _viewed_as(Counted, function(*arguments, **options))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, **options: Any) -> Any:
+        return self.__array_function__(getattr(ufunc, method), (), arguments, options)
+
+    def __array_finalize__(self, source: Any) -> None:
+        Counted.calls += not np.may_share_memory(*_viewed_as(np.ndarray, (self, source)))  # a copy
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.__array_function__(operator.setitem, (), (self, index, value), {})
+
+
+def _viewed_as(kind: type, tree: T) -> T:
+    return map_leaves(lambda x: x.view(kind) if isinstance(x, np.ndarray) else x, tree)
+
+
+@contextmanager
+def counting() -> Iterator[None]:
+    """For a while, new arrays are `Counted`, and so is all that is computed from them."""
+    from unittest.mock import patch
+
+    def counted(make: Callable[..., Any]) -> Any:
+        return lambda *arguments, **options: make(*arguments, **options).view(Counted)
+
+    makers = {name: counted(getattr(np, name)) for name in ("empty", "zeros", "ones", "asarray")}
+    with patch.multiple(np, **makers):
+        yield
+
+
 def matmul_gflops(device: str, dtype: str, seconds: float) -> float:
     """The limit of arithmetic: the best rate of a large square product of random numbers."""
     xp, size = device_module(device), MATMUL_SIZES[device]
     a = xp.asarray(np.random.default_rng(0).standard_normal((size, size)).astype(dtype))
     out = xp.empty_like(a)
-    times = repeated(lambda: xp.matmul(a, a, out=out), xp, seconds)
-    return 2 * size**3 / min(times) / 1e9
+    return 2 * size**3 / min(repeated(lambda: xp.matmul(a, a, out=out), xp, seconds)) / 1e9
 
 
 def memory_gbps(device: str, dtype: str, seconds: float) -> float:
     """The limit of memory, in GB/s: the best rate of a += b, which reads twice and writes once."""
     xp = device_module(device)
     a, b = xp.ones((2, UNCACHED_BYTES // np.dtype(dtype).itemsize), dtype)
-    times = repeated(lambda: xp.add(a, b, out=a), xp, seconds)
-    return 3 * UNCACHED_BYTES / min(times) / 1e9
+    return 3 * UNCACHED_BYTES / min(repeated(lambda: xp.add(a, b, out=a), xp, seconds)) / 1e9
+
+
+def call_seconds(seconds: float) -> float:
+    """The limit of overhead on a CPU: the best time of a call that has next to nothing to do."""
+    a = np.ones((1, 8))
+    return min(repeated(lambda: [(1 - a) * a for _ in range(100)], np, seconds)) / 200
 
 
 def describe_cpu() -> dict[str, Any]:

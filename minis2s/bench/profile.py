@@ -6,23 +6,28 @@ before and after each call. The time between two readings belongs to the phase t
 Shapes: N tokens on each side, H hidden units.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s import layers
-from minis2s.backend import Array, Recorder, device_module, matmul, release_memory, to_host
+from minis2s import backend, layers
+from minis2s.backend import Array, Recorder, device_module, matmul, to_host
 from minis2s.bench import machine
 from minis2s.bench.suite import Case, Plan, Result, TrainingStep, Work, begin
+from minis2s.cells import BUILT_IN
 from minis2s.model import context, noise, readout
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training import optimizers
 
 IDLE_CALLS = 100  # of a function that does nothing, to find what it costs to read the clock
+PASSES = 3  # plain array code moves about this many times the fewest possible bytes
+CLEAR_SHARE = 0.25  # calls that explain this much of a phase's time limit it, whatever they compute
 # A GPU has a clock of its own. This kernel reads it in its turn, between the step's kernels.
 READ_CLOCK = """\
 extern "C" __global__ void read_clock(unsigned long long* nanoseconds) {
@@ -65,11 +70,11 @@ def run_profile(plan: Plan, device: str, announce: Callable[[str], None]) -> Res
         limits["memory_gbps"] = machine.memory_gbps(name, case.recipe.dtype, plan.seconds)
         try:
             result["profiles"][name] = profile(case, name, plan.seconds, limits)
-        except (MemoryError, RuntimeError) as error:  # such as a cell that cannot be recorded
+        except (MemoryError, RuntimeError, ValueError) as error:  # as from an unrecordable cell
             if name == "cpu":
                 raise
             result["absent"][name] = f"the step cannot be timed as a graph ({error})"
-        release_memory(device_module(name))
+        backend.release_memory(device_module(name))
     return result
 
 
@@ -79,24 +84,42 @@ def profile(case: Case, device: str, seconds: float, limits: Result) -> Result:
     step()  # the first step differs, since no step before it has drawn its noise
     timeline, costs = trace(step, case, model)
 
+    def idle() -> None:
+        for _ in range(IDLE_CALLS):
+            backend.synchronize(np)  # which does nothing
+
     # These three take turns, so that a machine whose speed drifts affects them alike.
-    recorder = None if xp is np else Recorder(xp)
-    watches = [stopwatch(step, functions, recorder) for functions in ({}, PART_OF)]
-    watches.append(stopwatch(_idle, [_nothing], recorder))
-    wholes, rounds = [], []
+    jobs = (step, ()), (step, PART_OF), (idle, [backend.synchronize])
+    if xp is np:
+        watches: Any = [partial(on_the_host, perf_counter, *job) for job in jobs]
+        calls = numpy_calls(case)
+    else:
+        recorder = Recorder(xp)
+        watches, (_, calls, _) = zip(*(on_the_card(recorder, *job) for job in jobs), strict=True)
+    wholes, rounds, readings = [], [], []
 
     def take_turns() -> None:
-        whole, intervals, idle = (watch() for watch in watches)
-        reading = np.median(idle[1:] + idle[:-1]) / 2  # each interval holds the cost of one
-        wholes.append(whole - reading)
-        rounds.append(intervals - reading)
+        whole, intervals, empty = (watch() for watch in watches)
+        readings.append(np.median(empty[1:] + empty[:-1]) / 2)  # each interval holds one's cost
+        wholes.append(whole - readings[-1])
+        rounds.append(intervals - readings[-1])
 
     machine.repeated(take_turns, xp, seconds)
-    times: dict[Phase, float] = defaultdict(float)
-    for phase, time in zip(timeline, _typical(rounds).tolist(), strict=True):
-        times[phase] += time
-    rows = [_row(phase, max(time, 0), costs[phase], limits) for phase, time in times.items()]
+    # On a GPU, a reading is itself a node of the graph with next to nothing to do.
+    limits["call_seconds"] = machine.call_seconds(seconds) if xp is np else float(min(readings))
+    sums: dict[Phase, Array] = defaultdict(lambda: np.zeros(2))
+    for phase, *time_and_calls in zip(timeline, _typical(rounds), calls, strict=True):
+        sums[phase] += time_and_calls
+    rows = [_row(phase, sums[phase], costs[phase], limits) for phase in sums]
     return {"seconds": _typical(wholes).item(), "repeats": len(wholes), "phases": rows}
+
+
+def numpy_calls(case: Case) -> Array:
+    """The calls between each two readings, from a model of its own and a clock that counts them."""
+    with machine.counting():
+        step = TrainingStep(case, case.model("cpu"))
+        step()
+        return on_the_host(lambda: machine.Counted.calls, step, PART_OF)
 
 
 def _typical(rounds: list[Array]) -> Array:
@@ -106,30 +129,34 @@ def _typical(rounds: list[Array]) -> Array:
     return mean
 
 
-def _row(phase: Phase, seconds: float, cost: Array, limits: Result) -> Result:
-    """The roofline model: a phase needs the time of its arithmetic or that of its memory."""
-    operations, size = cost.tolist()
+def _row(phase: Phase, measured: Array, cost: Array, limits: Result) -> Result:
+    """A phase needs the time of its arithmetic, that of its memory, and that of its calls."""
+    (seconds, calls), (operations, size) = measured.clip(0).tolist(), cost.tolist()
     least = {
+        "overhead": calls * limits["call_seconds"],
         "arithmetic": operations / limits["matmul_gflops"] / 1e9,
         "memory": size / limits["memory_gbps"] / 1e9,
     }
-    limit = max(least, key=least.__getitem__) if size else None
+    limit: str | None = max(least, key=least.__getitem__)
+    if limit == "overhead" and least["overhead"] < PASSES * least["memory"]:
+        limit = "memory"
+    if not size > 0:  # its work is not known, so only the calls can explain its time
+        limit = "overhead" if least["overhead"] > CLEAR_SHARE * seconds else None
     share = least[limit] / seconds if limit and seconds else None
-    figures = {"seconds": seconds, "operations": operations, "bytes": size}
-    return {**phase._asdict(), **figures, "limit": limit, "share": share}
+    counts = {"operations": operations, "bytes": size, "calls": calls}
+    figures = {name: None if math.isnan(n) else round(n) for name, n in counts.items()}
+    return {**phase._asdict(), "seconds": seconds, **figures, "limit": limit, "share": share}
 
 
 def step_without_the_host(case: Case, model: Seq2Seq) -> Work:
     """All that a GPU computes in a step. Nothing here uploads or waits, so it can be recorded."""
-    recipe, batch, grads = case.recipe, model.batch(*case.pairs()), model.params.zeros_like()
-    optimizer = optimizers.OPTIMIZERS[recipe.optimizer](model.params, recipe.lr)
+    stepper, batch = TrainingStep(case, model).stepper, model.batch(*case.pairs())
 
     def step() -> None:
         masks = model.noise(batch, 0, teacher_forcing=1)
-        _, cache = model.forward(batch, masks, label_smoothing=recipe.label_smoothing)
-        model.backward(cache, grads)
-        optimizers.global_norm(grads)
-        optimizer.step(grads)
+        stepper.gradients.forward_and_backward(batch, masks, 1 / case.tokens)
+        optimizers.global_norm(stepper.gradients.grads)
+        stepper.optimizer.step(stepper.gradients.grads)
 
     return step
 
@@ -138,7 +165,7 @@ def trace(step: Work, case: Case, model: Seq2Seq) -> tuple[list[Phase], dict[Pha
     """Take one step. Return the phase between each two readings, and each one's cost."""
     names = {id(tensor): name for name, tensor in model.params.items()}
     running, timeline = [Phase("", "other")], [Phase("", "other")]
-    costs: dict[Phase, Array] = defaultdict(lambda: np.zeros(2, np.int64))  # operations, entries
+    costs: dict[Phase, Array] = defaultdict(lambda: np.zeros(2))  # operations, entries
     one_step: list[tuple[int, int]] = []  # the shapes of h_prev and of dz in the running loop
 
     def enter(function: Any, *arguments: Any) -> None:
@@ -175,21 +202,23 @@ def trace(step: Work, case: Case, model: Seq2Seq) -> tuple[list[Phase], dict[Pha
     return timeline, costs
 
 
-def elementwise_work(case: Case, model: Seq2Seq) -> dict[tuple[str, str], tuple[int, int]]:
+def elementwise_work(case: Case, model: Seq2Seq) -> dict[tuple[str, str], tuple[float, float]]:
     """What each part does beside its products: its operations, and the entries that it moves.
 
     The operations are rounded from the equations, with exp and tanh as one each. The entries are
-    the fewest possible, as if each input were read once and each result were written once.
+    the fewest possible, as if each input were read once and each result were written once. Both
+    are NaN for a cell or a score whose equations are not known here.
     """
     config, N, H = model.config, case.tokens, model.config.hidden
     embedded = N * (config.source_embedding + config.target_embedding)
     tables = config.source_vocab_size * config.source_embedding  # backward fills these with zeros
     tables += 0 if config.tie_weights else config.target_vocab_size * config.target_embedding
-    gates, states = N * H * len(model.cell.gates), N * H * len(model.cell.states)
+    units = N * H if config.cell in BUILT_IN else math.nan
+    gates, states = units * len(model.cell.gates), units * len(model.cell.states)
     masked = embedded + N * H * (config.layers - 1) * (config.directions("encoder") + 1)
     masked += 0 if config.attention == "none" else N * config.features
     masked = masked if config.dropout else 0
-    scores = N * case.length * (H if config.attention == "additive" else 1)
+    scores = N * case.length * {"dot": 1, "additive": H}.get(config.attention, math.nan)
     logits, weights = N * config.target_vocab_size, model.params.flat.size
     adam, sgd = (12 * weights, 7 * weights), (2 * weights, 3 * weights)  # Adam also has m and v
     return {
@@ -208,43 +237,38 @@ def elementwise_work(case: Case, model: Seq2Seq) -> dict[tuple[str, str], tuple[
     }
 
 
-def stopwatch(work: Work, functions: Any, recorder: Recorder | None) -> Callable[[], Array]:
-    """Each call of the result does the work, and returns the seconds between the readings."""
+def with_readings(read: Callable[..., None], work: Work, functions: Any) -> None:
+    with machine.watching(functions, before=read, after=read):
+        read()
+        work()
+        read()
 
-    def with_readings(read: Callable[..., None]) -> None:
-        with machine.watching(functions, before=read, after=read):
-            read()
-            work()
-            read()
 
-    def on_the_host() -> Array:
-        readings: list[float] = []
-        with_readings(lambda *_: readings.append(perf_counter()))
-        return np.diff(readings)
+def on_the_host(clock: Callable[[], float], work: Work, functions: Any) -> Array:
+    """Do the work, and return the clock's advance between each two readings."""
+    readings: list[float] = []
+    with_readings(lambda *_: readings.append(clock()), work, functions)
+    return np.diff(readings)
 
-    if recorder is None:
-        return on_the_host
 
-    # On a GPU, the work and the readings are one graph, so Python delays neither.
+def on_the_card(recorder: Recorder, work: Work, functions: Any) -> tuple[Work, Array]:
+    """The work and the readings are one graph, so Python delays neither.
+
+    Return a function like `on_the_host`, and the number of nodes between each two readings.
+    """
     kernel = recorder.xp.RawKernel(READ_CLOCK, "read_clock")
-    readings = recorder.xp.zeros((len(on_the_host()) + 1, 1), np.int64)
+    readings = recorder.xp.zeros((len(on_the_host(perf_counter, work, functions)) + 1, 1), np.int64)
     places = iter(readings)
-    graph = recorder.record(lambda: with_readings(lambda *_: kernel((1,), (1,), (next(places),))))
+    graph = recorder.record(
+        lambda: with_readings(lambda *_: kernel((1,), (1,), (next(places),)), work, functions)
+    )
 
-    def on_the_card() -> Array:
+    def intervals() -> Array:
         graph.launch()
         nanoseconds = np.diff(to_host(readings)[:, 0])
         if not nanoseconds.any():
             raise RuntimeError("the card's clock stands still")
         return nanoseconds / 1e9
 
-    return on_the_card
-
-
-def _nothing(*_: object) -> None:
-    pass
-
-
-def _idle() -> None:
-    for _ in range(IDLE_CALLS):
-        _nothing(None, None)
+    nodes = graph.recorded.debug_dot_str().split('"[')[1:]  # in the order of recording
+    return intervals, np.diff([k for k, node in enumerate(nodes) if "read_clock" in node]) - 1

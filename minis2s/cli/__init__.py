@@ -9,7 +9,7 @@ from minis2s import early_interrupt
 from minis2s.cli.common import Parser, advising_on_memory
 from minis2s.cli.output import guarded_output, plotting, say
 from minis2s.errors import CheckFailedError, DivergedError, InputError, TooLargeError
-from minis2s.training.parallel import refuse_to_start
+from minis2s.training.parallel import BAD_INPUT, start_mpi
 from minis2s.user_code import blaming
 from minis2s.version import __version__
 
@@ -38,7 +38,8 @@ def _run(argv: Sequence[str]) -> int:
         args = parser.parse_intermixed_args(arguments)
     except InputError as error:
         if name == "train" and "--mpi" in arguments:
-            return refuse_to_start(error)
+            start_mpi(problem=str(error))
+            return BAD_INPUT
         raise
     with (
         blaming(getattr(args, "cell_file", None)),
@@ -56,7 +57,7 @@ def _status_of(argv: Sequence[str]) -> int:
         finally:
             sys.stdout.flush()  # here, so that a full disk can still change the exit status
     except (InputError, TooLargeError) as error:
-        return _fail(error, 2)
+        return _fail(error, BAD_INPUT)
     except DivergedError as error:
         return _fail(f"{error}. Saved weights are unchanged; try a lower --lr", 1)
     except (CheckFailedError, OSError) as error:

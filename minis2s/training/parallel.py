@@ -76,7 +76,7 @@ class Ranks(Team):
 
 def run_ranks(device: str, lead: Callable[[Ranks], int]) -> int:
     """Rank 0 calls `lead`, and the others follow it. Return the exit status."""
-    if (world := _start_mpi(problem=None)) is None:
+    if (world := start_mpi()) is None:
         return BAD_INPUT
     from mpi4py import MPI
     from mpi4py.run import set_abort_status
@@ -96,14 +96,11 @@ def run_ranks(device: str, lead: Callable[[Ranks], int]) -> int:
             world.bcast(None)
 
 
-def refuse_to_start(error: InputError) -> int:
-    """A rank that cannot get as far as `run_ranks` calls this, or the others would wait for it."""
-    _start_mpi(problem=str(error))
-    return BAD_INPUT
+def start_mpi(problem: str | None = None) -> Any:
+    """Return the world, or None if any rank has a problem. Rank 0 then reports the first.
 
-
-def _start_mpi(problem: str | None) -> Any:
-    """Return the world, or None if any rank has a problem. Rank 0 then reports the first."""
+    Even a rank that cannot get as far as `run_ranks` calls this, or the others would wait for it.
+    """
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):

@@ -173,8 +173,7 @@ class ReplayedGradients(Gradients):
 
     def compute(self, share: Share) -> Array:
         if self.loaded is None or self.loaded[0] is not share:
-            with self._dropping_graphs_if_memory_is_short():
-                return super().compute(share)
+            return super().compute(share)
         recording = self.loaded[1]
         check = "first reuse" if recording.launches else "first replay"
         if check in self.unchecked:
@@ -184,8 +183,20 @@ class ReplayedGradients(Gradients):
 
     @contextmanager
     def holding_memory(self) -> Iterator[None]:
+        """CuPy's pool, when it runs short, cannot free the blocks that it has lent to graphs."""
+        allocate = self.xp.cuda.get_allocator()
+
+        def allocate_or_drop_graphs(size: int) -> Any:
+            try:
+                return allocate(size)
+            except MemoryError:
+                if self.recorder is None:
+                    raise
+            self._fall_back(NO_MEMORY)
+            return allocate(size)
+
         try:
-            with self._dropping_graphs_if_memory_is_short():
+            with self.xp.cuda.using_allocator(allocate_or_drop_graphs):
                 yield
         finally:
             self._drop_graphs()
@@ -232,9 +243,8 @@ class ReplayedGradients(Gradients):
         encoder, decoder = self.model.encoder.side, self.model.decoder.side
         cells = encoder.cell, decoder.cell
         encoder.cell, decoder.cell = (cell._replace() for cell in cells)
-        with self._dropping_graphs_if_memory_is_short():
-            batch = to_device(self.xp, pack_batch(share.sources, share.targets, self.model.config))
-            loss, fed = self.forward_and_backward(batch, share.noise, 1 / share.tokens)
+        batch = to_device(self.xp, pack_batch(share.sources, share.targets, self.model.config))
+        loss, fed = self.forward_and_backward(batch, share.noise, 1 / share.tokens)
 
         if not np.array_equal(replayed_fed, to_host(fed)):
             self.argmax_flips += 1
@@ -250,23 +260,6 @@ class ReplayedGradients(Gradients):
         if self.fallback in (None, NO_MEMORY):
             encoder.cell, decoder.cell = cells
         return loss
-
-    @contextmanager
-    def _dropping_graphs_if_memory_is_short(self) -> Iterator[None]:
-        """CuPy's pool, when it runs short, frees only its own blocks, and not the graphs'."""
-        allocate = self.xp.cuda.get_allocator()
-
-        def allocate_or_drop_graphs(size: int) -> Any:
-            try:
-                return allocate(size)
-            except MemoryError:
-                if self.recorder is None:
-                    raise
-            self._fall_back(NO_MEMORY)
-            return allocate(size)
-
-        with self.xp.cuda.using_allocator(allocate_or_drop_graphs):
-            yield
 
     def _fall_back(self, reason: str) -> None:
         self._drop_graphs()

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -11,7 +12,9 @@ import pytest
 from minis2s.backend import array_module
 from minis2s.bench import machine, suite
 from minis2s.cli import bench
+from minis2s.errors import CheckFailedError
 from minis2s.model.seq2seq import Seq2Seq
+from minis2s.training import replay
 from minis2s.training.recipe import Recipe
 
 LARGEST = "hidden 64, batch 3, length 4"
@@ -159,6 +162,17 @@ def test_the_devices_agree_on_a_model_with_attention(cupy, attention):
     assert suite.check_agreement(suite.Case(recipe, (12, 12), 8))["difference"] < 1e-4
 
 
+@pytest.mark.parametrize("name", ["the loss", "the gradient of small", "the gradient of large"])
+@pytest.mark.parametrize("error", [1e-2, np.nan])
+def test_a_comparison_names_the_result_that_differs(name, error):
+    grads = {"small": np.full(4, 1e-6, "float32"), "large": np.ones(4, "float32")}
+    right = replay.results_on_host(np.float32(1), grads)
+    nearly = {key: value + np.float32(1e-7) for key, value in right.items()}
+    assert 0 < replay.require_agreement("they", nearly, right)["difference"] < 1e-3
+    with pytest.raises(CheckFailedError, match=f"they differ by more than 1e-03 in {name}"):
+        replay.require_agreement("they", right | {name: right[name] + error}, right)
+
+
 def test_a_timing_waits_for_the_device_before_and_after(stand_in, counts):
     waits = []
     machine.timed(lambda: waits.append(counts["waits"]), stand_in)
@@ -187,22 +201,72 @@ def test_two_machines_are_compared_in_one_table(cli, saved, tmp_path):
     table = cli("bench", "--compare", "laptop.json", "server.json").out
     assert (table.count("3.00x"), table.count("0.50x")) == (5, 3)
     assert (
-        "server cpu trains at 0.50 to 3.00 times the speed of laptop cpu. It is faster only at:\n"
-        "  hidden 4, batch 3, length 4\nms is"
+        "server cpu trains at 0.50 to 3.00 times the speed of laptop cpu.\n"
+        "  hidden 2, length 4, by batch size: slower at 1, 3.\n"
+        "  hidden 4, length 4, by batch size: slower at 1; faster at 3. "
+        "The crossover is between 1 and 3.\nms is"
     ) in table
 
 
+@pytest.fixture
+def compare(cli, tmp_path):
+    """Compare made-up steps, given as (milliseconds, spread) at each batch size or hidden size."""
+
+    def write(name, size, timings):
+        result = json.loads((HERE / "released.json").read_text())
+        (step,) = (row for row in result["results"] if row["work"] == "train_step")
+        result["results"] = [
+            step
+            | {size: value, "seconds": ms / 1e3, "tokens_per_second": 1e3 / ms}
+            | {"quartile_seconds": [ms * (1 - spread) / 1e3, ms * (1 + spread) / 1e3]}
+            for value, (ms, spread) in timings.items()
+        ]
+        (tmp_path / name).write_text(json.dumps(result))
+
+    def compare(base, other, size="batch_size"):
+        write("a.json", size, base)
+        write("b.json", size, other)
+        return cli("bench", "--compare", "a.json", "b.json").out
+
+    return compare
+
+
 @pytest.mark.parametrize(
-    ("factor", "verdict"),
-    [(0.45, "not faster at any"), (1, "not faster at any"), (2, "faster at every")],
+    ("first", "second", "outcome", "mirrored"),
+    [
+        ((22.2, 0.17), (21.1, 0.14), "a tie", "a tie"),
+        ((22.2, 0.01), (21.1, 0.01), "faster", "slower"),
+        ((20, 0.4), (13, 0), "a tie", "a tie"),
+        ((20, 0.3), (13, 0), "faster", "slower"),
+        ((20, 0), (19.99, 0), "a tie", "a tie"),  # it would be shown as 1.00
+        ((1000, 0.05), (1, 0.05), "faster", "slower"),
+    ],
 )
-def test_the_sentence_of_a_comparison_is_true(cli, saved, tmp_path, factor, verdict):
-    (tmp_path / "f32.json").write_text(json.dumps(saved))
-    for row in saved["results"]:
-        row["tokens_per_second"] *= factor
-    (tmp_path / "f64.json").write_text(json.dumps(saved))
-    sentence = f"f64 cpu trains at {factor:.2f} times the speed of f32 cpu. It is {verdict} size"
-    assert sentence in cli("bench", "--compare", "f32.json", "f64.json").out
+def test_a_difference_within_the_spreads_is_a_tie(compare, first, second, outcome, mirrored):
+    for base, other, expected in [(first, second, outcome), (second, first, mirrored)]:
+        table = compare({1: base}, {1: other})
+        assert f"times the speed of a cpu. It is {expected} at every size" in table
+        assert re.search(rf"\d\.\d\dx +{expected}\n", table)
+
+
+@pytest.mark.parametrize(
+    ("milliseconds", "sentences"),
+    [
+        (
+            [20, 10.5, 9.5, 5],
+            "slower at 2; a tie at 4, 8; faster at 16. The crossover is between 2 and 16.",
+        ),
+        ([5, 5, 20, 20], "faster at 2, 4; slower at 8, 16. The crossover is between 4 and 8."),
+        ([10.5, 9.5, 5, 5], "a tie at 2, 4; faster at 8, 16."),
+        ([20, 20, 20, 9.5], "slower at 2, 4, 8; a tie at 16."),
+        ([5, 10, 5, 5], "faster at 2; a tie at 4; faster at 8, 16."),
+    ],
+)
+def test_the_crossover_lies_between_a_clear_loss_and_a_clear_win(compare, milliseconds, sentences):
+    base = dict.fromkeys([16, 2, 4, 8], (10, 0.1))
+    other = {size: (ms, 0.1) for size, ms in zip(sorted(base), milliseconds, strict=True)}
+    assert f"  hidden 8, length 16, by batch size: {sentences}\n" in compare(base, other)
+    assert f"  batch size 1, length 16, by hidden: {sentences}\n" in compare(base, other, "hidden")
 
 
 def test_a_released_file_is_compared_with_a_new_one_of_the_same_size_and_model(cli, tmp_path):
@@ -281,11 +345,8 @@ def test_a_gpu_goes_on_to_larger_sizes_and_the_cpu_says_which_it_leaves_out(
         row["tokens_per_second"] *= 2 if row["batch_size"] == 3 else 0.5
     (tmp_path / "a.json").write_text(json.dumps(result))
     table = cli("bench", "--compare", "a.json").out
-    assert "a cuda trains at 1.00 times the speed of a cpu. It is not faster" in table
-    assert (
-        "a cuda replayed trains at 0.50 to 2.00 times the speed of a cpu. It is faster only"
-        in table
-    )
+    assert "a cuda trains at 1.00 times the speed of a cpu. It is a tie at every" in table
+    assert "a cuda replayed trains at 0.50 to 2.00 times the speed of a cpu.\n  hidden 2" in table
 
     del result["replayed"], result["left_out"]  # as the first release wrote it
     (tmp_path / "a.json").write_text(json.dumps(result))

@@ -1,6 +1,7 @@
 """What `minis2s bench --profile` reports. The clocks count work, so no test depends on speed."""
 
 import json
+import re
 import sys
 from collections import Counter
 
@@ -9,7 +10,8 @@ import pytest
 
 from minis2s import layers
 from minis2s.backend import tuning
-from minis2s.bench import machine, profile
+from minis2s.bench import display, machine, profile
+from minis2s.cells import CELLS
 from tests.cuda import host
 from tests.devices import real_cupy
 
@@ -120,20 +122,113 @@ def test_every_part_of_the_model_has_a_phase_in_each_direction(profiled):
     assert found.keys() == expected
 
 
-@pytest.mark.parametrize(("gflops", "gbps", "limit"), [(1, 100, "arithmetic"), (100, 1, "memory")])
-def test_the_share_is_against_the_tighter_limit(profiled, monkeypatch, gflops, gbps, limit):
-    monkeypatch.setattr(machine, "matmul_gflops", lambda *_: gflops)
-    monkeypatch.setattr(machine, "memory_gbps", lambda *_: gbps)
+@pytest.fixture
+def set_limits(monkeypatch):
+    def set_limits(gflops, gbps, call_seconds):
+        monkeypatch.setattr(machine, "matmul_gflops", lambda *_: gflops)
+        monkeypatch.setattr(machine, "memory_gbps", lambda *_: gbps)
+        monkeypatch.setattr(machine, "call_seconds", lambda *_: call_seconds)
+
+    return set_limits
+
+
+@pytest.mark.parametrize(
+    ("rates", "limit", "count"),
+    [
+        ((1, 100, 1e-9), "arithmetic", "operations"),
+        ((100, 1, 1e-9), "memory", "bytes"),
+        ((1e5, 1e5, 1e-9), "overhead", "calls"),
+    ],
+)
+def test_the_share_is_against_the_tightest_limit(profiled, set_limits, rates, limit, count):
+    set_limits(*rates)
     row, N = phases(profiled())["forward", "", "output layer"], B * T
-    assert row["bytes"] == 4 * (N * H + H * V + N * V)
-    work = row["operations" if limit == "arithmetic" else "bytes"]
-    assert (row["limit"], row["share"]) == (limit, pytest.approx(work / 1e9 / row["seconds"]))
+    assert (row["bytes"], row["calls"]) == (4 * (N * H + H * V + N * V), 2)  # a product, and + b
+    assert (row["limit"], row["share"]) == (limit, pytest.approx(row[count] / 1e9 / row["seconds"]))
+
+
+@pytest.mark.parametrize(
+    ("size", "limit"),
+    [("--hidden 8 --batch-size 1", "overhead"), ("--hidden 128 --batch-size 96", "memory")],
+)
+def test_on_a_usual_cpu_calls_limit_only_a_small_cell(profiled, set_limits, size, limit):
+    set_limits(gflops=100, gbps=35, call_seconds=5e-7)
+    rows = phases(profiled(f"{size} --layers 1")).values()
+    assert [row["limit"] for row in rows if row["part"] == "cell"] == [limit] * 4
+
+
+def test_each_call_that_computes_or_copies_counts_once_and_a_view_is_free():
+    with machine.counting():
+        a, before = np.ones((4, 4)), machine.Counted.calls
+        view = a.reshape(2, 8).T[1:].swapaxes(0, 1)
+        assert machine.Counted.calls == before
+        joined = np.concatenate([np.tanh(view), 1 - view])
+        a[0] = joined.copy()[[0, 1]].sum()
+    assert machine.Counted.calls - before == 7
+    assert a[0].tolist() == pytest.approx([14 * np.tanh(1)] * 4)
+    assert type(np.ones(1)) is type(np.asarray([1])) is np.ndarray
+
+
+@pytest.fixture
+def own_cell():
+    """Register the RNN's cell as one's own, with so many more calls in its forward pass."""
+
+    def register(more_calls):
+        def forward(zx, zh, previous):
+            for _ in range(more_calls):
+                zx = zx * 1
+            return layers.RNN.forward(zx, zh, previous)
+
+        CELLS["own"] = layers.RNN._replace(forward=forward)
+        return "--cell own --layers 1"
+
+    return register
+
+
+def test_a_cell_of_ones_own_has_its_calls_counted_but_no_operations(profiled, own_cell, cli):
+    built_in, own = phases(profiled("--cell rnn --layers 1")), phases(profiled(own_cell(3)))
+    for phase, row in own.items():
+        stage, _, part = phase
+        assert row["calls"] - built_in[phase]["calls"] == 3 * T * (
+            (stage, part) == ("forward", "cell")
+        )
+        for count in ("operations", "bytes"):
+            assert row[count] == (None if part == "cell" else built_in[phase][count])
+    table = cli("bench", "--profile", *f"{SIZES} {own_cell(3)} --device cpu".split()).out
+    assert len(re.findall(r": cell .* \d+ +- +- +-\n", table)) == 4
+
+
+@pytest.mark.parametrize(("seconds", "limit"), [(150, "overhead"), (5000, None)])
+def test_unknown_work_gets_a_limit_only_if_its_calls_explain_its_time(seconds, limit):
+    limits = {"matmul_gflops": 1, "memory_gbps": 1, "call_seconds": 1}
+    measured, unknown = np.array([seconds, 100]), np.full(2, np.nan)
+    row = profile._row(profile.Phase("forward", "cell"), measured, unknown, limits)
+    assert (row["limit"], row["share"]) == (limit, limit and 100 / seconds)
+
+
+def test_the_profile_opens_with_the_shares_of_the_limits_and_the_places(profiled):
+    result = profiled("--layers 1")
+    for row in (found := phases(result)).values():
+        row.update(seconds=0, calls=10)
+    found["forward", "encoder layer 0", "cell"].update(seconds=0.004, limit="overhead")
+    found["backward", "decoder layer 0", "large products"].update(seconds=0.002, limit="arithmetic")
+    found["forward", "", "loss"].update(seconds=0.0025, limit="overhead")
+    found["update", "", "optimizer"].update(seconds=0.001, limit="memory")
+    found["", "", "other"].update(seconds=0.0005, limit=None)
+    result["profiles"]["cpu"]["seconds"] = 0.01
+    assert display.profile_table(result).splitlines()[4:8] == [
+        f"A step takes 10.00 ms, and makes {10 * len(found)} calls.",
+        "Its time by limit: overhead 65%, arithmetic 20%, memory 10%, unknown 5%.",
+        "Its time by place: the time loops 60%, the output layer and its loss 25%, "
+        "the update 10%, all else 5%.",
+        f"To be faster, it needs {display.ADVICE['overhead']}.",
+    ]
 
 
 def test_the_layers_are_left_as_they_were_even_after_an_error():
     plain = layers.linear_forward
     with pytest.raises(ZeroDivisionError):
-        profile.stopwatch(lambda: 1 / (layers.linear_forward is plain), profile.PART_OF, None)()
+        profile.on_the_host(int, lambda: 1 / (layers.linear_forward is plain), profile.PART_OF)
     assert layers.linear_forward is plain
 
 
@@ -154,6 +249,9 @@ def test_a_gpu_is_timed_by_its_own_clock_inside_a_graph(stand_in, counts, profil
         found["update", "", "optimizer"]["seconds"] == found["forward", "", "loss"]["seconds"] == 1
     )
     assert sum(row["seconds"] for row in found.values()) == result["profiles"]["cuda"]["seconds"]
+    assert result["devices"]["cuda"]["call_seconds"] == READING
+    assert found["update", "", "optimizer"]["calls"] == 1
+    assert found["forward", "encoder layer 0", "per-step products"]["calls"] == T
 
 
 def test_a_step_that_cannot_be_recorded_gives_the_reason_and_the_cpus_profile(
@@ -161,7 +259,7 @@ def test_a_step_that_cannot_be_recorded_gives_the_reason_and_the_cpus_profile(
 ):
     monkeypatch.setattr("minis2s.training.optimizers.global_norm", lambda g: float(g.flat[0]))
     table = cli("bench", "--profile", *SIZES.split()).out
-    assert table.count("The phases add up") == 1
+    assert table.count("They add up") == 1
     assert "nothing was timed on cuda: the step cannot be timed as a graph" in table
 
 
@@ -178,7 +276,7 @@ def test_the_table_and_the_picture_name_the_model_and_its_phases(cli, tmp_path, 
     table = cli("bench", "--profile", *SIZES.split(), "--plot", "profile.svg").out
     assert "size: hidden 6, batch 3, length 4" in table
     assert "decoder layer 1: per-step products" in table
-    assert " ms (100%).\n\nnothing was timed on cuda: CuPy is not installed" in table
+    assert "100% of the step, which is timed apart.\n\nnothing was timed on cuda: CuPy is" in table
     picture = (tmp_path / "profile.svg").read_text()
     for text in ["backward, outside the loops", "large products", "operations for each byte"]:
         assert f"<!-- {text} -->" in picture

@@ -29,7 +29,9 @@ class RawKernel:
         self.code, self.name = code, name
 
     def __call__(self, grid, block, args):
-        if not device.state.recording:
+        if graph := device.state.recording:
+            graph.kernels[len(graph.steps)] = self.name
+        else:
             counts["launches"] += 1
         write(self._run, *grid, *block, unwrap(args))
 

@@ -115,6 +115,7 @@ Stream.null = Stream()
 class Graph:
     def __init__(self, stream):
         self.stream, self.steps, self.spoilt = stream, [], False
+        self.kernels = {}  # their names, by their places among the steps
         self.own = {}  # the arrays that were made while recording
         self.borrowed = {}  # weak references to all the other memory that it uses
 
@@ -140,6 +141,15 @@ class Graph:
         reference = weakref.ref(allocation_of(value))
         self.borrowed[id(reference)] = reference
         return np.asarray(SimpleNamespace(__array_interface__=value.__array_interface__))
+
+    def debug_dot_str(self):
+        """As CUDA prints a graph. A node that is one of our kernels shows its name."""
+        names = [self.kernels.get(k, "cupy") for k in range(len(self.steps))]
+        nodes = [f'"node_{k}"[style="bold" label="{k}\n{name}\n"];' for k, name in enumerate(names)]
+        edges = [f'"node_{k - 1}" -> "node_{k}" [headlabel=0];' for k in range(1, len(names))]
+        return "\n".join(
+            ['digraph dot {\nlabel="graph" graph[style="dashed"];', *nodes, *edges, "}"]
+        )
 
     def launch(self, stream=None):
         if any(reference() is None for reference in self.borrowed.values()):
