@@ -3,6 +3,7 @@ import json
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,19 @@ def test_imports_point_one_way():
             continue
         for other in rooms_imported(path.read_text(encoding="utf-8"), level):
             assert other == own or level[other] < level[own], f"{path} imports {other}"
+
+
+def test_no_modules_import_each_other():
+    """Not even for their annotations, or by way of others."""
+    imports = {}
+    for path in PACKAGE.rglob("*.py"):
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        found = imports[module] = set()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                found |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+    order = list(TopologicalSorter(imports).static_order())  # it raises an error at a cycle
+    assert order.index("minis2s.layers.recurrent") < order.index("minis2s.layers.gpu_lstm")
 
 
 def test_the_test_of_imports_sees_every_spelling():

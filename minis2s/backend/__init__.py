@@ -4,6 +4,7 @@ from minis2s.backend.arrays import Array as Array
 from minis2s.backend.arrays import array_module as array_module
 from minis2s.backend.arrays import concatenate as concatenate
 from minis2s.backend.arrays import device_of as device_of
+from minis2s.backend.arrays import kept as kept
 from minis2s.backend.arrays import sample_of as sample_of
 from minis2s.backend.arrays import to_device as to_device
 from minis2s.backend.arrays import to_host as to_host

@@ -31,6 +31,11 @@ def to_host(array: object) -> Array:
     return np.asarray(array if xp is np else xp.asnumpy(array))
 
 
+def kept(array: Any, reuse: bool = False) -> Any:
+    """A copy for a cache, since a caller may change its array. `reuse` promises that none will."""
+    return array if reuse else array.copy()
+
+
 def sample_of(array: Array) -> bytes:
     """Evenly spaced entries of a vector, to notice a change. Reading a GPU would mean waiting."""
     stride = len(array) // SAMPLE_SIZE | 1  # odd, so that it moves through a matrix's columns

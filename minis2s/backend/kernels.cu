@@ -103,7 +103,7 @@ extern "C" __global__ void scatter_add(
   atomicAdd(&table[ids[k / width] * width + k % width], rows[k]);
 }
 
-// adam_update of optimizers.py, with a thread for each weight.
+// adam_update of tuning.py, with a thread for each weight.
 // It takes 1 - beta, since float32 would lose digits in working that out.
 extern "C" __global__ void adam_update(
     real* w, const real* grad, real* m, real* v, int64 count,

@@ -1,21 +1,20 @@
 """Check the shapes of a layer's arguments, so that a mistake is named before NumPy trips on it."""
 
-from collections.abc import Sequence
+from itertools import combinations
 from typing import Any, TypeAlias, cast
 
 from minis2s.backend.arrays import Array, array_module, device_of
 from minis2s.backend.trees import Path, Tree, leaves_by_path, map_leaves, path_name
-from minis2s.errors import InputError, checked, require_at_least, wrong_type
+from minis2s.errors import InputError, wrong_type
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]  # by name
-OptionalState: TypeAlias = Sequence[Array | None] | None  # None stands for zeros
 PACK_IT = ": it has a row for each token, as layers.pack returns them"
 
 
 def require_shape(name: str, array: Any, shape: tuple[int | str, ...], hint: str = "") -> None:
     """A letter in `shape` stands for an axis of any length, and "..." for any number of axes."""
     found = getattr(array, "shape", None)
-    if found == shape or (found and shape == ("...", found[-1])):  # quick, for the time loop
+    if found == shape:
         return
     needed = shape
     if found is not None and "..." in shape:
@@ -40,52 +39,22 @@ def require_ids(name: str, ids: Array, count: int) -> None:
                 raise InputError(f"{name} {extreme} is outside the vocabulary of {count}")
 
 
-def checked_state(
-    name: str, state: OptionalState, cell: Any, sequences: int, hidden: int
-) -> Sequence[Array | None]:
-    """An array (B, H) or None for each of the cell's states."""
-    if state is None:
-        return [None] * len(cell.states)
-    if getattr(state, "ndim", 3) != 3 or len(state) != len(cell.states):
-        given = f"an array {state.shape}" if hasattr(state, "shape") else f"{len(state)} parts"
-        raise InputError(
-            f"{name} must be None, or a tuple with an array of shape ({sequences}, {hidden}) for "
-            f"each of the cell's states ({', '.join(cell.states)}), not {given}"
-        )
-    for part_name, part in zip(cell.states, state, strict=True):
-        if part is not None:
-            require_shape(f"{name} {part_name}", part, (sequences, hidden))
-    return state
-
-
 def count_gates(cell: Any) -> int:
     if not hasattr(cell, "gates"):
         raise wrong_type("cell", cell, "a Cell, such as layers.LSTM")
     return len(cell.gates)
 
 
-def require_loop(weights: Any, cell: Any) -> None:
-    if not hasattr(weights, "hh"):
-        raise wrong_type("weights", type(weights), "what layers.recurrent_weights returns")
-    H = weights.hh.weight.shape[-1]
-    require_shape("W_hh", weights.hh.weight, (count_gates(cell) * H, H), ": is this their cell?")
+def overlap(one: Array, other: Array) -> bool:
+    """Whether the two share an entry, as W and W.T do. The first test is quick, but not exact."""
+    xp = array_module(one)
+    return bool(xp.may_share_memory(one, other) and xp.shares_memory(one, other))
 
 
 def require_gradient(name: str, gradient: Any, weight: Array) -> None:
     require_shape(name, gradient, weight.shape)
-    if gradient is weight:
+    if overlap(gradient, weight):
         raise InputError(f"{name} is the weight itself: layers.zeros_like makes its gradient")
-
-
-def require_loop_gradients(weights: Any, grads: Any) -> None:
-    found = leaves_by_path(grads)
-    for path, weight in leaves_by_path(weights).items():
-        require_gradient(path_name("grads", path), found.get(path), weight)
-
-
-def require_truncate(truncate: int) -> None:
-    if truncate != 0:
-        require_at_least("truncate", checked("truncate", truncate, int), 0)
 
 
 def check_shapes(needed: Shapes, found: Shapes) -> None:
@@ -122,18 +91,17 @@ def zeros_like(weights: Tree) -> Tree:
 
 def require_updatable(weights: Any) -> None:
     """An optimizer writes into each array, once."""
-    names: dict[int, str] = {}
-    for path, weight in float_arrays("weights", weights).items():
-        name = path_name("weights", path)
-        if id(weight) in names:
-            raise InputError(
-                f"{name} and {names[id(weight)]} are one array: list it once, and add up its "
-                "gradients with add=True"
-            )
-        names[id(weight)] = name
+    arrays = {path_name("weights", k): w for k, w in float_arrays("weights", weights).items()}
+    for name, weight in arrays.items():
         on_cpu = device_of(weight) == "cpu"
         if not (weight.flags.writeable if on_cpu else weight.flags.c_contiguous):
             raise InputError(f"{name} cannot be updated in place: use a copy of it")
+    for first, second in combinations(arrays, 2):
+        if overlap(arrays[first], arrays[second]):
+            raise InputError(
+                f"{second} and {first} are one array, or views of one: list it once, and add up "
+                "its gradients with add=True"
+            )
 
 
 def matched(weights: Any, **others: Any) -> list[list[Array]]:

@@ -1,6 +1,6 @@
 """Trees: dicts, lists, tuples and named tuples inside each other. All else in one is a leaf."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 Tree = TypeVar("Tree")
@@ -17,6 +17,22 @@ def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
     if isinstance(tree, Mapping):
         return cast(Tree, {key: map_leaves(function, branch) for key, branch in tree.items()})
     return cast(Tree, None if tree is None else function(tree))
+
+
+def join_trees(join: Callable[[Any], Any], trees: Sequence[Any]) -> Any:
+    """One tree from several of the same form. `join` gets all their leaves at each place.
+
+    A part that they all share, such as a weight, stays as it is.
+    """
+    first = trees[0]
+    if all(tree is first for tree in trees):
+        return first
+    if isinstance(first, tuple):
+        build = getattr(first, "_make", tuple)
+        return build(join_trees(join, parts) for parts in zip(*trees, strict=True))
+    if isinstance(first, Mapping):
+        return {key: join_trees(join, [tree[key] for tree in trees]) for key in first}
+    return join(trees)
 
 
 def branches(tree: Any) -> Mapping[Any, Any] | None:

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -94,6 +94,40 @@ def in_blocks(work: Callable[..., None], *arrays: Array) -> None:
     size = max(1, len(arrays[0]) * CACHE_BYTES // total)
     for start in range(0, len(arrays[0]), size):
         work(*(array[start : start + size] for array in arrays))
+
+
+def quick_adam(
+    *arrays: Array, t: int, scale: float, lr: float, betas: tuple[float, float], eps: float
+) -> None:
+    """Adam.update(t, w, scale * grad, m, v), for the arrays w, grad, m and v.
+
+    The corrections 1 − βᵗ go into the rate and ε, which spares two passes over the weights.
+    """
+    beta1, beta2 = betas
+    root = (1 - beta2**t) ** 0.5
+    rate = lr * root / (1 - beta1**t)
+    in_blocks(partial(adam_update, step=(scale, beta1, beta2, rate, eps * root)), *arrays)
+
+
+@kernels.on_gpu(kernels.adam_update)
+def adam_update(w: Array, grad: Array, m: Array, v: Array, step: tuple[float, ...]) -> None:
+    """With g = scale · grad. One temporary array, t, is reused, which suits the CPU's cache."""
+    scale, beta1, beta2, rate, eps = step
+
+    t = ((1 - beta1) * scale) * grad  # m = β₁ m + (1 − β₁) g
+    m *= beta1
+    m += t
+
+    np.multiply(grad, (1 - beta2) ** 0.5 * scale, out=t)  # v = β₂ v + (1 − β₂) g²
+    t *= t
+    v *= beta2
+    v += t
+
+    np.sqrt(v, out=t)  # w = w − rate · m / (√v + ε)
+    t += eps
+    np.divide(m, t, out=t)
+    t *= rate
+    w -= t
 
 
 @cache

@@ -156,7 +156,7 @@ def step_without_the_host(case: Case, model: Seq2Seq) -> Work:
         masks = model.noise(batch, 0, teacher_forcing=1)
         stepper.gradients.forward_and_backward(batch, masks, 1 / case.tokens)
         optimizers.global_norm(stepper.gradients.grads)
-        stepper.optimizer.step(stepper.gradients.grads)
+        stepper.optimizer.step(stepper.gradients.grads, check_finite=False)
 
     return step
 

@@ -83,7 +83,9 @@ def softmax(case: Case, model: Seq2Seq) -> Work:
     targets, dlosses = model.batch(*case.pairs()).targets, xp.ones(case.tokens, config.dtype)
     # The gradient overwrites the logits, and so serves as the logits of the next call.
     logits = xp.zeros((case.tokens, config.target_vocab_size), config.dtype)
-    return lambda: cross_entropy_backward(dlosses, cross_entropy_forward(logits, targets)[1])
+    return lambda: cross_entropy_backward(
+        dlosses, cross_entropy_forward(logits, targets, reuse=True)[1]
+    )
 
 
 class TrainingStep:

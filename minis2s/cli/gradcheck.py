@@ -2,8 +2,9 @@
 
 import argparse
 import json
+from dataclasses import replace
 
-from minis2s.backend import choose_device, device_module, to_host
+from minis2s.backend import Array, choose_device, device_module, to_host
 from minis2s.cells import require_contract
 from minis2s.cli import common
 from minis2s.cli.output import say
@@ -11,13 +12,21 @@ from minis2s.diagnosis.bugs import BUGS, find_bug
 from minis2s.diagnosis.frozen import SMALL, FrozenBatch, draw_curves, freeze_batch, random_model
 from minis2s.diagnosis.locate import diagnose, explain_truncation
 from minis2s.errors import InputError, flag, require_at_least
+from minis2s.gradcheck.report import Report
+from minis2s.model.batch import framed
 from minis2s.model.config import DTYPES
 from minis2s.model.seq2seq import Seq2Seq, copy_model
+from minis2s.training.gradients import Gradients, Share
 from minis2s.training.recipe import Recipe
 from minis2s.translation.weight_files import load
 
 MAY_CHANGE_IN_A_RUN = {"dropout", "dtype", "teacher_forcing", "label_smoothing", "seed"}
 ROUNDING = 1e-6  # in float32, rounding alone can change a gradient by this share
+PARTS = [[2, 0], [1]]  # of the three pairs
+IN_PARTS = (
+    "The gradient of the whole batch is correct. The table is of the same batch in two parts,\n"
+    "as training takes one that is too large for memory. So look at how the parts are added up."
+)
 
 
 def add_arguments(parser: common.Parser) -> None:
@@ -48,6 +57,9 @@ def run(args: argparse.Namespace) -> int:
     diagnosis = diagnose(frozen, report) if "wrong" in report.verdicts.values() else None
     found = {**report.to_dict(), "diagnosis": diagnosis and diagnosis.to_dict()}
     paragraphs = [str(diagnosis.abridged(report)), str(diagnosis)] if diagnosis else [str(report)]
+    if report.ok and (split := _check_in_parts(frozen, recipe)) is not None:
+        report, paragraphs = split, [str(split), IN_PARTS]
+        found |= split.to_dict()
 
     if args.truncate:
         plain = frozen._replace(held=None).check() if frozen.has_cuts else report
@@ -59,6 +71,22 @@ def run(args: argparse.Namespace) -> int:
     if args.figure:
         draw_curves(args.figure, [_freeze(model, recipe, dtype, args) for dtype in DTYPES])
     return 0 if report.ok else 1
+
+
+def _check_in_parts(frozen: FrozenBatch, recipe: Recipe) -> Report | None:
+    """Training takes a large batch in parts. Return a report if that gives a wrong gradient."""
+    sources, targets = map(framed, frozen.pairs)
+    share = Share(sources, targets, frozen.batch.packing.tokens, frozen.noise._replace(fed=None))
+    parts = Gradients(frozen.model, replace(recipe, truncate=frozen.truncate))
+    parts.in_parts(share, PARTS)
+    if not _differ(to_host(frozen.gradients().flat), to_host(parts.grads.flat)):
+        return None
+    report = frozen.check(parts.grads)
+    return None if report.ok else report
+
+
+def _differ(gradient: Array, other: Array) -> bool:
+    return not abs(other - gradient).max() <= ROUNDING * abs(gradient).max()
 
 
 def _model_to_check(args: argparse.Namespace) -> tuple[Seq2Seq, Recipe]:
@@ -92,8 +120,7 @@ def _freeze(model: Seq2Seq, recipe: Recipe, dtype: str, args: argparse.Namespace
 def _plant(name: str, frozen: FrozenBatch) -> None:
     correct = to_host(frozen.gradients().flat)
     find_bug(name, frozen.model.config).plant(frozen.model)
-    change = to_host(frozen.gradients().flat) - correct
-    if abs(change).max() <= ROUNDING * abs(correct).max():
+    if not _differ(correct, to_host(frozen.gradients().flat)):
         longer = "a larger --truncate, " if frozen.has_cuts else ""
         raise InputError(
             f"{name} changes no gradient here: it needs {longer}more --dropout, less "

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, map_leaves, to_host
+from minis2s.backend import Array, array_module, concatenate, map_leaves, to_host
 from minis2s.diagnosis.sites import recording
 from minis2s.errors import InputError, require_one_of
 from minis2s.layers.cell import CellGradients, State, split_gates
@@ -111,8 +111,9 @@ def overwritten_dh(cache: Cache) -> Cache:
 
 def _without_dh_next(side: SideCache) -> dict[str, Any]:
     weights = map_leaves(lambda weight: weight.copy(), side.weights)
-    for layer in weights.recurrent:
+    for layer, steps in zip(weights.recurrent, side.steps, strict=True):
         layer.hh.weight.fill(0)
+        steps.weights = layer
     cell = side.cell._replace(backward=partial(_without_direct_dh, side.cell.backward))
     return {"weights": weights, "cell": cell}
 
@@ -177,7 +178,7 @@ def tanh_taken_twice(right: CellBackward, dstate: State, cache: RNNCache) -> Cel
 def overwritten_weight_gradient(cache: Cache) -> Cache:
     """Each decoder step overwrites dW_hh, where it should add, so only step 0 is left."""
     for steps in cache.decoder.side.steps:
-        steps[1:] = [step._replace(h_prev=0 * step.h_prev) for step in steps[1:]]
+        steps.h_prev[steps.packing.sizes[0] :] = 0
     return cache
 
 
@@ -185,7 +186,7 @@ def overwritten_weight_gradient(cache: Cache) -> Cache:
 def wrong_hidden_state(cache: Cache) -> Cache:
     """The decoder's dW_hh uses this step's h, where it needs h_prev."""
     for steps in cache.decoder.side.steps:
-        steps[:] = [step._replace(h_prev=step.cell_cache.state[0]) for step in steps]
+        steps.h_prev = concatenate([record.state[0] for record in steps.cell_caches])
     return cache
 
 

@@ -18,6 +18,7 @@ from minis2s.gradcheck.differences import Line, Objective, entry_scales
 from minis2s.gradcheck.report import Report
 from minis2s.layers import Cell, linear_forward
 from minis2s.layers.cell import State
+from minis2s.layers.recurrent import begins_a_chunk
 from minis2s.model.batch import Batch
 from minis2s.model.config import INITIAL_RANGE, ModelConfig
 from minis2s.model.noise import Noise
@@ -52,6 +53,7 @@ class FrozenBatch(NamedTuple):
     model: Seq2Seq
     batch: Batch
     noise: Noise  # holds the tokens that were fed, so the loss is smooth
+    pairs: tuple[list[Array], list[Array]]  # the batch's sentences
     label_smoothing: float = 0.0
     truncate: int = 0
     held: dict[Layer, list[StepRecord]] | None = None  # each chunk starts from its state in these
@@ -80,18 +82,18 @@ class FrozenBatch(NamedTuple):
     def gradients(self) -> Parameters:
         grads = self.model.params.zeros_like()
         grads.flat.fill(np.nan)  # a gradient that is never written must not pass as zero
-        return self.model.backward(self.forward()[1], out=grads, truncate=self.truncate)
+        return self.model.backward(self._as_in_training(), out=grads, truncate=self.truncate)
 
-    def check(self) -> Report:
-        return check_gradients(self.loss, self.model.params, self.gradients(), rtol=0)
+    def check(self, grads: Parameters | None = None) -> Report:
+        return check_gradients(self.loss, self.model.params, grads or self.gradients(), rtol=0)
 
     def record(self, dlosses: Array | None = None) -> dict[Layer, list[StepRecord]]:
         """Run forward and backward, and return all that passed through each step."""
-        _, cache = self.forward(record=True)
+        cache = self._as_in_training(record=True)
         self.model.backward(cache, dlosses=dlosses, truncate=self.truncate)
         caches = cache.encoder.side.steps + cache.decoder.side.steps
         loops = zip(time_loops(self.model.config), caches, strict=True)
-        return {where: [step.cell_cache for step in steps] for where, steps in loops}
+        return {where: steps.cell_caches for where, steps in loops}
 
     def forward(self, record: bool = False) -> tuple[Loss, Cache]:
         sides = {"encoder": self.model.encoder.side, "decoder": self.model.decoder.side}
@@ -105,6 +107,11 @@ class FrozenBatch(NamedTuple):
             for name, side in sides.items():
                 side.cell = cells[name]
 
+    def _as_in_training(self, record: bool = False) -> Cache:
+        """The same pass, but the decoder finds its argmaxes itself, and joins its spans' caches."""
+        noise = self.noise._replace(fed=None) if len(self.noise.free_steps) else self.noise
+        return self._replace(noise=noise, held=None).forward(record)[1]
+
     def _changed(self, cell: Cell, side: str) -> Cell:
         """A cell for one pass of one side. It counts its calls, to know at which step it is."""
         loops = [where for where in time_loops(self.model.config) if where.side == side]
@@ -113,7 +120,7 @@ class FrozenBatch(NamedTuple):
 
         def forward(zx: Array, zh: Array, previous: State, /, **own: Array) -> tuple[State, Any]:
             (where, layer), step = next(places)
-            if self.held and sites.begins_a_chunk(step, self.truncate):
+            if self.held and begins_a_chunk(step, self.truncate):
                 previous = self.held[where][step].previous
                 zh, _ = linear_forward(previous[0], layer.hh)
             if self.nudges and (where, step) in self.nudges:
@@ -160,7 +167,7 @@ def freeze_batch(
     noise = model.noise(batch, rng, teacher_forcing=teacher_forcing)
     if 0 < teacher_forcing < 1 and not noise.free_steps:
         noise = noise._replace(free_steps=(1,))  # so that at least one step is fed an argmax
-    return FrozenBatch(model, batch, model.forward(batch, noise)[1].noise)
+    return FrozenBatch(model, batch, model.forward(batch, noise)[1].noise, (sources, targets))
 
 
 def error_curves(frozen: FrozenBatch) -> dict[str, list[float]]:

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from minis2s.backend import leaves
 from minis2s.diagnosis.frozen import FrozenBatch
-from minis2s.diagnosis.sites import Layer, Nudges, Site, begins_a_chunk, gate_inputs
+from minis2s.diagnosis.sites import Layer, Nudges, Site, gate_inputs
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.report import Report, TensorCheck
 from minis2s.layers import Cell, zeros_like
 from minis2s.layers.bidirectional import loops
+from minis2s.layers.recurrent import begins_a_chunk
 from minis2s.model.weights import Weights
 
 Checks = dict[Site, dict[str, TensorCheck]]

@@ -41,11 +41,6 @@ def time_loops(config: ModelConfig) -> list[Layer]:
     ]
 
 
-def begins_a_chunk(step: int, truncate: int) -> bool:
-    """Whether truncated BPTT passes nothing back from this step to the one before."""
-    return truncate > 0 and step > 0 and step % truncate == 0
-
-
 def gate_inputs(cell: Cell, zx: Array, zh: Any) -> dict[str, Array]:
     """Each gate's block by name, as views. If the cell only adds zx and zh, zx stands for both."""
     parts = {"z": zx} if cell.adds_projections else {"zx_": zx, "zh_": zh}

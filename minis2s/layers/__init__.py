@@ -4,6 +4,9 @@
 cache, returns the gradient of the input, and writes those of any weights into `grads`.
 `dx` is always ∂loss/∂x, and has the shape of x. xp is NumPy, or CuPy on a GPU.
 
+You may change any array that you passed or got back, except the weights: a cache holds its own
+copy, which `kept` makes. Where that costs time, `reuse=True` hands the array itself to the layer.
+
 Shapes, here and in the model:
 
     B  sequences in a batch        E  width of a layer's input
@@ -24,6 +27,7 @@ from minis2s.layers.attention import (
     dot_forward,
 )
 from minis2s.layers.cell import Cell, CellGradients, sigmoid, split_gates
+from minis2s.layers.door import recurrent_backward, recurrent_forward
 from minis2s.layers.feedforward import (
     LinearWeights,
     dropout_backward,
@@ -34,10 +38,10 @@ from minis2s.layers.feedforward import (
     linear_forward,
 )
 from minis2s.layers.gru import GRU, gru_backward, gru_forward
+from minis2s.layers.loop_types import RecurrentWeights
 from minis2s.layers.lstm import LSTM, lstm_backward, lstm_forward
 from minis2s.layers.padding import pack, unpack
 from minis2s.layers.random import dropout_mask, embedding_weights, linear_weights, recurrent_weights
-from minis2s.layers.recurrent import RecurrentWeights, recurrent_backward, recurrent_forward
 from minis2s.layers.rnn import RNN, rnn_backward, rnn_forward
 from minis2s.layers.softmax import (
     cross_entropy_backward,

@@ -4,9 +4,12 @@ Shapes: B sentences, T queries and S source positions each, H features of a quer
 M features of a value. Sentences come first here, since each has matrix products of its own.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
-from minis2s.backend import Array, array_module, matmul, require_shape
+from minis2s.backend import Array, array_module, device_of, kept, matmul, require_shape
+from minis2s.errors import InputError
 from minis2s.layers.softmax import SoftmaxCache, softmax_backward, softmax_forward
 
 
@@ -15,14 +18,14 @@ class DotCache(NamedTuple):
     keys: Array  # (B, S, H)
 
 
-def dot_forward(queries: Array, keys: Array) -> tuple[Array, DotCache]:
+def dot_forward(queries: Array, keys: Array, *, reuse: bool = False) -> tuple[Array, DotCache]:
     """scores[t, s] = queries[t] · keys[s] / √H (Luong et al., 2015; Vaswani et al., 2017)
 
     Without the √H, the softmax saturates early in training, and then passes little gradient.
     """
     _require_queries_and_keys(queries, keys)
     products = matmul(queries, keys.swapaxes(1, 2))
-    return products * keys.shape[2] ** -0.5, DotCache(queries, keys)
+    return products * keys.shape[2] ** -0.5, DotCache(kept(queries, reuse), kept(keys, reuse))
 
 
 def dot_backward(dscores: Array, cache: DotCache) -> tuple[Array, Array]:
@@ -64,19 +67,40 @@ def additive_backward(dscores: Array, cache: AdditiveCache) -> tuple[Array, Arra
     return dqueries, dkeys, dv
 
 
+class Score(NamedTuple):
+    forward: Callable[..., tuple[Array, Any]]  # queries, keys, *weights → scores, cache
+    backward: Callable[..., tuple[Array, ...]]  # dscores, cache → dqueries, dkeys, *dweights
+    # From H, the name and shape of each of its own weights.
+    weights: Callable[[int], dict[str, tuple[int, ...]]] = lambda H: {}
+    projects: bool = False  # the queries are a linear layer of h, and not h itself
+    wide_arrays: int = 0  # how many of shape (B, T, S, H) it holds at once, for the memory budget
+
+
+# The choices of --attention.
+ATTENTIONS: dict[str, Score | None] = {
+    "none": None,
+    "dot": Score(partial(dot_forward, reuse=True), dot_backward),
+    "additive": Score(
+        additive_forward, additive_backward, lambda H: {"weight": (1, H)}, True, wide_arrays=2
+    ),
+}
+
+
 class AttentionCache(NamedTuple):
     weights: Array  # (B, T, S) they sum to 1 over S, and are 0 on padding
     values: Array  # (B, S, M)
 
 
-def attention_forward(scores: Array, values: Array, real: Array) -> tuple[Array, AttentionCache]:
+def attention_forward(
+    scores: Array, values: Array, real: Array, *, reuse: bool = False
+) -> tuple[Array, AttentionCache]:
     """y[t] = Σₛ softmax(scores[t])[s] · values[s], over the positions s that are `real` (B, S)."""
     require_shape("values", values, ("B", "S", "M"))
     require_shape("scores", scores, ("B", "T", values.shape[1]))
-    require_shape("real", real, ("B", values.shape[1]))
+    _require_mask(real, values.shape[1])
     masked = array_module(scores).where(real[:, None], scores, -float("inf"))
-    weights, _ = softmax_forward(masked)
-    return matmul(weights, values), AttentionCache(weights, values)
+    weights, _ = softmax_forward(masked, reuse=True)
+    return matmul(weights, values), AttentionCache(weights, kept(values, reuse))
 
 
 def attention_backward(dy: Array, cache: AttentionCache) -> tuple[Array, Array]:
@@ -85,6 +109,17 @@ def attention_backward(dy: Array, cache: AttentionCache) -> tuple[Array, Array]:
     dweights = matmul(dy, cache.values.swapaxes(1, 2))
     dvalues = matmul(cache.weights.swapaxes(1, 2), dy)
     return softmax_backward(dweights, SoftmaxCache(cache.weights)), dvalues
+
+
+def _require_mask(real: Array, positions: int) -> None:
+    require_shape("real", real, ("B", positions))
+    if real.dtype == bool and device_of(real) != "cpu":  # to look would mean waiting for the GPU
+        return
+    if not (real.any(axis=1).all() and (real == real.astype(bool)).all()):
+        raise InputError(
+            "real must be True or 1 at each token, and False or 0 on padding, with at least one "
+            "token in each sentence. For a mask of 0 and -inf, give mask == 0"
+        )
 
 
 def _require_queries_and_keys(queries: Array, keys: Array) -> None:

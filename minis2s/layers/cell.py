@@ -7,7 +7,7 @@ hands the cell two projections, each (n, G·H):
     zh = h_prev W_hhᵀ + b_hh   of the previous hidden state
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from minis2s.backend import Array, array_module
 
 State: TypeAlias = tuple[Array, ...]  # h first; for the LSTM, (h, c)
+OptionalState: TypeAlias = Sequence[Array | None] | None  # None stands for zeros
 
 
 class CellGradients(NamedTuple):

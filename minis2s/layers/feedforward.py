@@ -8,7 +8,7 @@ Shapes: N tokens, E features in, F features out, V vocabulary. `matmul(a, b)` is
 
 from typing import NamedTuple
 
-from minis2s.backend import Array, array_module, matmul, scatter_add
+from minis2s.backend import Array, array_module, kept, matmul, scatter_add
 from minis2s.backend.shapes import PACK_IT, require_gradient, require_ids, require_shape
 
 
@@ -23,13 +23,14 @@ class LinearCache(NamedTuple):
 
 
 def linear_forward(
-    x: Array, weights: LinearWeights, out: Array | None = None
+    x: Array, weights: LinearWeights, out: Array | None = None, *, reuse: bool = False
 ) -> tuple[Array, LinearCache]:
     """y = x Wᵀ + b"""
     require_shape("x", x, ("...", weights.weight.shape[1]))
+    cache = LinearCache(kept(x, reuse), weights.weight)
     y = matmul(x, weights.weight.T, out)
     y += weights.bias
-    return y, LinearCache(x, weights.weight)
+    return y, cache
 
 
 def linear_backward(
@@ -51,13 +52,15 @@ class EmbeddingCache(NamedTuple):
     scale: float
 
 
-def embedding_forward(ids: Array, table: Array, scale: float = 1.0) -> tuple[Array, EmbeddingCache]:
+def embedding_forward(
+    ids: Array, table: Array, scale: float = 1.0, *, reuse: bool = False
+) -> tuple[Array, EmbeddingCache]:
     """y[k] = scale · table[ids[k]], from a table (V, E) that has a learned row for each token."""
     ids = array_module(table).asarray(ids)
     require_ids("id", ids, len(table))
     rows = table[ids]
     y = rows if scale == 1 else scale * rows
-    return y, EmbeddingCache(ids, table, scale)
+    return y, EmbeddingCache(kept(ids, reuse), table, scale)
 
 
 def embedding_backward(dy: Array, cache: EmbeddingCache, dtable: Array, add: bool = False) -> None:
@@ -75,14 +78,20 @@ class DropoutCache(NamedTuple):
     mask: Array | None  # shaped like x; None where there is no dropout
 
 
-def dropout_forward(x: Array, mask: Array | None) -> tuple[Array, DropoutCache]:
+def dropout_forward(
+    x: Array, mask: Array | None, *, reuse: bool = False
+) -> tuple[Array, DropoutCache]:
     """y = x ⊙ mask. The mask is an argument, so that a forward pass can be repeated exactly."""
     if mask is None:
-        return x, DropoutCache(None)
+        return kept(x, reuse), DropoutCache(None)
     require_shape("mask", mask, x.shape, ": layers.dropout_mask draws one")
-    return x * mask, DropoutCache(mask)
+    return x * mask, DropoutCache(kept(mask, reuse))
 
 
 def dropout_backward(dy: Array, cache: DropoutCache) -> Array:
     """dx = dy ⊙ mask, with the same mask as in the forward pass."""
-    return dy if cache.mask is None else dy * cache.mask
+    if cache.mask is None:
+        return dy
+    require_shape("dy", dy, cache.mask.shape)
+    dx: Array = dy * cache.mask
+    return dx

@@ -5,8 +5,8 @@ __device__ real sigmoid(real z) { return real(0.5) * tanh(real(0.5) * z) + real(
 
 // z holds the sum of the two products, without their biases.
 extern "C" __global__ void lstm_forward(
-    const real* z, const real* b_ih, const real* b_hh, const real* c_prev,
-    real* i, real* f, real* g, real* o, real* tanh_c, real* c, real* h, real* y,
+    const real* z, const real* b_ih, const real* b_hh, const real* h_prev, const real* c_prev,
+    real* i, real* f, real* g, real* o, real* tanh_c, real* c, real* h, real* h_prev_copy,
     int64 n, int64 H) {
   int64 k = THREAD_INDEX, row = k / H, unit = k % H;
   if (row >= n) return;
@@ -23,7 +23,8 @@ extern "C" __global__ void lstm_forward(
 
   i[k] = input, f[k] = forget, g[k] = candidate, o[k] = output, tanh_c[k] = squashed;
   c[k] = cell;
-  h[k] = y[k] = output * squashed;
+  h[k] = output * squashed;
+  h_prev_copy[k] = h_prev[k];  // dW_hh needs all steps' rows in one array, and this saves a launch
 }
 
 // `carries` is 0 where truncation cuts the gradient off from the step before.
@@ -31,8 +32,7 @@ extern "C" __global__ void lstm_backward(
     const real* dy, const real* dh_next, const real* dc_next,
     const real* i, const real* f, const real* g, const real* o,
     const real* c_prev, const real* tanh_c, real* dz, real* dc_prev, int64 carries,
-    const real* x, real* x_copy, const real* h_prev, real* h_prev_copy,
-    int64 n, int64 H, int64 E) {
+    int64 n, int64 H) {
   int64 k = THREAD_INDEX, row = k / H, unit = k % H;
   if (row >= n) return;
 
@@ -46,8 +46,4 @@ extern "C" __global__ void lstm_backward(
   dgates[2 * H] = dc * input * (1 - candidate * candidate);
   dgates[3 * H] = dh * squashed * output * (1 - output);
   if (carries) dc_prev[k] += dc * forget;
-
-  // The weights' gradients need all the steps' rows in one array. Copying them here saves a launch.
-  h_prev_copy[k] = h_prev[k];
-  for (int64 column = unit; column < E; column += H) x_copy[row * E + column] = x[row * E + column];
 }

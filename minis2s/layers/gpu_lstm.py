@@ -1,89 +1,55 @@
-"""The twin of recurrent.py for the built-in LSTM on a GPU. To learn the maths, read that file.
+"""The twin of recurrent.py's two loops for the built-in LSTM on a GPU. To learn, read that file.
 
 On a GPU, a small operation costs about as much as its launch. The plain loop has over 20 launches
 for each step. This one has two in each direction: a product that adds into its output, and a kernel
 of gpu_lstm.cu. The caches are the same, so either backward pass can follow either forward pass.
 
-Shapes: N tokens, B sequences, E input features, H hidden units.
+Shapes: N tokens, H hidden units.
 """
-
-from __future__ import annotations
-
-from collections.abc import Sequence
 
 from minis2s.backend import Array, array_module, matmul
 from minis2s.backend.kernels import Kernel
-from minis2s.backend.shapes import OptionalState, checked_state, require_shape
-from minis2s.layers import recurrent
-from minis2s.layers.cell import State
-from minis2s.layers.lstm import LSTM, LSTMCache
-from minis2s.layers.packing import Packing
+from minis2s.layers.cell import Cell, State
+from minis2s.layers.loop_types import LoopCache, LoopWeights
+from minis2s.layers.lstm import LSTMCache
+from minis2s.layers.packing import Packing, ending_with, starting_from
+from minis2s.layers.recurrent import begins_a_chunk
 
 FORWARD = Kernel(__file__, "lstm_forward")
 BACKWARD = Kernel(__file__, "lstm_backward")
 
 
-def forward(
-    x: Array, packing: Packing, initial: OptionalState, weights: recurrent.LoopWeights
-) -> tuple[Array, State, recurrent.Steps]:
+def forward_through_time(
+    x: Array, packing: Packing, initial: State, weights: LoopWeights, cell: Cell
+) -> tuple[State, LoopCache]:
     xp, W_hh = array_module(x), weights.hh.weight
-    B, N, H, dtype = packing.sequences, len(x), W_hh.shape[1], W_hh.dtype
+    N, H, dtype = len(x), W_hh.shape[1], W_hh.dtype
     biases = [linear.bias.astype(dtype, copy=False) for linear in (weights.ih, weights.hh)]
-    for bias in biases:
-        require_shape("each bias", bias, (4 * H,))  # a kernel would read past its end
+    h, c = starting_from(initial, packing)
+    h_prev, *saved = (xp.empty((N, H), dtype) for _ in range(6))
+    cell_caches = []
 
-    h, c = xp.empty((B + N, H), dtype), xp.empty((B + N, H), dtype)
-    for part, value in zip((h, c), checked_state("initial", initial, LSTM, B, H), strict=True):
-        part[:B] = 0 if value is None else value[packing.order]
-    y, *kept = (xp.empty((N, H), dtype) for _ in range(6))
-
-    steps = recurrent.Steps(packing, weights)
     z = matmul(x, weights.ih.weight.T, out=xp.empty((N, 4 * H), dtype))
     for size, (tokens, now, before) in zip(packing.sizes, packing.steps, strict=True):
-        h_prev, c_prev = h[before], c[before]
-        i, f, g, o, tanh_c = (array[tokens] for array in kept)
-        z_now = matmul(h_prev, W_hh.T, out=z[tokens], add=True)
-        results = i, f, g, o, tanh_c, c[now], h[now], y[tokens]
-        FORWARD.over_entries(size * H, z_now, *biases, c_prev, *results, size, H)
-        steps.append(recurrent.Step(x[tokens], h_prev, LSTMCache(i, f, g, o, c_prev, tanh_c)))
-    return y, (h[packing.last], c[packing.last]), steps
+        i, f, g, o, tanh_c = (array[tokens] for array in saved)
+        z_now = matmul(h[before], W_hh.T, out=z[tokens], add=True)
+        results = i, f, g, o, tanh_c, c[now], h[now], h_prev[tokens]
+        FORWARD.over_entries(size * H, z_now, *biases, h[before], c[before], *results, size, H)
+        cell_caches.append(LSTMCache(i, f, g, o, c[before], tanh_c))
+    return (h, c), LoopCache(packing, weights, x, h_prev, cell_caches)
 
 
-def backward(
-    dy: Array,
-    dfinal: OptionalState,
-    steps: Sequence[recurrent.Step],
-    packing: Packing,
-    weights: recurrent.LoopWeights,
-    grads: recurrent.LoopWeights,
-    truncate: int,
-    add: bool,
-) -> tuple[Array, State]:
-    xp, W_ih, W_hh = array_module(dy), weights.ih.weight, weights.hh.weight
-    B, (N, H), E, dtype = packing.sequences, dy.shape, W_ih.shape[1], W_hh.dtype
-    require_shape("the cache's x", steps[0].x, ("n", E))
-    require_shape("the cache's h_prev", steps[0].h_prev, ("n", H))
-    dy = xp.ascontiguousarray(dy, dtype)
+def backward_through_time(
+    dy: Array, dfinal: State, cache: LoopCache, cell: Cell, grads: LoopWeights, truncate: int
+) -> tuple[Array, Array, State]:
+    xp, W_hh, (N, H) = array_module(dy), cache.weights.hh.weight, dy.shape
+    dy, dz = xp.ascontiguousarray(dy, W_hh.dtype), xp.empty((N, 4 * H), W_hh.dtype)
+    dh_next, dc_next = ending_with(dfinal, cache.packing)
 
-    dnext = xp.zeros((2, B + N, H), dtype)
-    dh_next, dc_next = dnext
-    for part, dpart in zip(dnext, checked_state("dfinal", dfinal, LSTM, B, H), strict=True):
-        if dpart is not None:
-            part[packing.last] = dpart
-
-    dz, x, h_prev = (xp.empty((N, width), dtype) for width in (4 * H, E, H))
-    for t, (tokens, now, before) in reversed(list(enumerate(packing.steps))):
-        step, size = steps[t], packing.sizes[t]
-        carries = not (truncate and t > 0 and t % truncate == 0)
-        given = dy[tokens], dh_next[now], dc_next[now], *step.cell_cache
-        results = dz[tokens], dc_next[before], carries
-        copies = step.x, x[tokens], step.h_prev, h_prev[tokens]
-        BACKWARD.over_entries(size * H, *given, *results, *copies, size, H, E)
+    for t, (tokens, now, before) in reversed(list(enumerate(cache.packing.steps))):
+        size, carries = cache.packing.sizes[t], not begins_a_chunk(t, truncate)
+        given = dy[tokens], dh_next[now], dc_next[now], *cache.cell_caches[t]
+        BACKWARD.over_entries(size * H, *given, dz[tokens], dc_next[before], carries, size, H)
         if carries:
             matmul(dz[tokens], W_hh, out=dh_next[before], add=True)
-
-    ones = xp.ones(N, dtype)
-    for inputs, dlinear in ((h_prev, grads.hh), (x, grads.ih)):
-        matmul(dz.T, inputs, out=dlinear.weight, add=add)
-        matmul(ones, dz, out=dlinear.bias, add=add)
-    return matmul(dz, W_ih), (dh_next[packing.inverse], dc_next[packing.inverse])
+    return dz, dz, (dh_next, dc_next)

@@ -5,7 +5,7 @@ Shapes: B sequences at this step, H hidden units. zx and zh are (B, 3H); all els
 
 from typing import NamedTuple
 
-from minis2s.backend import Array, array_module
+from minis2s.backend import Array, array_module, kept
 from minis2s.layers.cell import Cell, CellGradients, State, sigmoid, split_gates
 
 
@@ -28,7 +28,7 @@ def gru_forward(zx: Array, zh: Array, previous: State) -> tuple[State, GRUCache]
     n = array_module(zx).tanh(zx_n + r * zh_n)
     h = (1 - z) * n + z * h_prev
 
-    return (h,), GRUCache(r, z, n, zh_n, h_prev)
+    return (h,), GRUCache(r, z, n, kept(zh_n), kept(h_prev))
 
 
 def gru_backward(dstate: State, cache: GRUCache) -> CellGradients:

@@ -5,7 +5,7 @@ Shapes: n sequences, H hidden units. zx and zh are (n, 4H); all else is (n, H).
 
 from typing import NamedTuple
 
-from minis2s.backend import Array, array_module
+from minis2s.backend import Array, array_module, kept
 from minis2s.layers.cell import Cell, CellGradients, State, sigmoid, split_gates
 
 
@@ -32,7 +32,7 @@ def lstm_forward(zx: Array, zh: Array, previous: State) -> tuple[State, LSTMCach
     tanh_c = xp.tanh(c)
     h = o * tanh_c
 
-    return (h, c), LSTMCache(i, f, g, o, c_prev, tanh_c)
+    return (h, c), LSTMCache(i, f, g, o, kept(c_prev), tanh_c)
 
 
 def lstm_backward(dstate: State, cache: LSTMCache) -> CellGradients:

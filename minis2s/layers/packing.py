@@ -16,12 +16,11 @@ On a GPU, a sequence may get spare rows after its last token, so that different 
 same shape. The loss does not depend on a spare row, so its gradient is zero.
 """
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array
+from minis2s.backend import Array, array_module
 
 
 class StepRows(NamedTuple):
@@ -51,8 +50,15 @@ class Packing(NamedTuple):
     reversal: Array  # (N,) x[reversal] has each sequence's tokens backwards; spare rows stay
 
     @property
-    def steps(self) -> tuple[StepRows, ...]:
-        return _step_rows(self.sizes, self.sequences)
+    def steps(self) -> list[StepRows]:
+        steps = []
+        start = start_before = 0
+        for size in self.sizes:
+            tokens = slice(start, start + size)
+            now = slice(self.sequences + start, self.sequences + start + size)
+            steps.append(StepRows(tokens, now, slice(start_before, start_before + size)))
+            start, start_before = tokens.stop, now.start
+        return steps
 
 
 def plan_packing(lengths: Array, room: Array | None = None) -> Packing:
@@ -89,13 +95,19 @@ def plan_packing(lengths: Array, room: Array | None = None) -> Packing:
     )
 
 
-@lru_cache(maxsize=256)
-def _step_rows(sizes: tuple[int, ...], sequences: int) -> tuple[StepRows, ...]:
-    steps = []
-    start = start_before = 0
-    for size in sizes:
-        tokens = slice(start, start + size)
-        now = slice(sequences + start, sequences + start + size)
-        steps.append(StepRows(tokens, now, slice(start_before, start_before + size)))
-        start, start_before = tokens.stop, now.start
-    return tuple(steps)
+def starting_from(initial: tuple[Array, ...], packing: Packing) -> tuple[Array, ...]:
+    """State arrays (B + N, H), of which only the rows of the initial state are filled."""
+    xp, rows = array_module(initial[0]), packing.sequences + sum(packing.sizes)
+    states = tuple(xp.empty((rows, part.shape[1]), part.dtype) for part in initial)
+    for state, part in zip(states, initial, strict=True):
+        state[: packing.sequences] = part[packing.order]
+    return states
+
+
+def ending_with(final: tuple[Array, ...], packing: Packing) -> tuple[Array, ...]:
+    """State arrays (B + N, H) with `final` at each sequence's last token, and zeros elsewhere."""
+    xp, rows = array_module(final[0]), packing.sequences + sum(packing.sizes)
+    states = tuple(xp.zeros((rows, part.shape[1]), part.dtype) for part in final)
+    for state, part in zip(states, final, strict=True):
+        state[packing.last] = part
+    return states

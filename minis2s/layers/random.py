@@ -15,7 +15,7 @@ from minis2s.backend.trees import Tree
 from minis2s.errors import Seed, checked, require_at_least, require_between, seeded_generator
 from minis2s.layers.cell import Cell
 from minis2s.layers.feedforward import LinearWeights
-from minis2s.layers.recurrent import LoopWeights, RecurrentWeights, WeightsWithCell
+from minis2s.layers.loop_types import LoopWeights, RecurrentWeights, WeightsWithCell
 
 LEVELS = 1 << 16  # two random bytes decide each entry of a mask, which is quicker than a float
 

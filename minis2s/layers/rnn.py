@@ -5,7 +5,7 @@ Shapes: n sequences, H hidden units. Every array is (n, H).
 
 from typing import NamedTuple
 
-from minis2s.backend import Array, array_module
+from minis2s.backend import Array, array_module, kept
 from minis2s.layers.cell import Cell, CellGradients, State
 
 
@@ -16,7 +16,7 @@ class RNNCache(NamedTuple):
 def rnn_forward(zx: Array, zh: Array, previous: State) -> tuple[State, RNNCache]:
     """h = tanh(zx + zh)"""
     g = array_module(zx).tanh(zx + zh)
-    return (g,), RNNCache(g)
+    return (g,), RNNCache(kept(g))
 
 
 def rnn_backward(dstate: State, cache: RNNCache) -> CellGradients:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from minis2s.backend import Array, array_module, in_blocks, kernels, matmul, on_gpu
+from minis2s.backend import Array, array_module, in_blocks, kept, kernels, matmul, on_gpu
 from minis2s.backend.shapes import PACK_IT, require_ids, require_shape
 
 
@@ -15,12 +15,12 @@ class SoftmaxCache(NamedTuple):
     p: Array  # (N, V)
 
 
-def softmax_forward(z: Array) -> tuple[Array, SoftmaxCache]:
+def softmax_forward(z: Array, *, reuse: bool = False) -> tuple[Array, SoftmaxCache]:
     """p = exp(z) / Σ exp(z), along the last axis."""
     xp = array_module(z)
     p = xp.exp(z - z.max(axis=-1, keepdims=True))  # a shift cancels, and this one avoids overflow
     p /= p.sum(axis=-1, keepdims=True)
-    return p, SoftmaxCache(p)
+    return p, SoftmaxCache(kept(p, reuse))
 
 
 def softmax_backward(dp: Array, cache: SoftmaxCache) -> Array:
@@ -39,14 +39,14 @@ class CrossEntropyCache:
 
 
 def cross_entropy_forward(
-    logits: Array, targets: Array, smoothing: float = 0.0
+    logits: Array, targets: Array, smoothing: float = 0.0, *, reuse: bool = False
 ) -> tuple[Array, CrossEntropyCache]:
     """losses[k] = −Σ q[k] ⊙ log softmax(logits[k]), with q[k] = onehot(targets[k])
 
     Label smoothing moves a share ε of q to all classes alike: q = (1 − ε) onehot + ε / V.
 
-    `logits` is by far the largest array of a training step, so its memory is reused: here it is
-    overwritten with the probabilities, and in the backward pass with the gradient.
+    `logits` is by far the largest array of a training step, so one copy of it serves throughout.
+    It becomes the probabilities, and then the gradient. With `reuse`, `logits` itself does.
     """
     require_shape("logits", logits, ("N", "V"), PACK_IT)
     require_shape("targets", targets, (len(logits),))
@@ -56,9 +56,9 @@ def cross_entropy_forward(
     if smoothing:  # it adds ε (z_target − mean z), since the softmax's denominator cancels
         mean = matmul(logits, xp.full(classes, 1 / classes, logits.dtype))
         smoothing_term = smoothing * (logits[xp.arange(tokens), targets] - mean)
-    losses = xp.empty(tokens, logits.dtype)
-    in_blocks(logits_to_probabilities, logits, targets, losses)
-    return losses + smoothing_term, CrossEntropyCache(logits, targets, smoothing, losses)
+    p, losses = kept(logits, reuse), xp.empty(tokens, logits.dtype)
+    in_blocks(logits_to_probabilities, p, targets, losses)
+    return losses + smoothing_term, CrossEntropyCache(p, kept(targets, reuse), smoothing, losses)
 
 
 def cross_entropy_backward(dlosses: Array, cache: CrossEntropyCache) -> Array:

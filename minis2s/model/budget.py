@@ -12,6 +12,7 @@ import numpy as np
 
 from minis2s.backend import Array, free_memory
 from minis2s.cells import find_cell
+from minis2s.layers.attention import ATTENTIONS
 from minis2s.model.config import ModelConfig
 
 CPU_BUDGET = 1 << 30  # bytes; it leaves room on a laptop
@@ -38,10 +39,10 @@ def bytes_needed(config: ModelConfig, sources: Sequence[Array], targets: Sequenc
     each_target += config.target_vocab_size  # the logits
     entries = sum(source_lengths) * each_source + sum(target_lengths) * each_target
 
-    if config.attention != "none":  # it works on padded arrays
+    if score := ATTENTIONS[config.attention]:  # it works on padded arrays
         S, T = max(source_lengths), max(target_lengths)
         key_and_value = (1 + config.directions("encoder")) * hidden
-        each_score = 4 + (2 * hidden if config.attention == "additive" else 0)
+        each_score = 4 + score.wide_arrays * hidden
         entries += len(sources) * ((4 * S + 3 * T) * key_and_value + S * T * each_score)
     return entries * np.dtype(config.dtype).itemsize
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from minis2s.cells import find_cell
 from minis2s.errors import InputError, check_fields, option, require_at_least
+from minis2s.layers.attention import ATTENTIONS
 from minis2s.symbols import SPECIALS
 
-ATTENTIONS = ("none", "dot", "additive")
 DTYPES = ("float32", "float64")
 MAX_LAYERS = 1000  # far more than can be trained, so more must be a typing error
 INITIAL_RANGE = 0.08  # weights start uniform in ± this

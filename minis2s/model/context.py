@@ -78,7 +78,7 @@ def context_backward(
 
 def bridge_forward(x: Array, weights: LinearWeights) -> tuple[Array, BridgeCache]:
     """y = tanh(x Wᵀ + b), from (B, 2H) to (B, H)."""
-    z, linear = linear_forward(x, weights)
+    z, linear = linear_forward(x, weights, reuse=True)
     y = array_module(z).tanh(z)
     return y, BridgeCache(linear, y)
 

@@ -6,30 +6,31 @@ argmax, so the spans' caches are then joined into the cache of one call on all t
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from minis2s.backend import Array, array_module, concatenate, map_leaves
+from minis2s.backend.trees import join_trees
+from minis2s.layers.door import TAPES
+from minis2s.layers.loop_types import LoopCache
 from minis2s.layers.packing import Grid, Packing
-from minis2s.layers.recurrent import Steps
 from minis2s.model.batch import Batch
 from minis2s.model.context import Context
 from minis2s.model.noise import Noise
 
-if TYPE_CHECKING:
-    from minis2s.model.seq2seq import Decoder, DecoderCache
 
-
-def feed_decoder(
-    decoder: "Decoder", batch: Batch, context: Context, noise: Noise
-) -> "tuple[Array, DecoderCache]":
-    """Return the logits (N, V) and the cache of all the steps."""
+def feed_decoder(decoder: Any, batch: Batch, context: Context, noise: Noise) -> tuple[Array, Any]:
+    """Return the logits (N, V), and the Decoder's cache of all the steps."""
     xp, packing, config = array_module(batch.inputs), batch.packing, decoder.config
     steps, free = packing.steps, noise.free_steps
     # A CUDA graph cannot branch. There every step is a span, and an array says which are free.
     in_graph = isinstance(free, xp.ndarray) and free.dtype == bool
     cuts = [t for t in range(1, len(steps)) if in_graph or t in free]
+    if not cuts:
+        logits, _, cache = decoder.forward(batch.inputs, packing, context, noise)
+        return logits, cache
 
     fed, caches = batch.inputs.copy(), []
     logits = xp.empty((len(fed), config.target_vocab_size), config.dtype)
@@ -47,7 +48,13 @@ def feed_decoder(
         span = span_packing(packing, slice(first, end), rows)
         _, state, cache = decoder.forward(fed[rows], span, start, masks, out=logits[rows])
         caches.append(cache)
-    return logits, join(caches, packing)
+
+    cache = join_trees(partial(join, packing), [part._replace(readout=None) for part in caches])
+    if context.memory:  # a score's cache may have any form, so attention runs again on all steps
+        h = concatenate([part.readout.h for part in caches])
+        _, readout = decoder.read_out(h, packing, context.memory, noise.feature_mask)
+        cache = cache._replace(readout=readout)
+    return logits, cache
 
 
 def span_packing(whole: Packing, steps: slice, rows: slice) -> Packing:
@@ -59,19 +66,13 @@ def span_packing(whole: Packing, steps: slice, rows: slice) -> Packing:
     return whole._replace(sizes=sizes, sequences=sizes[0], order=slice(None), last=last, grid=grid)
 
 
-def join(parts: Sequence[Any], whole: Packing) -> Any:
-    """The cache of one call on all the steps, from those of consecutive spans."""
-    first = parts[0]
-    if isinstance(first, Packing):
-        return whole
-    if isinstance(first, Steps):  # an entry for each step
-        steps = Steps(whole, first.weights)
-        steps.extend(step for part in parts for step in part)
-        return steps
-    if all(part is first for part in parts):  # what all calls share, such as the weights
-        return first
-    if isinstance(first, tuple):
-        build = getattr(first, "_make", tuple)  # a named tuple is built by its `_make`
-        return build(join(field, whole) for field in zip(*parts, strict=True))
-    # An array has a row for each token. Attention's have three axes or more: (B, T, ...).
-    return concatenate(parts, axis=0 if first.ndim < 3 else 1)
+def join(whole: Packing, parts: Sequence[Any]) -> Any:
+    """One entry of the cache of all the steps, from that entry of each span's cache."""
+    if not isinstance(parts[0], LoopCache):
+        return concatenate(parts)  # an array with a row for each token
+    x, h_prev = join_trees(concatenate, [(part.x, part.h_prev) for part in parts])
+    cell_caches = [cell_cache for part in parts for cell_cache in part.cell_caches]
+    joined = LoopCache(whole, parts[0].weights, x, h_prev, cell_caches)
+    for tape in TAPES.get():
+        tape.saw_join(parts, joined)
+    return joined

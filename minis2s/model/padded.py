@@ -1,11 +1,11 @@
 """Call the model as a PyTorch module: on ids padded to [length, batch], and without dropout.
 
 Every array that these calls take or return has the batch as its second axis, but for one step's
-tokens and logits. Each function is the `__call__` of its first argument.
+tokens and logits. Each function is the `__call__` of an Encoder, a Decoder or a Seq2Seq.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +18,8 @@ from minis2s.model.feeding import feed_decoder
 from minis2s.model.noise import NO_NOISE
 from minis2s.symbols import PAD
 
-if TYPE_CHECKING:
-    from minis2s.model.seq2seq import Decoder, Encoder, Seq2Seq
 
-
-def encode(encoder: "Encoder", source: Any) -> tuple[Array, ...]:
+def encode(encoder: Any, source: Any) -> tuple[Array, ...]:
     """Padded ids [length, batch] → (hidden, cell), each [layers, batch, hidden].
 
     Other cells have other states. Attention adds keys, values and a mask, [length, batch, ...].
@@ -32,7 +29,7 @@ def encode(encoder: "Encoder", source: Any) -> tuple[Array, ...]:
     return _as_arrays(context)
 
 
-def decode_step(decoder: "Decoder", tokens: Any, *state: Array) -> tuple[Array, ...]:
+def decode_step(decoder: Any, tokens: Any, *state: Array) -> tuple[Array, ...]:
     """One step: (tokens [batch], hidden, cell) → (logits [batch, vocabulary], hidden, cell).
 
     The state is whatever the encoder, or the step before, returned.
@@ -46,12 +43,7 @@ def decode_step(decoder: "Decoder", tokens: Any, *state: Array) -> tuple[Array, 
 
 
 def decode_all(
-    model: "Seq2Seq",
-    source: Any,
-    target: Any,
-    teacher_forcing_ratio: float = 0.5,
-    *,
-    rng: Seed = None,
+    model: Any, source: Any, target: Any, teacher_forcing_ratio: float = 0.5, *, rng: Seed = None
 ) -> Array:
     """Padded sources and targets [length, batch] → logits [length, batch, vocabulary].
 
@@ -60,6 +52,7 @@ def decode_all(
     """
     xp, config, target = array_module(model.params.flat), model.config, _host_ids(target, 2)
     outputs: Array = xp.zeros((*target.shape, config.target_vocab_size), config.dtype)
+    require_no_padding([], _trimmed(target))
     if len(target) > 1:
         batch = to_device(xp, pack_batch(_unpadded(source), list(target.T), config))
         noise = model.noise(batch, rng, teacher_forcing=teacher_forcing_ratio, dropout=False)
@@ -75,7 +68,7 @@ def _as_arrays(context: Context) -> tuple[Array, ...]:
     return *state, *(part.swapaxes(0, 1) for part in context.memory or ())
 
 
-def _as_context(decoder: "Decoder", arrays: Sequence[Array], batch: int) -> Context:
+def _as_context(decoder: Any, arrays: Sequence[Array], batch: int) -> Context:
     xp, config, states = array_module(decoder.params.flat), decoder.config, decoder.side.cell.states
     needed: dict[str, tuple[int, ...]]
     needed = dict.fromkeys(states, (config.layers, batch, config.hidden))
@@ -97,9 +90,25 @@ def _as_context(decoder: "Decoder", arrays: Sequence[Array], batch: int) -> Cont
     return Context(state, Memory(*memory) if memory else None)
 
 
-def _unpadded(padded: Any) -> list[Array]:
+def require_no_padding(sources: Sequence[Array], targets: Sequence[Array]) -> None:
+    """The model would read a <pad> inside a sentence as if it were a word."""
+    for side, sentences in (("source", sources), ("target", targets)):
+        for index, sentence in enumerate(sentences):
+            if PAD in sentence:
+                raise InputError(
+                    f"{side} {index} of the batch has <pad> (id {PAD}) among its tokens. A padded "
+                    "array has it only after <eos>, and model.batch takes none"
+                )
+
+
+def _trimmed(padded: Array) -> list[Array]:
     """The columns of a [length, batch] array, each without the <pad>s at its end."""
-    columns = [np.trim_zeros(column - PAD, "b") + PAD for column in _host_ids(padded, 2).T]
+    return [np.trim_zeros(column - PAD, "b") + PAD for column in padded.T]
+
+
+def _unpadded(padded: Any) -> list[Array]:
+    columns = _trimmed(_host_ids(padded, 2))
+    require_no_padding(columns, [])
     for index, column in enumerate(columns):
         if len(column) == 0:
             raise InputError(f"source {index} of the batch holds nothing but <pad>")

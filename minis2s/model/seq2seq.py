@@ -10,23 +10,25 @@ from typing import Any, NamedTuple
 
 from minis2s import layers
 from minis2s.backend import Array, array_module, device_module, to_device
-from minis2s.backend.shapes import require_shape, require_truncate
+from minis2s.backend.shapes import require_shape
 from minis2s.cells import find_cell
 from minis2s.errors import Seed, seeded_generator
+from minis2s.layers.attention import ATTENTIONS
 from minis2s.layers.cell import Cell, State
+from minis2s.layers.door import checked_truncate
 from minis2s.layers.feedforward import LinearCache
 from minis2s.layers.packing import Packing
 from minis2s.layers.softmax import CrossEntropyCache
 from minis2s.model import padded
 from minis2s.model.batch import Batch, Sentences, Source, framed, pack_batch
 from minis2s.model.config import ModelConfig
-from minis2s.model.context import Context, ContextCache, context_backward, context_forward
+from minis2s.model.context import Context, ContextCache, Memory, context_backward, context_forward
 from minis2s.model.feeding import feed_decoder
 from minis2s.model.noise import NO_NOISE, Noise, draw_noise
-from minis2s.model.params import Parameters
+from minis2s.model.params import Parameters, initial_parameters
 from minis2s.model.readout import ReadoutCache, readout_backward, readout_forward
 from minis2s.model.side import Side, SideCache
-from minis2s.model.weights import DecoderWeights, EncoderWeights, initial_parameters
+from minis2s.model.weights import DecoderWeights, EncoderWeights
 
 
 class EncoderCache(NamedTuple):
@@ -82,11 +84,18 @@ class Decoder:
         """Score the token after each of `ids`. Return the logits (N, V) and the last state."""
         (state, memory), weights = context, self.params.tree.decoder
         h, finals, side = self.side.forward(ids, packing, state, weights.side, noise.target_masks)
-        readout = None
-        if memory and weights.readout:
-            h, readout = readout_forward(h, packing, memory, weights.readout, noise.feature_mask)
-        logits, output = layers.linear_forward(h, weights.output, out)
+        features, readout = self.read_out(h, packing, memory, noise.feature_mask)
+        logits, output = layers.linear_forward(features, weights.output, out, reuse=True)
         return logits, finals, DecoderCache(side, readout, output)
+
+    def read_out(
+        self, h: Array, packing: Packing, memory: Memory | None, mask: Array | None
+    ) -> tuple[Array, ReadoutCache | None]:
+        """What the output layer reads. Without attention, that is h itself."""
+        score, weights = ATTENTIONS[self.config.attention], self.params.tree.decoder.readout
+        if not (score and weights and memory):
+            return h, None
+        return readout_forward(h, packing, memory, weights, score, mask)
 
     def backward(
         self, dlogits: Array, cache: DecoderCache, grads: DecoderWeights, truncate: int = 0
@@ -134,8 +143,9 @@ class Seq2Seq:
 
     def batch(self, sources: Sentences, targets: Sentences) -> Batch:
         """Check and pack pairs of id sequences. Give them without <sos>, <eos> or <pad>."""
-        xp = array_module(self.params.flat)
-        return to_device(xp, pack_batch(framed(sources), framed(targets), self.config))
+        pairs = framed(sources), framed(targets)
+        padded.require_no_padding(*pairs)
+        return to_device(array_module(self.params.flat), pack_batch(*pairs, self.config))
 
     def noise(
         self, batch: Batch, rng: Seed = None, *, teacher_forcing: float = 0.5, dropout: bool = True
@@ -155,7 +165,9 @@ class Seq2Seq:
         else:
             ids = batch.inputs if noise.fed is None else noise.fed
             logits, _, decoder = self.decoder.forward(ids, packing, context, noise)
-        losses, loss_cache = layers.cross_entropy_forward(logits, batch.targets, label_smoothing)
+        losses, loss_cache = layers.cross_entropy_forward(
+            logits, batch.targets, label_smoothing, reuse=True
+        )
 
         real = packing.real.astype(self.config.dtype)  # 0 on spare rows, which do not count
         loss = Loss((loss_cache.unsmoothed * real).sum(), packing.tokens, (losses * real).sum())
@@ -176,7 +188,7 @@ class Seq2Seq:
         With `dlosses` (N,), it is that of Σ dlosses ⊙ losses, over the packed target tokens.
         With `truncate`, no gradient passes between one chunk of that many steps and the next.
         """
-        require_truncate(truncate)
+        truncate = checked_truncate(truncate)
         if cache.stamp != self.params.stamp:
             raise RuntimeError("the weights have changed since this cache: run forward again")
         grads = self.params.zeros_like() if out is None or add else out

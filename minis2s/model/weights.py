@@ -1,4 +1,4 @@
-"""The model's tensors: their tree, their names and shapes, and their initial values.
+"""The model's tensors: their tree, their names and their shapes.
 
 The code reaches a tensor through the tree. Names are for files and for users. They and the shapes
 are those of the equivalent PyTorch modules.
@@ -8,23 +8,18 @@ F features that the output layer reads.
 """
 
 import math
-from collections.abc import Mapping
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module
+from minis2s.backend import Array
 from minis2s.backend.shapes import Shapes
 from minis2s.cells import find_cell, initial_weights
-from minis2s.errors import InputError
+from minis2s.layers.attention import ATTENTIONS
 from minis2s.layers.bidirectional import Directions, loops
 from minis2s.layers.feedforward import LinearWeights
-from minis2s.layers.recurrent import WeightsWithCell
-from minis2s.model.config import INITIAL_RANGE, ModelConfig
-from minis2s.model.params import Parameters
-
-MAX_PARAMETERS = 2_000_000_000  # 8 GB in float32, and training with Adam needs four times that
+from minis2s.layers.loop_types import WeightsWithCell
+from minis2s.model.config import ModelConfig
 
 
 class SideWeights(NamedTuple):
@@ -48,8 +43,8 @@ class EncoderWeights(NamedTuple):
 
 
 class ReadoutWeights(NamedTuple):
-    query: LinearWeights | None  # (H, H); only with additive attention
-    score: Array | None  # (1, H); likewise
+    query: LinearWeights | None  # (H, H); only for a score that projects its queries
+    score: list[Array]  # the score's own weights
     combine: LinearWeights  # (F, H + M)
 
 
@@ -98,13 +93,13 @@ class Layout:
         config, vocab_size = self.config, self.config.target_vocab_size
         hidden, memory = config.hidden, config.directions("encoder") * config.hidden
         side = self._side("decoder", vocab_size, config.target_embedding)
-        query = score = readout = None
-        if config.attention == "additive":
-            query = self._linear("decoder.query", hidden, hidden)
-            score = self._tensor("decoder.score.weight", 1, hidden)
-        if config.attention != "none":
+        readout = None
+        if score := ATTENTIONS[config.attention]:
+            query = self._linear("decoder.query", hidden, hidden) if score.projects else None
+            shapes = score.weights(hidden).items()
+            own = [self._tensor(f"decoder.score.{name}", *shape) for name, shape in shapes]
             combine = self._linear("decoder.combine", config.features, hidden + memory)
-            readout = ReadoutWeights(query, score, combine)
+            readout = ReadoutWeights(query, own, combine)
         if config.tie_weights:
             output = LinearWeights(side.embedding, self._tensor("decoder.fc_out.bias", vocab_size))
         else:
@@ -145,36 +140,3 @@ class Layout:
 
 def count_entries(shapes: Shapes) -> int:
     return sum(math.prod(shape) for shape in shapes.values())
-
-
-def initial_parameters(config: ModelConfig, rng: np.random.Generator, xp: ModuleType) -> Parameters:
-    """Uniform weights, drawn on the host. A cell gives the initial values of its own weights."""
-    layout = Layout(config)
-    if (count := count_entries(layout.shapes)) > MAX_PARAMETERS:
-        raise InputError(
-            f"the model would have {count:,} parameters, and the limit is {MAX_PARAMETERS:,}: "
-            "lower --hidden, --embedding or --layers"
-        )
-    flat = rng.random(count, dtype=np.float32)
-    flat -= 0.5
-    flat *= 2 * INITIAL_RANGE
-    params = Parameters(layout, xp.asarray(flat, dtype=config.dtype))
-
-    cell = find_cell(config.cell)
-    for side in params.tree.sides:
-        side.embedding[...] *= config.embedding_range / INITIAL_RANGE
-    for layer in params.tree.recurrent:
-        _fill(layer.cell, initial_weights(cell, config.hidden, rng))
-    return params
-
-
-def _fill(tensors: Mapping[str, Array], values: Mapping[str, Array]) -> None:
-    expected = {name: tensor.shape for name, tensor in tensors.items()}
-    found = {name: value.shape for name, value in values.items()}
-    if found != expected:
-        raise InputError(
-            "the cell's weights must have the same names and shapes at every call, "
-            f"but they were {expected} and then {found}"
-        )
-    for name, tensor in tensors.items():
-        tensor[...] = array_module(tensor).asarray(values[name], dtype=tensor.dtype)

@@ -86,7 +86,7 @@ class Pair:
         sources, targets = [np.array(self.source)] * copies, [np.array(self.target)] * copies
         batch = to_device(self.xp, pack_batch(sources, targets, self.model.config))
         fed = None if self.fed is None else self.xp.asarray(self.fed.repeat(copies))
-        return FrozenBatch(self.model, batch, Noise(fed=fed), truncate=truncate)
+        return FrozenBatch(self.model, batch, Noise(fed=fed), ([], []), truncate=truncate)
 
     def losses(self, copies: int, nudges: Nudges) -> Array:
         """Each token's loss, (T, C)."""

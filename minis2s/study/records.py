@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minis2s.backend import Array, map_leaves, to_host
-from minis2s.diagnosis.sites import Layer, StepRecord, begins_a_chunk, gate_inputs
+from minis2s.diagnosis.sites import Layer, StepRecord, gate_inputs
 from minis2s.layers.cell import Cell, State
-from minis2s.layers.recurrent import LoopWeights
+from minis2s.layers.loop_types import LoopWeights
+from minis2s.layers.recurrent import begins_a_chunk
 from minis2s.study.equations import Twin
 from minis2s.study.pair import Pair
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from minis2s.backend import Array, to_host
 from minis2s.data.examples import MAX_TOKENS
-from minis2s.diagnosis.sites import begins_a_chunk
 from minis2s.errors import InputError, checked, require_at_least, seeded_generator
+from minis2s.layers.recurrent import begins_a_chunk
 from minis2s.study.jacobian import step_back
 from minis2s.study.pair import Model, Pair, Sentence
 from minis2s.study.records import LayerRecord, input_gradient, record

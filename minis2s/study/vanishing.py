@@ -14,7 +14,7 @@ from minis2s import layers
 from minis2s.backend import Array, device_module, map_leaves, to_host
 from minis2s.cells import find_cell, require_contract
 from minis2s.errors import InputError, checked, require_between
-from minis2s.layers.recurrent import LoopWeights
+from minis2s.layers.loop_types import LoopWeights
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.study.pair import Model, open_model
 from minis2s.symbols import SPECIALS

@@ -62,7 +62,7 @@ class Gradients:
         if bytes_needed(config, *pairs) > max(self.budget, self.grads.flat.nbytes):
             parts = parts_within(self.budget, config, *pairs)
             if len(parts) > 1:
-                return self._in_parts(share, parts)
+                return self.in_parts(share, parts)
         batch = to_device(self.xp, pack_batch(*pairs, config))
         return self.forward_and_backward(batch, share.noise, 1 / share.tokens)[0]
 
@@ -77,7 +77,7 @@ class Gradients:
         self.model.backward(cache, self.grads, weight, truncate=self.recipe.truncate, add=add)
         return loss.total, cache.decoder.side.embedding.ids
 
-    def _in_parts(self, share: Share, parts: list[list[int]]) -> Array:
+    def in_parts(self, share: Share, parts: list[list[int]]) -> Array:
         """Each part gets its own rows of the whole batch's masks, so the sum is the same."""
         all_sources = plan_packing(share.source_lengths)
         all_targets = plan_packing(share.target_lengths)

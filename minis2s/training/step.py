@@ -94,7 +94,7 @@ class Stepper:
 
         scale = clip_factor(norm, recipe.clip)
         optimizer.lr = recipe.lr * SCHEDULES[recipe.schedule](done / self.planned_steps)
-        optimizer.step(grads, scale)
+        optimizer.step(grads, scale, check_finite=False)  # the norm has shown that
         mean, clipped = total / share.tokens, scale < 1
         return Step(done + 1, mean, share.tokens, norm, clipped, optimizer.lr, self.model, grads)
 

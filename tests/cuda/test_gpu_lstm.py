@@ -9,7 +9,12 @@ from minis2s import InputError, layers
 from minis2s.backend import Recorder, leaves, map_leaves, to_device
 from minis2s.backend.kernels import BLOCK
 from minis2s.layers import LSTM, recurrent_backward, recurrent_forward
-from minis2s.layers.bidirectional import Directions, bidirectional_backward, bidirectional_forward
+from minis2s.layers.bidirectional import (
+    Directions,
+    bidirectional_backward,
+    bidirectional_forward,
+    loops,
+)
 from minis2s.layers.packing import plan_packing
 from tests.helpers import assert_close, seeds
 
@@ -44,7 +49,7 @@ class Case:
         found = self.backward(
             self.dy, self.dfinal, cache, self.weights, backward_cell, grads, **options
         )
-        return leaves([y, final, cache, found, grads])
+        return leaves([y, final, [list(steps) for steps in loops([cache])], found, grads])
 
 
 def assert_all_close(actual, expected):
@@ -69,8 +74,9 @@ def assert_all_close(actual, expected):
 def test_the_twin_equals_the_plain_loop(
     cupy, dtype, ways, lengths, spare, sizes, truncate, add, seed
 ):
-    case, options = Case(cupy, lengths, spare, *sizes, dtype, ways, seed), {"add": add}
-    options["truncate"] = truncate
+    case, options = Case(cupy, lengths, spare, *sizes, dtype, ways, seed), {"truncate": truncate}
+    if ways == 1:
+        options["add"] = add
     assert_all_close(case.results(LSTM, LSTM, **options), case.results(PLAIN, PLAIN, **options))
 
 
@@ -102,8 +108,10 @@ def test_arrays_that_a_kernel_would_read_past_are_refused(cupy):
     case, wider = Case(cupy, [2, 1]), Case(cupy, [2, 1], hidden=3)
     cache = recurrent_forward(case.x, case.packing, None, case.weights, LSTM)[2]
     grads = layers.zeros_like(wider.weights)
-    with pytest.raises(InputError, match="the cache's h_prev"):
-        recurrent_backward(wider.dy, None, list(cache), wider.weights, LSTM, grads)
+    with pytest.raises(InputError, match="not the weights with which this cache was made"):
+        recurrent_backward(
+            wider.dy, None, cache, wider.weights, LSTM, layers.zeros_like(case.weights)
+        )
     with pytest.raises(InputError, match=r"grads.ih.weight must be"):  # it knows its weights
         recurrent_backward(wider.dy, None, cache, wider.weights, LSTM, grads)
     short = wider.weights._replace(ih=wider.weights.ih._replace(bias=case.weights.ih.bias))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import minis2s
-from minis2s.backend import kernels, scatter_add, to_host
+from minis2s.backend import kernels, scatter_add, to_host, tuning
 from minis2s.backend.kernels import BLOCK, Kernel
 from minis2s.layers import dropout_mask, gpu_lstm, softmax
 from minis2s.training import optimizers
@@ -77,7 +77,7 @@ def test_the_scatter(cupy, rng, draw, tokens, width):
 @pytest.mark.parametrize("count", [1, BLOCK, 3 * BLOCK + 7])
 def test_adam(cupy, draw, count):
     step = 0.7, 0.9, 0.999, 0.1, 1e-3  # scale, β₁, β₂, rate and ε
-    assert_same_writes(cupy, optimizers.adam_update, *draw(3, count), draw(count) ** 2, step=step)
+    assert_same_writes(cupy, tuning.adam_update, *draw(3, count), draw(count) ** 2, step=step)
 
 
 @pytest.mark.parametrize("count", [0, 1, BLOCK + 1, 32 * BLOCK, 70 * BLOCK + 7])

@@ -152,15 +152,14 @@ def test_a_wrong_replay_is_noticed_and_never_used(
 
 
 def test_a_wrong_twin_is_named_and_the_plain_loop_takes_over(cupy, monkeypatch):
-    right = gpu_lstm.backward
+    right = gpu_lstm.backward_through_time
 
-    def slightly_wrong(dy, dfinal, steps, packing, weights, grads, *options):
-        results = right(dy, dfinal, steps, packing, weights, grads, *options)
-        grads.hh.bias[...] *= 1 + 1e-6
-        return results
+    def slightly_wrong(*arguments):
+        dzx, dzh, dnext = right(*arguments)
+        return dzx, dzh * (1 + 1e-6), dnext
 
-    monkeypatch.setattr(gpu_lstm, "backward", slightly_wrong)
-    with pytest.warns(TrainingWarning, match="the gradient of encoder.rnn.bias_hh_l0"):
+    monkeypatch.setattr(gpu_lstm, "backward_through_time", slightly_wrong)
+    with pytest.warns(TrainingWarning, match="the gradient of encoder.rnn.weight_hh_l0"):
         gradients = assert_as_on_the_cpu(recipe={"optimizer": "sgd", "lr": 0.5})
     assert gradients.replays == 0
 

@@ -168,10 +168,9 @@ def test_none_stands_for_zeros(xp, rng):
     assert_all_close(loop.gradients(), expected)
 
 
-@pytest.mark.parametrize("directions", [1, 2])
 @pytest.mark.parametrize("cell", ["lstm", "gru", "leaky"])
-def test_add_adds_to_what_the_gradients_hold(xp, rng, cell, directions):
-    loop = Loop(xp, rng, [2, 5, 1], cell=CELLS[cell], directions=directions)
+def test_add_adds_to_what_the_gradients_hold(xp, rng, cell):
+    loop = Loop(xp, rng, [2, 5, 1], cell=CELLS[cell])
     grads = map_leaves(xp.ones_like, loop.weights)
     loop.gradients(grads, add=True)
     alone = loop.gradients()[-len(leaves(grads)) :]
@@ -194,31 +193,37 @@ def test_truncation_equals_a_backward_pass_for_each_chunk(xp, rng, cell):
 
 def test_calls_with_sizes_in_a_row_equal_one_call(xp, rng):
     loop = Loop(xp, rng, [5, 4, 2, 1])
-    state, ys, cache = loop.initial, [], []
+    state, ys, calls = loop.initial, [], []
     for rows, sizes in [(slice(4), [4]), (slice(4, 9), [3, 2]), (slice(9, 12), [2, 1])]:
-        y, state, steps = recurrent_forward(loop.x[rows], sizes, state, loop.weights, LSTM)
-        ys, cache = [*ys, y], cache + steps
+        y, state, cache = recurrent_forward(loop.x[rows], sizes, state, loop.weights, LSTM)
+        ys, calls = [*ys, y], [(loop.dy[rows], cache), *calls]
     assert_all_close([xp.concatenate(ys), state], loop.forward()[:2])
-    grads = map_leaves(unwritten, loop.weights)
-    found = recurrent_backward(loop.dy, loop.dfinal, cache, loop.weights, LSTM, grads)
-    assert_all_close([found, grads], loop.gradients())
+    grads, dstate, dxs = layers.zeros_like(loop.weights), loop.dfinal, []
+    for dy, cache in calls:
+        dx, dstate = recurrent_backward(dy, dstate, cache, loop.weights, LSTM, grads, add=True)
+        dxs.insert(0, dx)
+    assert_all_close([xp.concatenate(dxs), dstate, grads], loop.gradients())
 
 
-def test_caches_of_packings_are_not_joined_since_their_orders_may_differ(rng):
-    cache = Loop(np, rng, [1, 2]).forward()[2]
-    with pytest.raises(InputError, match="dinitial as its dfinal"):
+def test_caches_are_not_joined_since_their_orders_may_differ(rng):
+    loop = Loop(np, rng, [1, 2])
+    cache, caches, grads = loop.forward()[2], [], layers.zeros_like(loop.weights)
+    with pytest.raises(TypeError):
         cache + cache
-    with pytest.raises(InputError, match="dinitial as its dfinal"):
-        cache += cache
+    caches += cache
+    for joined in (caches, cache[:1], [cache, cache]):
+        with pytest.raises(InputError, match="dinitial as its dfinal"):
+            recurrent_backward(None, loop.dfinal, joined, loop.weights, LSTM, grads)
 
 
-def test_the_caller_may_overwrite_x_and_y_before_the_backward_pass(rng):
-    loop = Loop(np, rng, [2, 5, 1])
-    expected, grads = loop.gradients(), layers.zeros_like(loop.weights)
-    y, _, cache = loop.forward()
-    loop.x[...] = y[...] = np.nan
-    found = recurrent_backward(loop.dy, loop.dfinal, cache, loop.weights, LSTM, grads)
-    assert_all_close([found, grads], expected)
+def test_a_cache_goes_only_with_its_own_weights_or_a_copy_of_them(rng):
+    loop, other = Loop(np, rng, [1, 2]), Loop(np, rng, [1, 2])
+    cache, grads = loop.forward()[2], layers.zeros_like(loop.weights)
+    with pytest.raises(InputError, match="not the weights with which this cache was made"):
+        recurrent_backward(loop.dy, loop.dfinal, cache, other.weights, LSTM, grads)
+    copy = map_leaves(np.copy, loop.weights)
+    found = recurrent_backward(loop.dy, loop.dfinal, cache, copy, LSTM, grads)
+    assert_all_close([found, grads], loop.gradients())
 
 
 @pytest.mark.parametrize(
@@ -253,9 +258,10 @@ def test_pack_refuses_lengths_that_do_not_fit(lengths):
 def test_no_backward_pass_takes_the_weights_for_their_gradients(rng):
     loop, table, linear = Loop(np, rng, [2, 1]), np.ones((3, 2)), layers.linear_weights(2, 2, rng)
     cache, grads, dy = loop.forward()[2], layers.zeros_like(loop.weights), loop.dy
+    turned = layers.LinearWeights(linear.weight.T, np.zeros(2))
     for mistake in [
         lambda: recurrent_backward(dy, None, cache, grads, LSTM, loop.weights),
-        lambda: recurrent_backward(dy, None, list(cache), loop.weights, LSTM, loop.weights),
+        lambda: layers.linear_backward(dy, layers.linear_forward(dy, linear)[1], turned),
         lambda: layers.linear_backward(dy, layers.linear_forward(dy, linear)[1], linear),
         lambda: layers.embedding_backward(dy, layers.embedding_forward([0, 1, 2], table)[1], table),
     ]:

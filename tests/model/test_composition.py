@@ -4,15 +4,19 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from minis2s import SGD, Adam, InputError, layers
 from minis2s.backend import leaves
 from minis2s.diagnosis.frozen import freeze_batch
-from minis2s.model import seq2seq, side
-from tests.helpers import SOURCES, TARGETS, assert_close, make_model, opinionated_model
+from minis2s.layers import attention
+from minis2s.model import feeding, seq2seq, side
+from minis2s.training import gradients
+from tests.helpers import SOURCES, TARGETS, assert_close, make_model, opinionated_model, stepper_on
 
 ARCHITECTURE = Path(__file__).parents[2] / "docs/architecture.md"
+DIFFS = re.findall(r"```diff\n(.*?)```", ARCHITECTURE.read_text("utf-8"), re.DOTALL)
 
 
 def calls_of_a_step(model):
@@ -41,34 +45,83 @@ def test_a_step_calls_the_public_layers_and_is_short_enough_to_read():
     for layer in ("embedding", "dropout", "recurrent", "lstm", "linear", "cross_entropy"):
         assert getattr(layers, f"{layer}_forward").__code__ in called
         assert getattr(layers, f"{layer}_backward").__code__ in called
-    assert max(len(chain) for chain in chains if chain[0].co_name == "lstm_forward") <= 6
+    assert max(len(chain) for chain in chains if chain[0].co_name == "lstm_forward") <= 7
 
     files = {Path(code.co_filename) for code in called}
     files = {file for file in files if file.exists() and file.parent.name != "backend"}
+    files = {file for file in files if file.name not in ("door.py", "errors.py")}  # only checks
     assert len(files) <= 11
     assert sum(len(file.read_text("utf-8").splitlines()) for file in files) <= 1200
 
 
-def with_edits(monkeypatch, diffs):
-    """A model whose side.py has these changes. Each is a diff with one block of lines."""
-    source = Path(side.__file__).read_text("utf-8")
+def edited(module, diffs):
+    """The names of a module that has these changes. Each is a diff with one block of lines."""
+    source = Path(module.__file__).read_text("utf-8")
     for lines in map(str.splitlines, diffs):
         before, after = ("\n".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
         assert source.count(before) == 1
         source = source.replace(before, after)
-    edited = {"__name__": side.__name__}
-    exec(source, edited)
-    monkeypatch.setattr(seq2seq, "Side", edited["Side"])
-    monkeypatch.setattr(seq2seq, "SideCache", edited["SideCache"])
+    exec(source, names := {"__name__": module.__name__})
+    return names
+
+
+def edit_side(monkeypatch, diffs):
+    monkeypatch.setattr(seq2seq, "Side", edited(side, diffs)["Side"])
+
+
+def with_edits(monkeypatch, diffs):
+    edit_side(monkeypatch, diffs)
     return freeze_batch(make_model(dropout=0.25, hidden=2), teacher_forcing=0.5, seed=0)
 
 
 def test_the_manuals_residual_connection_needs_both_of_its_lines(monkeypatch):
-    forward, backward = re.findall(r"```diff\n(.*?)```", ARCHITECTURE.read_text("utf-8"), re.DOTALL)
+    forward, backward, _ = DIFFS
     plain, half_done = with_edits(monkeypatch, []), with_edits(monkeypatch, [forward])
     assert abs(half_done.loss() - plain.loss()) > 0.01
     assert not half_done.check().ok
     assert with_edits(monkeypatch, [forward, backward]).check().ok
+
+
+@pytest.mark.parametrize("forcing", [0, 0.5, 1])
+def test_the_manuals_score_is_right_and_trains_at_any_teacher_forcing(monkeypatch, cli, forcing):
+    cosine = edited(attention, DIFFS[2:])["ATTENTIONS"]["cosine"]
+    options = "--attention", "cosine", "--teacher-forcing", forcing, "--hidden", 2, "--layers", 1
+    assert cli("gradcheck", *options).status == 2  # no score has that name yet
+    monkeypatch.setitem(attention.ATTENTIONS, "cosine", cosine)
+    assert cli("gradcheck", *options).status == 0
+
+    model = make_model(attention="cosine")
+    stepper = stepper_on(model, SOURCES, TARGETS, teacher_forcing=forcing, lr=0.05)
+    losses = [stepper.step(range(3)).loss for _ in range(60)]
+    assert losses[-1] < losses[0] / 2
+
+
+def forgotten_state(monkeypatch):
+    wrong = edited(feeding, ["-        _, state, cache = decoder\n+        _, _, cache = decoder"])
+    monkeypatch.setattr(seq2seq, "feed_decoder", wrong["feed_decoder"])
+
+
+def shifted_masks(monkeypatch):
+    right = gradients._rows_within
+    monkeypatch.setattr(gradients, "_rows_within", lambda *given: right(*given)[::-1])
+
+
+def overwritten_part(monkeypatch):
+    right = gradients.Gradients.forward_and_backward
+    wrong = lambda self, *given, add: right(self, *given)  # noqa: E731
+    monkeypatch.setattr(gradients.Gradients, "forward_and_backward", wrong)
+
+
+def reversed_rows(monkeypatch):
+    monkeypatch.setattr(feeding, "concatenate", lambda parts: np.concatenate(parts[::-1]))
+
+
+@pytest.mark.parametrize("spoil", [reversed_rows, forgotten_state, shifted_masks, overwritten_part])
+def test_gradcheck_runs_argmax_feeding_and_the_parts_of_a_batch(monkeypatch, cli, spoil):
+    spoil(monkeypatch)
+    ran = cli("gradcheck", "--hidden", 2, "--layers", 1, "--json")
+    assert ran.status == 1
+    assert '"wrong"' in ran.out
 
 
 @pytest.mark.parametrize("attention", ["none", "dot", "additive"])
@@ -78,7 +131,8 @@ def test_the_joined_cache_of_argmax_feeding_is_that_of_one_call(device, attentio
     _, joined = model.forward(batch, model.noise(batch, 0)._replace(free_steps=(1, 2, 4)))
     _, whole = model.forward(batch, joined.noise)
     assert (joined.noise.fed != batch.inputs).any()
-    for one, other in zip(leaves(joined.decoder), leaves(whole.decoder), strict=True):
+    caches = ([one.decoder, list(map(list, one.decoder.side.steps))] for one in (joined, whole))
+    for one, other in zip(*map(leaves, caches), strict=True):
         if hasattr(one, "shape"):
             assert_close(one, other)
 

@@ -11,6 +11,7 @@ from tests.helpers import (
     assert_same_as_pytorch,
     loss_and_gradients,
     make_model,
+    sampled,
 )
 from tests.model.test_architectures import architecture  # noqa: F401
 
@@ -24,7 +25,7 @@ def truncated(model, steps, sources=SOURCES, targets=TARGETS):
     return loss, model.backward(cache, out=grads, truncate=steps)
 
 
-@pytest.mark.parametrize("steps", [1, 2, 3])
+@pytest.mark.parametrize("steps", sampled([1, 2, 3], [2]))
 def test_pytorch_with_detached_states_agrees(device, torch, architecture, steps):  # noqa: F811
     """The sources have 4, 3 and 6 steps, so a reverse layer's cuts are not at the same tokens."""
     from tests.model.stepwise import Stepwise
@@ -55,9 +56,8 @@ def test_the_forward_pass_is_left_as_it_was(device):
     batch = model.batch(SOURCES, TARGETS)
     (_, cut), (_, whole) = model.forward(batch), model.forward(batch)
     model.backward(cut, truncate=2)
-    for arrays in zip(
-        leaves(cut.decoder.side.steps), leaves(whole.decoder.side.steps), strict=True
-    ):
+    steps = ([list(loop) for loop in cache.decoder.side.steps] for cache in (cut, whole))
+    for arrays in zip(*map(leaves, steps), strict=True):
         assert_close(*arrays, 0)
     assert truncated(model, 2)[0].mean == model.forward(batch)[0].mean
 

@@ -62,7 +62,7 @@ def padded_calls(architecture, folder):
 
 
 def time_loop(architecture, folder):
-    """Two spans forward, joined end to end for one backward pass."""
+    """Two spans. Their backward passes follow the upgrade step for joining caches with `+`."""
     cell, rng = getattr(layers, architecture.get("cell", "lstm").upper()), np.random.default_rng(0)
 
     def weights():
@@ -75,7 +75,9 @@ def time_loop(architecture, folder):
     early, middle, first = layers.recurrent_forward(x[:5], [3, 2], initial, used, cell)
     late, final, second = layers.recurrent_forward(x[5:], [2, 1], middle, used, cell)
     dy = rng.normal(size=(8, 2))
-    dx, dinitial = layers.recurrent_backward(dy, dfinal, first + second, used, cell, grads)
+    dlate, dmiddle = layers.recurrent_backward(dy[5:], dfinal, second, used, cell, grads)
+    dx, dinitial = layers.recurrent_backward(dy[:5], dmiddle, first, used, cell, grads, add=True)
+    dx = np.vstack([dx, dlate])
     dzx, dzh, *_ = cell.backward(dfinal, first[0].cell_cache)
     dweights = [tensor for linear in grads for tensor in linear]
     return dict(enumerate([early, late, *final, dx, *dinitial, dzx, dzh, *dweights]))

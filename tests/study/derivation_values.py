@@ -224,7 +224,6 @@ def attention(kind="dot"):
     (memory,) = ran.memory_backward
     weights, decoder = forward.weights, ran.recurrent_backward[DECODER]
     (W_C, b_C), (T, S) = weights.combine, forward.scores.shape[1:]
-    Q = getattr(forward, "queries", forward.h[None])
     values = {
         **{
             "Y": ran.recurrent_backward[ENCODER].forward.y,
@@ -232,7 +231,12 @@ def attention(kind="dot"):
         },
         **{"h": decoder.forward.y, "dh": decoder.dy, "dh_direct": backward.dh_direct},
         **{"W_K": memory.cache.key_weight, "dW_K": memory.dkey_weight, "W_C": W_C, "b_C": b_C},
-        **{"Q": Q[0], "dQ": backward.dqueries[0], "K": forward.memory.keys[0], "dK": memory.dkeys},
+        **{
+            "Q": forward.queries,
+            "dQ": backward.dqueries[0],
+            "K": forward.memory.keys[0],
+            "dK": memory.dkeys,
+        },
         **{"S": forward.scores[0], "dS": backward.dscores[0], "dY_values": memory.dvalues},
         **{"A": forward.attended[0], "dA": backward.dattended[0], "H": ran.model.config.hidden},
         **{"z": forward.z, "dz": backward.dz},
@@ -241,7 +245,8 @@ def attention(kind="dot"):
         "dalpha": ran.attention_backward[0].dweights[0],
     }
     if kind == "additive":
-        values |= {"u": forward.scoring.u[0], "v": weights.score[0], "dv": backward.grads.score[0]}
+        values |= {"u": forward.scoring.u[0], "v": weights.score[0][0]}
+        values["dv"] = backward.grads.score[0][0]
         values["W_Q"], values["b_Q"] = weights.query
     return each(t=T, s=S, m=S) | values
 

@@ -105,7 +105,7 @@ def test_each_number_in_the_text_is_an_equations():
 
 
 def test_each_equation_of_section_4_is_marked_on_a_line_of_the_loop():
-    marked = re.findall(r"\S  # \((4\.\d+)\)", inspect.getsource(layers.recurrent_backward))
+    marked = re.findall(r"\S  # \((4\.\d+)\)", inspect.getsource(layers.recurrent))
     assert marked == [number for number, _ in EQUATIONS if number.startswith("4.")]
 
 

@@ -100,3 +100,48 @@ def test_a_limit_of_0_means_no_clipping_and_a_negative_one_is_refused():
 def test_a_norm_of_nan_does_not_pass_as_small():
     with pytest.raises(DivergedError, match="norm is NaN"):
         clip_factor(global_norm([np.array([1, np.nan])]), 1)
+
+
+@pytest.mark.parametrize("bad", [np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize("kind", [Adam, SGD])
+def test_a_gradient_that_is_not_finite_changes_no_weight(kind, bad):
+    weights, grads = [np.ones(2), np.ones(2)], [np.ones(2), np.array([1, bad])]
+    optimizer = kind(weights, 0.1)
+    with pytest.raises(DivergedError, match=r"norm is (NaN|infinite)"):
+        clip_factor(global_norm(grads), 1)
+    with pytest.raises(DivergedError, match=r"grads\[1\] is not finite"):
+        optimizer.step(grads)
+    with pytest.raises(DivergedError, match="scale is not finite"):
+        optimizer.step(weights, bad)
+    assert_close(weights, np.ones((2, 2)), 0)
+
+
+def test_views_that_share_an_entry_are_refused_and_others_are_not():
+    W = np.zeros((4, 3))
+    for view in (W.T, W[1:], W.reshape(-1), W[:, 0]):
+        with pytest.raises(InputError, match="views of one"):
+            Adam({"a": W, "b": view})
+    SGD([W[:, :1], W[:, 1:]], 1).step([np.ones((4, 1)), np.ones((4, 2))])
+    assert (W == -1).all()
+
+
+def test_adam_refuses_what_would_give_nan():
+    with pytest.raises(InputError, match="float16"):
+        Adam([np.ones(2), np.ones(2, np.float16)])
+    with pytest.raises(InputError, match="betas"):
+        Adam(np.ones(2), betas=(0.9, 1))
+
+
+@pytest.mark.parametrize("kind", [Adam, SGD])
+def test_the_quick_twin_equals_the_equations(device, xp, rng, kind):
+    params = make_model(device).params
+    copies = map_leaves(lambda weight: weight.copy(), dict(params))
+    options = {"betas": (0.8, 0.9), "eps": 1e-3} if kind is Adam else {}
+    quick, plain = kind(params, 0.1, **options), kind(copies, 0.1, **options)
+    for _ in range(4):
+        grads = params.zeros_like()
+        grads.flat[...] = xp.asarray(rng.normal(size=grads.flat.size))
+        quick.step(grads, 0.3)
+        plain.step(dict(grads), 0.3)
+    for name, weight in params.items():
+        assert_close(weight, copies[name], 1e-14)
