@@ -1,14 +1,14 @@
 """From a table's rows to pairs. One rule finds the header, and one the columns, in every format."""
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, tee
 from statistics import median_high
 from typing import Any
 
 from minis2s.data import corpus
+from minis2s.data.corpus import CHARACTERS_SHOWN, TrainingFile, as_typed, note_flaw
 from minis2s.errors import InputError
 
 SAMPLE = 1000  # rows, from which the layout is worked out
@@ -32,6 +32,9 @@ REMARK = re.compile(
     r"[-+\d.,]+(e[-+]\d+)?$|.*(CC[- ]?(BY|0)|©|https?://|[Aa]ttribution|[Tt]atoeba)"
 )
 
+SURPLUS = "pair(s) without their extra cells, where a sentence may be split in two"
+BLANK_START = "pair(s) with a blank column before a + of --columns"
+
 Row = tuple[int, list[Any]]  # a line number, and the cells
 Sides = list[list[int]]  # the columns that are joined as the source, and those of the target
 
@@ -52,6 +55,7 @@ class Table:
     names: Sequence[str] = ()  # in lower case, with a dot after an outer key
     keys_line: int = 0  # the JSON object whose keys the names are. Other keys follow a row's cells
     why_one_cell: str = corpus.BLANK_SIDE
+    flaws: corpus.Flaws = field(default_factory=dict)
     header_line: int = 0
     header: Sequence[str] = ()  # its cells, as they were written
     exact_repeats: bool = False
@@ -60,17 +64,20 @@ class Table:
         ahead, self.rows = tee(self.rows)
         self.sample = list(islice((row for row in ahead if trimmed(row[1])), SAMPLE))
 
-    def read(self, asked: Sequence[str], header: bool | None, like: Sequence[str]) -> corpus.Corpus:
-        """`like` names the training file's columns. They are taken here too, where in doubt."""
+    def read(self, asked: Sequence[str], header: bool | None, like: TrainingFile) -> corpus.Corpus:
+        """`asked` and `header` are the user's options. Where they leave it open, `like` decides."""
+        asked_before = like.given.get("columns", ())
         if not self.names and header is not False:
-            self._find_header(asked, header, like)
+            self._find_header(asked or asked_before, header, like)
         widths = [len(trimmed(cells)) for _, cells in self.sample]
         self.width = len(self.names) or max(2, median_high(widths or [0]))
-        has_them = all(len(self._named(name)) == 1 for name in _parts(*like))
-        is_clear = asked or not self.names or _has_both_roles(like) or _has_both_roles(self.names)
-        wanted = like if like and (has_them or not is_clear) else asked
+        wanted = asked if asked and asked != asked_before else self._as_in_training(asked, like)
         sides = [self._find(side, wanted) for side in wanted] if wanted else self._choose()
-        found = corpus.collect_pairs(self._outcomes(sides, asked), self.file, self.unit)
+        self.asked = asked or (asked_before if wanted else ())
+        self.chosen = sides[0] + sides[1]
+        # Without a header, a column that only some rows have may hold the end of a split sentence.
+        self.narrowest = len(self.names) or min([w for w in widths if w > max(self.chosen)] or [2])
+        found = corpus.collect_pairs(self._outcomes(sides), self.file, self.unit)
 
         source, target = columns = ["+".join(map(self._label, side)) for side in sides]
         notes = []
@@ -79,16 +86,40 @@ class Table:
                 f"{self.file}: took column {source} as the source, and {target} as the target"
             ]
         if not self.names and header is None:
-            where, first = self._at(found.lines[0]), tuple(text[:30] for text in found.pairs[0])
+            first = tuple(text[:CHARACTERS_SHOWN] for text in found.pairs[0])
+            where = self._at(found.lines[0])
             notes += [f"{where} is the first pair, {first}. If it is a header, give --header"]
-        return found._replace(notes=notes, reading={"columns": columns, "header": bool(self.names)})
+        file = TrainingFile(
+            given={"columns": wanted} if self.asked else {},
+            names=columns if has_names(self.names, columns) else [],
+            width=self.width,
+            in_order=self.chosen == sorted(self.chosen) or bool(self.keys_line and not wanted),
+        )
+        reading = {"columns": columns, "header": bool(self.names)}
+        return found._replace(flaws=self.flaws, notes=notes, reading=reading, file=file)
 
-    def _outcomes(self, sides: Sides, asked: Sequence[str]) -> Iterator[corpus.Outcome]:
+    def _as_in_training(self, asked: Sequence[str], like: TrainingFile) -> Sequence[str]:
+        """The columns that match the training file's, or none if this file can speak for itself."""
+        names, asked_before = like.names or (), like.given.get("columns", ())
+        if has_names(self.names, names) or (names and all(map(self._named, _parts(*names)))):
+            return names
+        if asked:
+            return asked
+        is_flipped = names and (role(names[0]) == "target" or role(names[1]) == "source")
+        if self.names and not is_flipped and any(map(_has_both_roles, (self.names, names))):
+            return ()
+        if self.names and names:
+            return names  # they are refused, since the other names could be in either order
+        if _are_numbers(asked_before) and (self.width == like.width or not like.in_order):
+            return list(asked_before)
+        return () if like.in_order else names
+
+    def _outcomes(self, sides: Sides) -> Iterator[corpus.Outcome]:
         """Each row's pair, or the reason why it has none."""
         for line, cells in self.rows:
             source, target = self._text(line, cells, sides[0]), self._text(line, cells, sides[1])
             if len(cells) > self.width and line > self.header_line:
-                self._check_surplus(line, cells[self.width :], bool(source and target), asked)
+                self._check_surplus(line, cells[self.width :], bool(source and target))
             if not (source or target or trimmed(cells)):
                 yield line, corpus.BLANK
             elif line < self.header_line:
@@ -96,9 +127,23 @@ class Table:
             elif self.header_line and self._is_header(line, cells):
                 yield line, corpus.HEADER
             elif source and target:
+                if len(cells) > 2 or len(set(self.chosen)) != 2:
+                    self._note_flaws(line, cells, sides)
                 yield line, (source, target)
             else:
                 yield line, self.why_one_cell if len(cells) == 1 else corpus.BLANK_SIDE
+
+    def _note_flaws(self, line: int, cells: list[Any], sides: Sides) -> None:
+        """Count the text that the pair leaves out, and the joined columns that give it none."""
+        texts = {k: text for k, text in enumerate(trimmed(cells)) if text}
+        others = [k for k in texts if k not in self.chosen]
+        if others and others[-1] >= self.narrowest and not self.keys_line:
+            note_flaw(self.flaws, SURPLUS, line, texts[others[-1]])
+        elif others:
+            note_flaw(self.flaws, corpus.OTHER_COLUMNS, line, texts[others[0]])
+        if blank := [side for side in sides if not texts.keys() >= set(side)]:
+            flaw = corpus.BLANK_ADDITION if all(s[0] in texts for s in blank) else BLANK_START
+            note_flaw(self.flaws, flaw, line, self._text(line, cells, blank[0]))
 
     def _is_header(self, line: int, cells: list[Any]) -> bool:
         """Tables that were joined repeat the header. In another order, it would swap the sides."""
@@ -122,24 +167,26 @@ class Table:
                 text += f" {cells[k]}"
         return text.strip()
 
-    def _check_surplus(self, line: int, surplus: Any, is_pair: bool, asked: Sequence[str]) -> None:
+    def _check_surplus(self, line: int, surplus: list[Any], is_pair: bool) -> None:
         """Refuse a row if a side may be in the cells past the last column, or under other keys."""
-        if self.keys_line and not asked and (not is_pair or any(map(role, surplus))):
-            raise UnclearError(
-                f"{self._at(line)} has the keys {corpus.listed(surplus)}, but {self.unit} "
-                f"{self.keys_line} has {corpus.listed(self.names)}. Give all records the same "
-                "keys, or give --columns SOURCE TARGET to drop the records that lack those two",
-                [*self.names, *surplus],
-            )
-        is_by_number = asked and _parts(*asked)[0].isdecimal()
-        if not self.keys_line and not is_by_number and trimmed(surplus):
+        if self.keys_line and not self.asked:
+            has_inner_side = any("." in self.names[k] for k in self.chosen)
+            rivals = [key for key in surplus if role(key) and (has_inner_side or "." not in key)]
+            if rivals or not is_pair:
+                raise UnclearError(
+                    f"{self._at(line)} has the keys {corpus.listed(surplus)}, but {self.unit} "
+                    f"{self.keys_line} has {corpus.listed(self.names)}. Give all records the same "
+                    "keys, or give --columns SOURCE TARGET to drop the records that lack those two",
+                    [*self.names, *surplus],
+                )
+        elif not self.keys_line and not _are_numbers(self.asked) and trimmed(surplus):
             raise InputError(
                 f"{self._at(line)} has {self.width + len(trimmed(surplus))} columns where the "
                 f"table has {self.width}, so a sentence may be split in two: mend it, or give "
-                "--columns by number, such as 1 2, to ignore the rest"
+                "--columns by number, such as 1 2, to leave out the rest"
             )
 
-    def _find_header(self, asked: Sequence[str], certain: bool | None, like: Sequence[str]) -> None:
+    def _find_header(self, asked: Sequence[str], certain: bool | None, like: TrainingFile) -> None:
         """The row with the names asked for; or with a source and a target; or else the first."""
         top = {line: trimmed(cells) for line, cells in self.sample[: TITLE_ROWS + 1]}
         full = {k: [cell.lower() for cell in row] for k, row in top.items() if any(row[:-1])}
@@ -154,32 +201,39 @@ class Table:
                 raise UnclearError(
                     f"{self._at(line)} looks like a header, but {self.unit} {above[0]} above it "
                     "could be a pair. If all rows are pairs, give --no-header. Otherwise name the "
-                    f"real header, as in --columns {shlex.join([names[source], names[target]])}",
+                    f"real header, as in --columns {as_typed(names[source], names[target])}",
                     names,
                 )
         # pandas calls columns without names 0 and 1. Above text, those are not a pair.
         is_numbered = names[-2:] == ["0", "1"] and not any(r[-1].isdecimal() for r in full.values())
-        if named or certain or len(labels(names)) > 1 or is_numbered or has_names(names, like):
+        is_known = named or certain or is_numbered or has_names(names, like.names or ())
+        if is_known or len({role(name) or name for name in labels(names)}) > 1:
             self.names, self.header_line, self.header = names, line, top.get(line, [])
             self.sample = [row for row in self.sample if row[0] > line]
+        elif len(labels(names)) > 1 and like.names != []:  # such as "answer" and "answers"
+            problem = f"{self._at(line)} could be a header or a pair"
+            raise UnclearError(f"{problem}: give --header or --no-header", names)
 
     def _choose(self) -> Sides:
-        sources = [k for k, name in enumerate(self.names) if role(name) == "source"]
-        targets = [k for k, name in enumerate(self.names) if role(name) == "target"]
-        languages = [k for k, name in enumerate(self.names) if IN_A_LANGUAGE.fullmatch(name)]
-        pair = []
-        if len(sources) == len(targets) == 1:
-            pair = sources + targets
-        elif len(languages) == 2 and not any(map(role, self.names[: languages[0]])):
-            pair = languages
-        elif not (sources and targets) and self._has_pair_first():
-            pair = [0, 1]
-        # A column of a few values, such as languages, is no source. Few is under √rows.
-        cells = self._column(pair[0]) if pair and self.width > 2 else []
-        if pair and len(cells) <= max(2, len(set(cells)) ** 2):
-            return [[k] for k in pair]
+        at_the_top = ["" if "." in name else name for name in self.names]
+        for names in (at_the_top, self.names):  # JSON's outer keys come before the inner ones
+            sources = [k for k, name in enumerate(names) if role(name) == "source"]
+            targets = [k for k, name in enumerate(names) if role(name) == "target"]
+            languages = [k for k, name in enumerate(names) if IN_A_LANGUAGE.fullmatch(name)]
+            if len(sources) == len(targets) == 1:
+                pair = sources + targets
+            elif len(languages) == 2 and not any(map(role, names[: languages[0]])):
+                pair = languages
+            elif names is self.names and not (sources and targets) and self._has_pair_first():
+                pair = [0, 1]
+            else:
+                continue
+            # A column of a few values, such as languages, is no source. Few is under √rows.
+            cells = self._column(pair[0]) if self.width > 2 else []
+            if len(cells) <= max(2, len(set(cells)) ** 2):
+                return [[k] for k in pair]
         joined = ["+".join(map(self._label, side[:3])) for side in (sources, targets)]
-        example = shlex.join(joined) if len(sources) > 1 and targets else "1+3 2"
+        example = as_typed(*joined) if len(sources) > 1 and targets else "1+3 2"
         raise UnclearError(
             f"{self.file} has {self.width} columns, and it is not clear which two are the pair. "
             f"They are {self._describe()}. Choose with --columns SOURCE TARGET. You can join "
@@ -206,7 +260,8 @@ class Table:
             if len(matches) != 1:
                 problem = f"{len(matches)} columns named {part}" if matches else f"no column {part}"
                 raise InputError(
-                    f"{self.file} has {problem}. Its columns are {self._describe()}. Give "
+                    f"{self.file} has {problem}, so it cannot give {asked[0]} as the source and "
+                    f"{asked[1]} as the target. Its columns are {self._describe()}. Give "
                     "--columns names that each of your files has, or numbers counted from 1"
                 )
             found += matches
@@ -228,7 +283,9 @@ class Table:
         """Each column with its first cell."""
         shown = range(min(self.width, corpus.MOST_SHOWN + 1))
         firsts = [next(iter(self._column(k)), "") for k in shown]
-        return corpus.listed([f"{self._label(k)} ({firsts[k][:30]!r})" for k in shown])
+        return corpus.listed(
+            [f"{self._label(k)} ({firsts[k][:CHARACTERS_SHOWN]!r})" for k in shown]
+        )
 
     def _at(self, line: int) -> str:
         return f"{self.file}, {self.unit} {line}"
@@ -254,6 +311,10 @@ def has_names(row: Sequence[str], columns: Sequence[str]) -> bool:
     """Whether `columns` holds any name, and the row has all of them."""
     names = {part for part in _parts(*columns) if not part.isdecimal()}
     return bool(names) and (names <= set(row) or set(columns) <= set(row))
+
+
+def _are_numbers(columns: Sequence[str]) -> bool:
+    return bool(columns) and _parts(*columns)[0].isdecimal()
 
 
 def _parts(*sides: str) -> list[str]:

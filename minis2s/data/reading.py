@@ -8,21 +8,25 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from statistics import median_high
 from typing import Any
 
+from minis2s.data import corpus
 from minis2s.data.columns import SAMPLE, TITLE_ROWS, Row, Table, has_names, labels
-from minis2s.data.corpus import NOT_TEXT, Corpus, collect_pairs, listed
+from minis2s.data.corpus import NOT_TEXT, Corpus, TrainingFile, note_flaw
 from minis2s.errors import InputError, check_fields, checked_list, option
 
 MAX_SIZE = 500_000_000  # characters in a file of pairs, unpacked: over 100 times Multi30k
 MAX_ROWS = 5_000_000  # more than the 4.5 million pairs of WMT14 English-German
 MAX_LINE = 1_000_000  # characters
 MAX_JSON = 100_000_000  # characters of one value, which takes several times that memory to parse
+LONG_LINE = 1000  # characters, past which a pattern that backtracks would be slow
+PATTERN_SECONDS = 2  # for one such line
 
+KINDS = {".csv": "csv", ".tsv": "tsv", ".json": "jsonl", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 DELIMITERS = {"tsv": "\t", "quoted-tsv": "\t", "csv": ",", "semicolon": ";"}
 WORDS = {"tsv": "tab", "quoted-tsv": "tab", "csv": "comma", "semicolon": "semicolon"}
 FORMATS = (*DELIMITERS, "jsonl")
@@ -40,6 +44,7 @@ class ReadOptions:
     header: bool | None = None
     pattern: str | None = None
     exact_repeats: bool = False  # to resume old runs: any other repeat of the header is a pair
+    like: TrainingFile = field(default_factory=TrainingFile)  # if the file is for a trained model
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -55,37 +60,80 @@ class ReadOptions:
         if self.pattern is not None and self.format is not None:
             raise InputError("give either --pattern or --format, not both")
 
+    def after(self, training_file: TrainingFile | None) -> "ReadOptions":
+        return replace(self, like=training_file or TrainingFile())
 
-def read_pairs(paths: Sequence[Path], reading: ReadOptions, like: Sequence[str] = ()) -> Corpus:
-    """`like` names the training file's columns, if this is its validation file."""
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        defaults = {entry.name: entry.default for entry in fields(self) if entry.name != "like"}
+        return {name: vars(self)[name] for name in defaults if vars(self)[name] != defaults[name]}
+
+
+def read_pairs(paths: Sequence[Path], reading: ReadOptions, _: object = None) -> Corpus:
     if len(paths) not in (1, 2):
         raise InputError(f"expected one file of pairs or two aligned files, not {len(paths)} files")
+    reading = replace(reading, encoding=_encoding(paths, reading))
     if len(paths) == 2:
-        return _aligned(paths, reading)._replace(reading=asdict(reading))
+        given = reading.given()
+        return _aligned(paths, reading)._replace(
+            reading=given, file=TrainingFile(given) if given else None
+        )
 
-    path, file, form = paths[0], str(paths[0]), reading.format
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    notes, warnings = list[str](), list[str]()
+    path, file = paths[0], str(paths[0])
+    kind = KINDS.get(Path(path.name.lower().removesuffix(".gz")).suffix, "")
+    if inherited := _inherited(reading, kind):
+        reading = replace(reading, **inherited)
+        file += f" (with the {' and the '.join(f'--{name}' for name in inherited)} of training)"
+    form, notes, warnings = reading.format, list[str](), list[str]()
     if reading.pattern is not None:
         table = _pattern_table(_all_lines(path, reading.encoding), file, reading.pattern)
-    elif form == "jsonl" or (form is None and suffix in (".jsonl", ".ndjson", ".json")):
+    elif (form or kind) == "jsonl":
         form = "jsonl"
-        table = _json_table(_all_lines(path, reading.encoding, MAX_JSON), file, reading, like)
+        table = _json_table(_all_lines(path, reading.encoding, MAX_JSON), file, reading)
     else:
         lines = _all_lines(path, reading.encoding)
-        if form is None and suffix == ".csv":
-            form = _find_delimiter(lines, file, reading.columns or ())
+        if form is None and kind == "csv":
+            form = _find_delimiter(lines, file, reading)
         if reading.format is None and form in (None, "tsv"):
-            form = _find_quoting(lines, file, notes, warnings)
+            form = _find_quoting(lines, file, reading.like, notes, warnings)
         table = _delimited_table(lines, file, str(form), warnings)
     table.exact_repeats = reading.exact_repeats
-    corpus = table.read(reading.columns or (), reading.header, like)
-    settled = {**asdict(reading), "format": form, **corpus.reading}
-    return corpus._replace(notes=[*notes, *corpus.notes], warnings=warnings, reading=settled)
+    found = table.read(reading.columns or (), reading.header, reading.like)
+    assert found.file
+    return found._replace(
+        notes=[*notes, *found.notes],
+        warnings=warnings,
+        reading={**reading.given(), "format": form, **found.reading},
+        file=found.file._replace(
+            given={**reading.given(), **found.file.given}, kind=kind, format=form
+        ),
+    )
+
+
+def _inherited(reading: ReadOptions, kind: str) -> dict[str, Any]:
+    """The training file's options, unless the user or this file's name asks for another format."""
+    before = reading.like.given
+    names = ["header"] if reading.header is None else []
+    if reading.format is None and reading.pattern is None:
+        names += ["format", "pattern"]
+    is_alike = kind in ("", reading.like.kind)
+    return {name: before[name] for name in names if name in before and is_alike}
+
+
+def _encoding(paths: Sequence[Path], reading: ReadOptions) -> str:
+    """The training file's is only for text that is not UTF-8, since cp1252 would garble that."""
+    before = reading.like.given.get("encoding")
+    if before and "encoding" not in reading.given():
+        try:
+            for path in filter(Path.is_file, paths):  # a pipe cannot be read twice
+                _all_lines(path, reading.encoding, MAX_JSON)
+        except InputError:
+            return str(before)
+    return reading.encoding
 
 
 def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
-    if reading != ReadOptions(reading.encoding):
+    if reading.given().keys() - {"encoding"}:
         raise InputError("--format, --columns, --header and --pattern are for one file, not two")
     sources, targets = (_all_lines(path, reading.encoding) for path in paths)
     surplus = sources[len(targets) :] + targets[len(sources) :]
@@ -95,7 +143,7 @@ def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
             "the two files must be aligned line by line"
         )
     rows = enumerate(zip_longest(sources, targets, fillvalue=""), start=1)
-    return collect_pairs(rows, f"{paths[0]} and {paths[1]}")
+    return corpus.collect_pairs(rows, f"{paths[0]} and {paths[1]}")
 
 
 def _all_lines(path: Path, encoding: str, limit: int = MAX_LINE) -> list[str]:
@@ -156,15 +204,16 @@ def _delimited_table(lines: list[str], file: str, form: str, warnings: list[str]
         raise InputError(
             f"{file}, line {bare[0]} has no {WORDS[form]}, like most. Give another --format, two "
             "aligned files, or a --pattern whose two groups are the source and the target, such as "
-            r"'(\S+) (.*)' or 'IN: (.*) OUT: (.*)'"
+            r'"(\S+) (.*)" or "IN: (.*) OUT: (.*)"'
         )
     return table
 
 
-def _find_delimiter(lines: list[str], file: str, asked: Sequence[str]) -> str:
+def _find_delimiter(lines: list[str], file: str, reading: ReadOptions) -> str:
     """The delimiter of a .csv file follows the language of the spreadsheet that saved it."""
     unquoted = QUOTED_CELL.sub("", "\n".join(lines[:SAMPLE])).split("\n")
     top = list(islice(filter(str.strip, lines), TITLE_ROWS + 1))
+    asked = reading.columns or reading.like.names or ()
 
     def score(delimiter: str) -> tuple[bool, int]:
         """Whether it alone splits a header, and how many rows get the usual number of cells."""
@@ -176,6 +225,8 @@ def _find_delimiter(lines: list[str], file: str, asked: Sequence[str]) -> str:
 
     scores = {form: score(DELIMITERS[form]) for form in ("csv", "semicolon", "tsv")}
     best = [form for form in scores if scores[form] == max(scores.values())]
+    if reading.like.format in best:
+        return reading.like.format
     if len(best) > 1 and any(scores[best[0]]):
         raise InputError(
             f"{file} splits into columns at the {' and at the '.join(WORDS[f] for f in best)} "
@@ -184,7 +235,9 @@ def _find_delimiter(lines: list[str], file: str, asked: Sequence[str]) -> str:
     return best[0]
 
 
-def _find_quoting(lines: list[str], file: str, notes: list[str], warnings: list[str]) -> str:
+def _find_quoting(
+    lines: list[str], file: str, like: TrainingFile, notes: list[str], warnings: list[str]
+) -> str:
     """Excel and pandas put quotation marks only around whole cells, and only for a reason."""
     with_marks = [line for line in lines if '"' in line]
     text = "\n".join(with_marks)
@@ -194,7 +247,7 @@ def _find_quoting(lines: list[str], file: str, notes: list[str], warnings: list[
     has_doubled_marks = any('""' in cell and "\t" not in cell for cell in cells)
     has_broken_line = any("\t" not in line for line in with_marks)
     in_every_row = len(with_marks) == sum(bool(line.strip()) for line in lines)
-    if has_doubled_marks or has_broken_line or in_every_row:
+    if has_doubled_marks or has_broken_line or in_every_row or like.format == "quoted-tsv":
         notes.append(f"{file}: removed the quotation marks around cells; --format tsv keeps them")
         return "quoted-tsv"
     warnings.append(
@@ -226,36 +279,55 @@ def _quoted_rows(lines: list[str], delimiter: str, file: str, warnings: list[str
     if suspects:
         warnings.append(
             f"{file}: a quoted cell holds what looks like a whole row, on lines "
-            f"{listed(suspects)}. If these are separate rows, remove the stray quotation marks"
+            f"{corpus.listed(suspects)}. If these are rows, remove the stray quotation marks"
         )
 
 
 def _pattern_table(lines: list[str], file: str, pattern: str) -> Table:
     """A line that matches has the two groups as its cells. Any other line is one cell."""
+    import regex
+
     try:
-        regex = re.compile(pattern)
-    except (re.error, OverflowError) as error:
+        usual, timed = re.compile(pattern), regex.compile(pattern)
+    except (re.error, regex.error, OverflowError) as error:
         raise InputError(f"--pattern is not a regular expression: {error}") from None
-    if regex.groups != 2:
+    if usual.groups != 2:
         raise InputError("--pattern needs exactly two groups: write any other as (?:...)")
-    groups = ("source", "target") if regex.groupindex.keys() == {"source", "target"} else (1, 2)
+    groups = ("source", "target") if usual.groupindex.keys() == {"source", "target"} else (1, 2)
+    flaws: corpus.Flaws = {}
 
-    def cells(line: str) -> list[Any]:
-        found = regex.fullmatch(line) or regex.match(line)  # the second leaves the line's end out
-        return [found[group] for group in groups] if found else [line]
+    def cells(number: int, line: str) -> list[Any]:
+        engine: Any = timed if len(line) > LONG_LINE else usual
+        limit = {"timeout": PATTERN_SECONDS} if engine is timed else {}
+        try:
+            found = engine.fullmatch(line, **limit) or engine.match(line, **limit)
+        except TimeoutError:
+            raise InputError(
+                f"{file}, line {number} takes --pattern over {PATTERN_SECONDS} seconds: shorten "
+                "the line, or write a pattern whose parts cannot match the same text"
+            ) from None
+        if not found:
+            return [line]
+        (start, end), (second_start, second_end) = sorted(map(found.span, groups))
+        around = line[:start] + line[end:second_start] + line[max(end, second_end) : found.end()]
+        note_flaw(flaws, corpus.AROUND_GROUPS, number, around)
+        note_flaw(
+            flaws, "pair(s) without the end that --pattern cuts off", number, line[found.end() :]
+        )
+        return [found[group] for group in groups]
 
-    rows = enumerate((cells(line.strip()) for line in lines), start=1)
-    return Table(file, rows, why_one_cell="row(s) that --pattern does not match")
+    rows = ((k, cells(k, line.strip())) for k, line in enumerate(lines, start=1))
+    return Table(file, rows, why_one_cell="row(s) that --pattern does not match", flaws=flaws)
 
 
-def _json_table(lines: list[str], file: str, reading: ReadOptions, like: Sequence[str]) -> Table:
+def _json_table(lines: list[str], file: str, reading: ReadOptions) -> Table:
     """Arrays are rows like any others. Objects have a column for each key of the fullest one."""
     top = list(islice(filter(None, map(str.strip, lines)), 2))
     # Inside one JSON value, a closing bracket is never followed by an opening one.
     if not top or (len(top) == 2 and top[0][-1] in "]}" and top[1][0] in "[{"):
         unit, records = "line", (_parse(x.strip() or "[]", file, k) for k, x in enumerate(lines, 1))
     else:
-        unit, records = "record", (record for record in _records(lines, file, reading, like))
+        unit, records = "record", (record for record in _records(lines, file, reading))
     first = list(islice(records, SAMPLE))
     numbered = enumerate(chain(first, records), start=1)
     if all(isinstance(record, list) for record in first):
@@ -263,7 +335,8 @@ def _json_table(lines: list[str], file: str, reading: ReadOptions, like: Sequenc
 
     objects = [_fields(record) for record in first]
     fullest = max(objects, key=len)  # the order of its keys may decide which side is the source
-    keys = list(dict.fromkeys(chain(fullest, *objects) if reading.columns else fullest))
+    are_asked_for = reading.columns or "columns" in reading.like.given
+    keys = list(dict.fromkeys(chain(fullest, *objects) if are_asked_for else fullest))
 
     def cells(fields: dict[str, Any]) -> list[Any]:
         known = [fields.pop(key, None) for key in keys]
@@ -273,7 +346,7 @@ def _json_table(lines: list[str], file: str, reading: ReadOptions, like: Sequenc
     return Table(file, rows, unit, keys, keys_line=1 + objects.index(fullest))
 
 
-def _records(lines: list[str], file: str, reading: ReadOptions, like: Sequence[str]) -> list[Any]:
+def _records(lines: list[str], file: str, reading: ReadOptions) -> list[Any]:
     """One JSON value is an array of records, one record, a key for each column, or a dictionary."""
     if sum(map(len, lines)) > MAX_JSON:
         raise InputError(
@@ -283,10 +356,10 @@ def _records(lines: list[str], file: str, reading: ReadOptions, like: Sequence[s
     whole = _parse("\n".join(lines), file)
     is_flat = isinstance(whole, dict) and not any(isinstance(x, dict) for x in whole.values())
     if is_flat and reading.header is False:  # the hook keeps a key that occurs twice
-        whole = [list(entry) for entry in _parse("\n".join(lines), file, object_pairs_hook=tuple)]
+        whole = [list(entry) for entry in _parse("\n".join(lines), file, as_object=tuple)]
     elif is_flat and len(whole) > 1 and not (reading.header or reading.columns):
-        keys = [key.strip().lower() for key in whole]
-        if 2 * len(labels(keys)) <= len(keys) and not has_names(keys, like):
+        keys = list(whole)
+        if 2 * len(labels(keys)) <= len(keys) and not has_names(keys, reading.like.names or ()):
             raise InputError(
                 f"{file} is one JSON object. If each entry is a pair, as in a dictionary, give "
                 f"--no-header. If keys such as {keys[0][:30]!r} name columns, give --header"
@@ -319,17 +392,29 @@ def _fields(record: Any) -> dict[str, Any]:
             inner.update({f"{key}.{inner_key}": cell for inner_key, cell in value.items()})
         else:
             outer[key] = value
-    return {key.strip().lower(): cell for key, cell in (inner | outer).items()}
+    return inner | outer
 
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _parse(text: str, file: str, first_line: int = 1, **hooks: Any) -> Any:
+def _object(entries: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Its keys are in lower case. A key that is repeated makes another column."""
+    found: dict[str, Any] = {}
+    for name, value in entries:
+        if (key := name.strip().lower()) in found:
+            found[f"{key} (repeated)"] = found[key]
+        found[key] = value
+    return found
+
+
+def _parse(text: str, file: str, first_line: int = 1, as_object: Any = _object) -> Any:
     """Numbers stay as they were written."""
     try:
-        return json.loads(text, parse_int=str, parse_float=str, strict=False, **hooks)
+        return json.loads(
+            text, parse_int=str, parse_float=str, strict=False, object_pairs_hook=as_object
+        )
     except (ValueError, RecursionError) as error:
         line = first_line + getattr(error, "lineno", 1) - 1
         raise InputError(

@@ -13,6 +13,7 @@ from dataclasses import astuple, dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from minis2s.backend import Array
 from minis2s.errors import InputError, checked, checked_list, require_one_of, wrong_type
 from minis2s.symbols import SPECIALS, UNK
 
@@ -194,3 +195,10 @@ class Vocabulary:
         """The tokens that become <unk>, in the order of the text."""
         unknown = [token for token in self.split(text) if token not in self._ids]
         return unknown[::-1] if self.reverse else unknown
+
+    def unknown_share(self, texts: Sequence[str], ids: Array) -> float:
+        """`ids` are the texts'. Subwords count by characters, since an unknown word is one id."""
+        if not self.subwords or UNK not in ids:
+            return float((ids == UNK).mean())
+        unknown = sum(len(token) for text in texts for token in self.unknown_in(text))
+        return unknown / sum(len(text.replace(" ", "")) for text in texts)

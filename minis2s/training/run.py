@@ -20,11 +20,12 @@ from minis2s.symbols import EOS, SPECIALS
 from minis2s.training import run_folder
 from minis2s.training.recipe import Recipe, choose_for_training, choose_preset, preset_recipe
 from minis2s.training.run_folder import METRICS, Origin, Prepared, Saved
-from minis2s.training.splits import SIDES, Files, Splits, find_again, hold_out, summarize
+from minis2s.training.splits import Files, Splits, find_again, hold_out, summarize
 from minis2s.training.step import Step
 from minis2s.training.trainer import Trainer
+from minis2s.translation.scores import as_trained
 from minis2s.translation.translator import Translator, fit_length_ratio, moved
-from minis2s.translation.weight_files import BEST, LAST, as_translator, load
+from minis2s.translation.weight_files import BEST, LAST
 
 MAY_CHANGE_ON_RESUME = ("epochs", "max_steps", "patience", "lr", "clip", "graphs")
 MAY_CHANGE_IN_A_MODEL = ("dropout", "dtype")  # its weights fit whatever these are
@@ -68,7 +69,7 @@ def train(
             pass
     device = device_of(prepared.trainer.model.params.flat)
     del prepared  # the best model takes the memory of the one that was trained
-    translator = load(folder, device)
+    translator = as_trained(folder, device)
     release_memory(array_module(translator.model.params.flat))
     return translator
 
@@ -97,14 +98,18 @@ def prepare(
     trained: Translator | None
     if folder and saved:
         recipe = _resumed_recipe(saved, preset, options)
-        preset, trained = saved.origin.preset, load(folder / LAST)
+        preset, trained = saved.origin.preset, as_trained(folder / LAST)
         splits = find_again(files, saved.origin.data, recipe.seed)
         source, target = trained.source_vocab, trained.target_vocab
+        training_file = trained.training_file or splits.training.file
     else:
-        trained = None if start_from is None else as_translator(start_from)
+        trained = None if start_from is None else as_trained(start_from)
+        like = trained.training_file if trained else None
+        files = files._replace(reading=files.reading.after(like))
         # The recipe depends on the data, but a plainly bad option need not wait for a download.
         preset = choose_preset(preset, dataset_name(files.data), options)
         splits, recipe, (source, target) = _plan_new_run(files, preset, options, trained)
+        training_file = splits.training.file or like
     training, examples = encode_corpus(splits.training, source, target)
     validation, held_out = encode_corpus(splits.validation, source, target)
 
@@ -122,11 +127,13 @@ def prepare(
             if recipe.unigram_bias:
                 model.params["decoder.fc_out.bias"] = _log_frequencies(examples, len(target))
             translator = Translator(model, source, target, fit_length_ratio(examples))
+        translator.training_file = training_file
         trainer = Trainer(translator, recipe, examples, held_out)
         if folder and saved:
             run_folder.restore(folder, trainer, saved)
     notes, warnings = summarize(Splits(training, validation), trainer, bool(trained and not saved))
-    return Prepared(trainer, Origin(preset, splits.record()), saved, [*notes, note], warnings)
+    record = splits.record() | {"training_file": training_file and training_file._asdict()}
+    return Prepared(trainer, Origin(preset, record), saved, [*notes, note], warnings)
 
 
 def _plan_new_run(
@@ -142,7 +149,7 @@ def _plan_new_run(
         recipe = preset_recipe(preset, dataset_name(files.data), splits.training)
         if trained:
             recipe = _recipe_from_model(trained, recipe, options)
-            source, target = _vocabularies_from_model(trained, corpus)
+            source, target = trained.source_vocab, trained.target_vocab
         else:
             recipe = recipe.with_options(options)
             source, target = _build_vocabularies(splits.training, recipe, preset)
@@ -211,22 +218,6 @@ def _recipe_from_model(trained: Translator, preset: Recipe, options: Options) ->
                 "has no effect: leave it out"
             )
     return recipe
-
-
-def _vocabularies_from_model(trained: Translator, corpus: Corpus) -> Vocabularies:
-    vocabularies = trained.source_vocab, trained.target_vocab
-    both_sides = corpus.sources(), corpus.targets()
-    for side, vocabulary, texts in zip(SIDES, vocabularies, both_sides, strict=True):
-        # A word in an unknown script is just one subword, so subwords count by their characters.
-        size: Callable[[str], int] = len if vocabulary.subwords else bool
-        total = sum(size(token.strip(" ▁")) for text in texts for token in vocabulary.split(text))
-        unknown = sum(size(token) for text in texts for token in vocabulary.unknown_in(text))
-        if 2 * unknown >= total:
-            raise InputError(
-                f"half or more of the {side} tokens in {corpus.name} are unknown to the model, and "
-                "--from keeps its vocabularies: train a new model without --from"
-            )
-    return vocabularies
 
 
 def _resumed_recipe(saved: Saved, preset: str | None, options: Options) -> Recipe:

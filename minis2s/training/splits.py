@@ -2,23 +2,20 @@
 
 import hashlib
 import json
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from itertools import permutations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minis2s.data.columns import LABEL, UnclearError, role
-from minis2s.data.corpus import Corpus
+from minis2s.data.corpus import Corpus, as_typed
 from minis2s.data.datasets import Data, dataset_name, load_split
 from minis2s.data.examples import MANY_TOKENS, without_long_pairs
 from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import lacks_word_spaces
 from minis2s.errors import InputError
-from minis2s.symbols import UNK
 from minis2s.training.trainer import Trainer
 
 HELD_OUT_SHARE = 0.05
@@ -36,6 +33,7 @@ MOST_NAMES_TRIED = 6  # of a file with unclear columns; each pair of them costs 
 
 SIDES = ("source", "target")
 TOKENS_SHOWN = 40
+TOO_MANY_UNKNOWN = 0.5  # to start from a trained model
 MANY_UNKNOWN = 0.3  # with a third of its tokens missing, a sentence cannot be guessed
 NOTICEABLY_UNKNOWN = 0.05  # about one token in every other sentence
 
@@ -53,13 +51,8 @@ class Files(NamedTuple):
     def load(self) -> tuple[Corpus, Corpus | None]:
         """Return (training, validation). The second is None if it is still to be held out."""
         training, valid = load_split(self.data, "train", self.reading), self.validation_data()
-        if valid is None:
-            return training, None
-        return training, load_split(valid, "valid", self.reading, _column_names(training))
-
-
-def _column_names(corpus: Corpus) -> Sequence[str]:
-    return corpus.reading["columns"] if corpus.reading.get("header") else ()
+        reading = self.reading.after(training.file or self.reading.like)
+        return training, load_split(valid, "valid", reading) if valid else None
 
 
 class Splits(NamedTuple):
@@ -109,8 +102,8 @@ def find_again(files: Files, record: Record, seed: int) -> Splits:
     corpora = _readings(files.data, "train", files.reading, record["training"])
     if valid := files.validation_data():
         splits = _unchanged("training", record, (Splits(corpus, corpus) for corpus in corpora))
-        like = _column_names(splits.training)
-        corpora = _readings(valid, "valid", files.reading, record["validation"], like)
+        reading = files.reading.after(splits.training.file)
+        corpora = _readings(valid, "valid", reading, record["validation"])
         return _unchanged("validation", record, (Splits(splits.training, c) for c in corpora))
 
     corpora = (without_long_pairs(corpus, record.get("long_lines", ())) for corpus in corpora)
@@ -119,32 +112,30 @@ def find_again(files: Files, record: Record, seed: int) -> Splits:
     return _unchanged("validation", record, [splits])
 
 
-def _readings(
-    data: Data, split: str, given: ReadOptions, record: Record, like: Sequence[str] = ()
-) -> Iterator[Corpus]:
+def _readings(data: Data, split: str, usual: ReadOptions, record: Record) -> Iterator[Corpus]:
     """The data in each way in which the run may have read it. The user's own options come first.
 
     A run from an earlier version did not record its way, so other options are tried for it.
     """
-    is_old, default = "reading" not in record, asdict(ReadOptions())
-    options = {name: value for name, value in asdict(given).items() if value != default[name]}
+    is_old = "reading" not in record
     ways = [{}, *OLD_WAYS] if is_old else [record["reading"], {}]
     refusals = []
     for way in ways:
         try:
-            corpus = load_split(data, split, ReadOptions(**way | options), () if way else like)
+            corpus = load_split(data, split, ReadOptions(**way | usual.given()) if way else usual)
         except InputError as error:
             refusals.append(error)
             if is_old and not way and isinstance(error, UnclearError):
                 likely = [name for name in error.names if role(name) or LABEL.fullmatch(name)]
                 names = dict.fromkeys([*likely[:MOST_NAMES_TRIED], *error.names[:2]])
-                ways[1:1] = [{"columns": p, "exact_repeats": True} for p in permutations(names, 2)]
+                named = {"header": True, "exact_repeats": True}
+                ways[1:1] = [named | {"columns": pair} for pair in permutations(names, 2)]
             continue
         if is_old and way and "columns" in corpus.reading:
             form, columns, header = (corpus.reading[k] for k in ("format", "columns", "header"))
             warning = (
                 f"a new run would read {corpus.name} differently, or refuse it. This run goes on "
-                f"as it began, with --format {form} --columns {shlex.join(columns)} "
+                f"as it began, with --format {form} --columns {as_typed(*columns)} "
                 f"{'--header' if header else '--no-header'}"
             )
             corpus = corpus._replace(warnings=[*corpus.warnings, warning])
@@ -191,13 +182,20 @@ def summarize(splits: Splits, trainer: Trainer, from_a_model: bool) -> tuple[lis
             notes.append(f"example {side}: {' '.join(tokens[:TOKENS_SHOWN])}{more}")
 
     for k, (side, vocabulary) in enumerate(zip(SIDES, vocabularies, strict=True)):
-        in_training = np.mean(trainer.training.ids(k) == UNK)
-        in_validation = np.mean(trainer.validation.ids(k) == UNK)
+        texts = [pair[k] for pair in training.pairs]
+        in_training = vocabulary.unknown_share(texts, trainer.training.ids(k))
+        held_out = [pair[k] for pair in validation.pairs]
+        in_validation = vocabulary.unknown_share(held_out, trainer.validation.ids(k))
         notes.append(
             f"{side} vocabulary: {len(vocabulary):,} ({vocabulary.tokenizer}); unknown tokens: "
             f"{in_training:.1%} in training, {in_validation:.1%} in validation"
         )
         if from_a_model:
+            if in_training >= TOO_MANY_UNKNOWN:
+                raise InputError(
+                    f"half or more of the {side} tokens in {training.name} are unknown to the "
+                    "model, and --from keeps its vocabularies: train a new model without --from"
+                )
             if in_training > NOTICEABLY_UNKNOWN or in_validation > MANY_UNKNOWN:
                 warnings.append(
                     f"the model cannot learn the {side} tokens that are unknown to it: if they "
@@ -205,7 +203,7 @@ def summarize(splits: Splits, trainer: Trainer, from_a_model: bool) -> tuple[lis
                 )
         elif vocabulary.tokenizer in ("word", "space"):
             advice = f"try --{side}-tokenizer char, or subword"
-            if lacks_word_spaces([pair[k] for pair in training.pairs]):
+            if lacks_word_spaces(texts):
                 warnings.append(f"the {side} text has no spaces between its words: {advice}")
             elif max(in_training, in_validation) > MANY_UNKNOWN:
                 warnings.append(f"many {side} tokens are unknown: {advice}")

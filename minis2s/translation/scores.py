@@ -1,27 +1,33 @@
 """How good a model is: losses on given targets, and scores of its own translations."""
 
+import json
 import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from minis2s.backend import array_module, choose_device
+from minis2s.data.corpus import TrainingFile
 from minis2s.data.datasets import Data, PathLike, checked_data, dataset_name, load_split
 from minis2s.data.examples import Examples, encode_corpus, sorted_batches
 from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import is_chinese, lacks_word_spaces
 from minis2s.data.vocabulary import normalize
-from minis2s.errors import if_out_of_memory, require_one_of, warn
+from minis2s.errors import InputError, if_out_of_memory, require_one_of, warn
 from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.search import Progress, ignore, part_of
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import UNK
 from minis2s.translation.translator import Search, SearchOptions, Translator, memory_advice, moved
-from minis2s.translation.weight_files import as_translator
+from minis2s.translation.weight_files import BEST, LAST, as_translator, open_file
 
 SPLITS = ("valid", "test")
 LOSS_PASSES = 2  # one for each perplexity; a search costs a pass for each place in its beam
@@ -66,12 +72,13 @@ def score(
     show_progress: Progress = ignore,
 ) -> dict[str, Any]:
     """The losses are over all pairs, and the translations' scores over the distinct sources."""
-    translator = as_translator(run, choose_device(device).device)
+    translator = as_trained(run, choose_device(device).device)
     translator.require_usable_weights()
-    corpus = load_split(data, split or "test", reading)
+    source_vocab, target_vocab = translator.source_vocab, translator.target_vocab
+    corpus = load_split(data, split or "test", reading.after(translator.training_file))
     if split and not dataset_name(data):
         warn(f"only a named data set has splits, so --split {split} is ignored: all pairs count")
-    corpus, examples = encode_corpus(corpus, translator.source_vocab, translator.target_vocab)
+    corpus, examples = encode_corpus(corpus, source_vocab, target_vocab)
     notes, warnings = corpus.messages()
     for note in notes:
         say(note)
@@ -93,7 +100,7 @@ def score(
     # Pairs whose sources are the same text to the model are one source with several references.
     targets, first_places = defaultdict(list), dict[str, str]()
     for (text, target), line in zip(corpus.pairs, corpus.lines, strict=True):
-        source = normalize(text, translator.source_vocab.lowercase)
+        source = normalize(text, source_vocab.lowercase)
         targets[source].append(target)
         first_places.setdefault(source, f"{corpus.unit} {line}")
     references = [list(dict.fromkeys(texts)) for texts in targets.values()]  # each one once
@@ -107,18 +114,31 @@ def score(
             f"the model does not know {unknown:,} of {target_tokens:,} tokens of the references. "
             "The loss counts them all as <unk>, so the perplexity looks better than it is"
         )
+    source_ids = np.array([k for source in targets for k in source_vocab.encode(source)])
     return {
         "pairs": len(examples),
         "sources": len(references),
         "tokens": target_tokens + len(examples),  # with each <eos>
-        "source_unknown": search.unknown_tokens / search.tokens,
-        "target_unknown": unknown / target_tokens,
+        "source_unknown": source_vocab.unknown_share(list(targets), source_ids),
+        "target_unknown": target_vocab.unknown_share(corpus.targets(), examples.ids(1)),
         "cut": search.cut,
         "loss": loss,
         "perplexity": perplexity(loss),
         "free_running_perplexity": perplexity(free_loss),
-        **text_scores(hypotheses, references, translator.target_vocab.lowercase),
+        **text_scores(hypotheses, references, target_vocab.lowercase),
     }
+
+
+def as_trained(run: PathLike | Translator, device: str = "cpu") -> Translator:
+    """The translator, with what its run has recorded of the training file."""
+    translator = as_translator(run, device)
+    if isinstance(run, Translator) or translator.training_file:
+        return translator
+    folder = Path(run).parent if Path(run).name in (BEST, LAST) else Path(run)
+    with suppress(InputError), open_file(folder / LAST) as file:
+        record = json.loads(file.metadata()["training"])["data"]
+        return replace(translator, training_file=TrainingFile.of_run(record))
+    return translator
 
 
 def mean_loss(
@@ -160,15 +180,23 @@ def text_scores(
         normalize(hypothesis, lowercase) in [normalize(text, lowercase) for text in texts]
         for hypothesis, texts in zip(hypotheses, references, strict=True)
     )
-    # sacreBLEU takes all first references, then all second ones, with None where there is none.
-    columns = list(zip_longest(*references))
     bleu = _bleu(references, lowercase)
     return {
-        "bleu": bleu.corpus_score(hypotheses, columns).score,
+        "bleu": _corpus_score(bleu, hypotheses, references),
         "bleu_signature": str(bleu.get_signature()),
-        "chrf": CHRF(lowercase=lowercase).corpus_score(hypotheses, columns).score,
+        "chrf": _corpus_score(CHRF(lowercase=lowercase), hypotheses, references),
         "exact_match": matches / len(hypotheses),
     }
+
+
+def _corpus_score(metric: Any, hypotheses: list[str], references: list[list[str]]) -> float:
+    """sacreBLEU's own `corpus_score` needs every list of references padded to the longest."""
+    statistics = []
+    for hypothesis, texts in zip(hypotheses, references, strict=True):
+        statistics += metric._extract_corpus_statistics([hypothesis], [[text] for text in texts])
+    if len(set(map(len, references))) > 1:
+        metric.num_refs = -1  # its signature then says nrefs:var
+    return float(metric._aggregate_and_compute(statistics).score)
 
 
 def _bleu(references: list[list[str]], lowercase: bool) -> Any:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minis2s.backend import array_module, device_of
+from minis2s.data.corpus import CHARACTERS_SHOWN, TrainingFile
 from minis2s.data.examples import MAX_TOKENS, Examples, sorted_batches
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import (
@@ -31,7 +32,6 @@ LENGTH_PENALTY = 1.0
 MAX_BEAM = 1000  # it also limits the hypotheses in a batch, to bound the memory
 SPARE_TOKENS = 10  # added to each length limit, so that a very short source has some room too
 LARGEST_WEIGHT = 1e15  # past this, sums of products of two weights can overflow float32
-CHARACTERS_SHOWN = 30  # of an unknown token
 
 
 class Translation(NamedTuple):
@@ -46,6 +46,7 @@ class Translator:
     source_vocab: Vocabulary
     target_vocab: Vocabulary
     length_ratio: float = 2.0  # n source tokens get at most length_ratio · n + 10 target tokens
+    training_file: TrainingFile | None = None
 
     def translate(
         self,

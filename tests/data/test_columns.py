@@ -204,3 +204,24 @@ def test_a_key_cannot_command_the_terminal(tmp_path, record):
         except InputError as error:
             shown = [str(error)]
         assert "".join(shown).isprintable()
+
+
+@pytest.mark.parametrize("before", [0, 1200])
+@pytest.mark.parametrize("keys", [("source", "target"), ("de", "en")])
+@pytest.mark.parametrize("inner", [{"target": "web"}, {"source": "x", "target": "y"}, {"fr": "z"}])
+def test_the_keys_at_the_top_win(tmp_path, before, keys, inner):
+    plain = [dict(zip(keys, (f"a{k}", "b"), strict=True)) for k in range(before + 2)]
+    records = [*plain[:before], *({"info": inner} | record for record in plain[before:])]
+    corpus = load_split(json_lines(tmp_path / "a.jsonl", records), "train")
+    assert corpus.pairs == [tuple(record.values()) for record in plain]
+
+
+@pytest.mark.parametrize("first", ["answer\tanswers", "input\tinputs", "text\tquestion"])
+def test_a_first_row_of_names_for_one_side_alone_is_not_taken_for_a_header(tmp_path, first):
+    (path := tmp_path / "a.tsv").write_text(f"{first}\tN;PL\ncat\tcats\tN;PL\n")
+    for columns in (None, ["1+3", 2]):
+        with pytest.raises(InputError, match=r"line 1 could be a header or a pair.*--no-header"):
+            load_split(path, "train", ReadOptions(columns=columns))
+    for header, count in ((False, 2), (True, 1)):
+        reading = ReadOptions(columns=["1+3", 2], header=header)
+        assert len(load_split(path, "train", reading).pairs) == count

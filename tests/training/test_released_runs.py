@@ -58,9 +58,10 @@ AB = {"source": "a", "target": "b"}
         ("a.csv", "translation,word\nb,a\nd,c\n", "ab cd", "--columns word translation"),
         ("a.csv", "prompt,input,output\n" + "x,a,b\nx,c,d\n" * 2, "ab cd ab cd", "input output"),
         ("a.jsonl", json_lines(AB, AB, {"src": "c", "tgt": "d"}), "ab ab", "source target"),
+        ("a.tsv", "answer\tanswers\na\tb\nc\td\n", "ab cd", "answer answers --header"),
         ("a.json", '[["de", "en"], ["a", "b"]]', [("de", "en"), "ab"], "--no-header"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_that_is_now_read_differently_resumes_and_the_options_are_named(
     tmp_path, name, text, as_released, options

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -165,6 +166,27 @@ def test_sources_that_differ_in_case_or_in_unknown_tokens_stay_apart():
 def test_the_shorter_of_two_references_also_scores_100():
     references = [["R EH D", "R IY D IH NG"], ["L IH V", "L AY V"]]
     assert text_scores(["R EH D", "L AY V"], references, False)["bleu"] == pytest.approx(100)
+
+
+def test_a_source_with_many_references_does_not_pad_the_others():
+    references = [[f"a {k}" for k in range(400)], *(["b"] for _ in range(2000))]
+    text_scores(["a"], [["a"]], False)  # the imports are not to count
+    tracemalloc.start()
+    scores = text_scores([texts[0] for texts in references], references, False)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 8 * 400 * 2000  # the pointers alone of such padding
+    assert (scores["chrf"], "nrefs:var" in scores["bleu_signature"]) == (100, True)
+
+
+def test_text_in_an_unknown_script_is_wholly_unknown_to_subwords():
+    vocabulary = Vocabulary.learn(["ab ab ba"], lowercase=False, size=10)
+    sizes = {"source_vocab_size": len(vocabulary), "target_vocab_size": len(vocabulary)}
+    model = minis2s.Seq2Seq(minis2s.ModelConfig(**sizes, hidden=2))
+    scores = minis2s.evaluate(
+        minis2s.Translator(model, vocabulary, vocabulary), [("да нет", "a нет")]
+    )
+    assert (scores["source_unknown"], scores["target_unknown"]) == (1, 0.75)
 
 
 def test_text_with_a_space_before_its_full_stops_gets_no_advice(caplog):
