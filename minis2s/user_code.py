@@ -1,5 +1,6 @@
 """Run a Python file that the user names, and point at its line if it fails."""
 
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,9 @@ from minis2s.errors import InputError
 
 
 def run_user_file(path: Path) -> dict[str, Any]:
-    """Return the file's globals."""
+    """Return the file's globals. It may import the files beside it, but they hide no library."""
+    if (folder := str(path.parent.absolute())) not in sys.path:
+        sys.path.append(folder)
     try:
         source = path.read_bytes()
     except OSError as error:

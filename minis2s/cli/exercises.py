@@ -5,8 +5,8 @@ import csv
 import json
 import os
 import re
-import shlex
 from contextlib import redirect_stdout
+from glob import glob
 from io import StringIO
 from itertools import groupby, islice
 from multiprocessing.pool import ThreadPool
@@ -19,6 +19,7 @@ import numpy as np
 from minis2s.atomic import replacing
 from minis2s.cli import common
 from minis2s.cli.output import progress_bar
+from minis2s.data.corpus import as_typed
 from minis2s.errors import InputError, printable, warn
 from minis2s.exercises import small_model
 from minis2s.exercises.catalogue import EXERCISES
@@ -46,6 +47,7 @@ def add_arguments(parser: common.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    args.folders = [folder for name in args.folders for folder in _expanded(name)]
     folder, *others = args.folders
     names = [name for name in EXERCISES if name in (args.only or EXERCISES)]
     if args.device == "cuda":
@@ -67,8 +69,13 @@ def run(args: argparse.Namespace) -> int:
         held = [name for name in names if EXERCISES[name].file == path.name]
         _print_line(f"{path}: {', '.join(held) or 'the rules, and what seq2seq.py imports'}")
     check = ["exercises", str(folder), "--check", *(["--only", *names] if args.only else [])]
-    _print_line(f"Start at the top. Check with: minis2s {shlex.join(check)}")
+    _print_line(f"Start at the top. Check with: minis2s {as_typed(*check)}")
     return 0
+
+
+def _expanded(name: Path) -> list[Path]:
+    """A Windows shell leaves `class/*` to the program."""
+    return [name] if name.exists() else sorted(map(Path, glob(str(name)))) or [name]
 
 
 def _check(args: argparse.Namespace, names: list[str]) -> int:
@@ -113,7 +120,7 @@ def _report(folder: Path, marks: Marks) -> dict[str, object]:
 
 
 def _write_csv(path: Path, marked: list[tuple[Path, Marks]], names: list[str]) -> None:
-    with replacing(path) as staged, staged.open("w", encoding="utf-8", newline="") as file:
+    with replacing(path) as staged, staged.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(["folder", "passed", "total", *names])
         for folder, marks in marked:
@@ -152,10 +159,10 @@ def _print_marks(folder: Path, marks: Marks) -> None:
                 _print_line(f"      {line}")
     print(f"\n{_passed(marks)} of {len(marks)} pass.")
     if "cell" in _unaided(marks):
-        cell = f"--cell-file {shlex.quote(str(folder / 'backward.py'))} --cell mine"
+        cell = f"--cell-file {as_typed(folder / 'backward.py')} --cell mine"
         _print_line(f"Train with your cell: minis2s train dates {cell} --out runs/mine")
     if _unaided(marks).issuperset(small_model.USES):
-        _print_line(f"Train with your BPTT: minis2s exercises {shlex.quote(str(folder))} --train")
+        _print_line(f"Train with your BPTT: minis2s exercises {as_typed(folder)} --train")
 
 
 def _print_line(text: object) -> None:

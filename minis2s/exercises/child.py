@@ -13,6 +13,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread, main_thread
 from typing import IO, Any, NamedTuple, cast
@@ -29,7 +30,7 @@ PRINTED_BYTES = 10_000  # the rest is dropped, so printing never makes an answer
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 2  # for a child that is being stopped to say where it is
 
-# The child gets our module path, and so never imports from the folder that it is started in.
+HOME = Path(__file__).parents[2]  # the folder from which minis2s is imported
 START = "import sys; sys.path[:] = sys.argv[1:]; from minis2s.exercises import child; child.serve()"
 # The spare threads of a matrix library spin, and that would count as CPU time.
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OPENBLAS", "OMP", "MKL")}
@@ -46,9 +47,10 @@ class Reply(NamedTuple):
 
 
 class Child:
-    """A process that starts at the first call, and again after it has been stopped."""
+    """A process that starts in `folder` at the first call, and again after it has been stopped."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder
         self.process: Any = None
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Reply:
@@ -85,8 +87,13 @@ class Child:
     def _start(self) -> None:
         import psutil
 
+        # `python -m` also imports from the current folder, but marks must not depend on that.
+        paths = [
+            path for path in map(Path, sys.path) if path.resolve() != Path.cwd() or path == HOME
+        ]
         self.process = subprocess.Popen(
-            [sys.executable, "-c", START, *sys.path],
+            [sys.executable, "-B", "-c", START, *(path.absolute() for path in paths)],
+            cwd=self.folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -1,5 +1,6 @@
 import os
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -29,11 +30,9 @@ def child():
 def one_child(child, monkeypatch):
     """Mark each folder in the child that is running already, since a start takes so long."""
 
-    def call(*request):
-        return child.call(_call_in, os.getcwd(), *request)
-
-    def reused():
+    def reused(folder="."):
         child.call(_forget_files)
+        call = partial(child.call, _call_in, os.path.abspath(folder))
         return SimpleNamespace(call=call, close=lambda: None)
 
     monkeypatch.setattr(marking, "Child", reused)

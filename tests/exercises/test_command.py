@@ -1,3 +1,4 @@
+import codecs
 import csv
 import json
 import re
@@ -10,6 +11,7 @@ import pytest
 
 from minis2s.exercises import handouts
 from minis2s.exercises.catalogue import EXERCISES
+from minis2s.exercises.marking import mark_folder
 from tests.exercises.answers import ANSWERS, edit
 
 ROOT = Path(__file__).parents[2]
@@ -141,7 +143,7 @@ def test_a_full_disk_leaves_no_part_of_a_file(cli, tmp_path):
 
 
 def rows_of(path):
-    with open(path, encoding="utf-8", newline="") as file:
+    with open(path, encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 
@@ -204,6 +206,27 @@ def test_folder_names_stay_text(cli):
     cells = [row["folder"] for row in rows_of("marks.csv")]
     assert cells == [*(f"./{name}" for name in not_text), *map(str, map(Path, text)), *escaped]
     assert all(f"\n{name} " in result.out for name in ["007", *escaped])
+    assert Path("marks.csv").read_bytes().startswith(codecs.BOM_UTF8)  # or Excel garbles Zoë
+
+
+def test_a_star_that_the_shell_left_stands_for_the_folders(cli, tmp_path):
+    for name in ("b", "a"):
+        (tmp_path / "class" / name).mkdir(parents=True)
+    reports = json.loads(cli("exercises", "class/*", "--check", "--json").out)
+    assert [Path(report["folder"]).name for report in reports] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("helper", "verdict"), [("work/helpers.py", "ok"), ("helpers.py", "broken")]
+)
+def test_the_student_and_the_teacher_get_the_same_marks(solved, monkeypatch, helper, verdict):
+    (solved.parent / helper).write_text("ONE = 1")
+    edit(solved / "backward.py", {"import minis2s": "import minis2s, helpers"})
+    for current, folder in ((solved, "."), (solved.parent, "work")):
+        with monkeypatch.context() as patch:
+            patch.chdir(current)
+            patch.syspath_prepend(current)  # as `python -m minis2s` does
+            assert mark_folder(Path(folder), ["linear"])["linear"].verdict == verdict
 
 
 @pytest.mark.usefixtures("quickly")
