@@ -18,7 +18,7 @@ def run_user_file(path: Path) -> dict[str, Any]:
         source = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    names: dict[str, Any] = {"__name__": __name__, "__file__": str(path)}
+    names: dict[str, Any] = {"__name__": __name__, "__file__": str(path.absolute())}
     try:
         exec(compile(source, path, "exec"), names)
     except Exception as error:

@@ -52,7 +52,7 @@ def mark_folder(folder: Path, names: Collection[str]) -> Marks:
     marks: Marks = {}
     running: tuple[str, ...] = ()  # the files that run
     replaced: tuple[str, ...] = ()
-    with closing(Child()) as child:
+    with closing(Child(folder)) as child:  # so the current folder changes no mark
         for file in FILES:
             failure = _failure_to_run(child, folder, (*running, file), replaced)
             if not failure:
@@ -61,7 +61,7 @@ def mark_folder(folder: Path, names: Collection[str]) -> Marks:
                 if name not in names:
                     replaced += (name,)
                     continue
-                answer = Answer(name, folder, running, replaced)
+                answer = Answer(name, Path(), running, replaced)
                 mark = failure or mark_answer(child, answer)
                 if mark.verdict != "ok":
                     replaced += (name,)
@@ -80,7 +80,7 @@ def _failure_to_run(
     path = folder / files[-1]
     if path.name not in files_in(folder):
         return Mark("missing", f"To write {path}, leave out --check.")
-    outcome = outcome_of(child.call(try_files, folder, files, replaced), path)
+    outcome = outcome_of(child.call(try_files, Path(), files, replaced), Path(path.name))
     return Mark("broken", outcome.message[:HINT_CHARACTERS]) if outcome.cause else None
 
 

@@ -221,7 +221,7 @@ def test_a_star_that_the_shell_left_stands_for_the_folders(cli, tmp_path):
 )
 def test_the_student_and_the_teacher_get_the_same_marks(solved, monkeypatch, helper, verdict):
     (solved.parent / helper).write_text("ONE = 1")
-    edit(solved / "backward.py", {"import minis2s": "import minis2s, helpers"})
+    edit(solved / "backward.py", {"import minis2s": "import minis2s, helpers; open('seq2seq.py')"})
     for current, folder in ((solved, "."), (solved.parent, "work")):
         with monkeypatch.context() as patch:
             patch.chdir(current)
