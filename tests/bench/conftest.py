@@ -1,11 +1,1 @@
-import gc
-
-import pytest
-
-
-@pytest.fixture(autouse=True)
-def _quick_garbage_collection():
-    """Each GPU row collects garbage. This spares it the objects of all the other tests."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
+from tests.cuda.conftest import _quick_garbage_collection  # noqa: F401

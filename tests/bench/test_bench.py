@@ -16,6 +16,7 @@ from minis2s.errors import CheckFailedError
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training import replay
 from minis2s.training.recipe import Recipe
+from tests.helpers import sampled
 
 LARGEST = "hidden 64, batch 3, length 4"
 HERE = Path(__file__).parent
@@ -155,7 +156,7 @@ def test_both_devices_are_checked_and_then_timed(cupy, cli):
     assert result["left_out"] == []
 
 
-@pytest.mark.parametrize("attention", ["dot", "additive"])
+@pytest.mark.parametrize("attention", sampled(["dot", "additive"], ["additive"]))
 def test_the_devices_agree_on_a_model_with_attention(cupy, attention):
     options = {"attention": attention, "bidirectional": True, "cell": "gru", "batch_size": 3}
     recipe = Recipe().with_options(options | {"hidden": 16, "embedding": 8})
@@ -302,14 +303,14 @@ def test_a_pinned_blas_kernel_is_pointed_out(cli, saved, tmp_path):
     assert "OPENBLAS_CORETYPE=Nehalem pins" in cli("bench", "--compare", "saved").out
 
 
-@pytest.mark.parametrize(
-    ("sizes", "x", "lines"),
-    [
-        ("--hidden 2 4 --batch-size 1 3", "batch size", ["hidden 2", "hidden 4"]),
-        ("--hidden 2 4 --batch-size 3", "hidden", ["batch size 3"]),
-        ("--hidden 2 4 --batch-size 3 --length 3 4 5", "length", ["hidden 2", "hidden 4"]),
-    ],
-)
+PLOTS = [
+    ("--hidden 2 4 --batch-size 3 --length 3 4 5", "length", ["hidden 2", "hidden 4"]),
+    ("--hidden 2 4 --batch-size 1 3", "batch size", ["hidden 2", "hidden 4"]),
+    ("--hidden 2 4 --batch-size 3", "hidden", ["batch size 3"]),
+]
+
+
+@pytest.mark.parametrize(("sizes", "x", "lines"), sampled(PLOTS, PLOTS[:1]))
 def test_the_plot_runs_along_the_size_with_the_most_values(cli, tmp_path, sizes, x, lines):
     pytest.importorskip("matplotlib", reason="matplotlib is not installed: no tests of --plot")
     assert cli("bench", *sizes.split(), "--device", "cpu", "--plot", "sweep.svg").status == 0
@@ -404,10 +405,10 @@ def test_a_step_that_was_not_replayed_is_never_shown_as_replayed(
 
 
 @pytest.mark.parametrize("options", [[], ["--profile"]])
-def test_each_row_gives_its_memory_back_to_the_card(stand_in, cli, monkeypatch, options):
+def test_each_row_gives_its_memory_back_to_the_card(stand_in, counts, cli, monkeypatch, options):
     held = []
     monkeypatch.setattr(machine, "UNCACHED_BYTES", 4000)
     monkeypatch.setattr(bench, "say", lambda message: held.append((message, stand_in.card.used)))
     assert cli("bench", "--hidden", 2, "--batch-size", 1, "--layers", 1, *options).status == 0
     assert not any(used for message, used in held if message.startswith("cuda replayed"))
-    assert stand_in.card.used == 0
+    assert (stand_in.card.used, counts["replays"] > 0) == (0, True)

@@ -14,6 +14,7 @@ from minis2s.bench import display, machine, profile
 from minis2s.cells import CELLS
 from tests.cuda import host
 from tests.devices import real_cupy
+from tests.helpers import sampled
 
 B, T, E, H, V = 3, 4, 5, 6, 12
 SIZES = f"--batch-size {B} --length {T} --embedding {E} --hidden {H} --vocabulary {V} --seconds 0"
@@ -232,9 +233,9 @@ def test_the_layers_are_left_as_they_were_even_after_an_error():
     assert layers.linear_forward is plain
 
 
-@pytest.mark.parametrize("options", ["--layers 1", ATTENTION + " --layers 1"])
+@pytest.mark.parametrize("options", sampled(["", ATTENTION], [ATTENTION]))
 def test_a_gpu_has_the_same_phases_and_operations(cupy, profiled, options):
-    result = profiled(options, "cuda")
+    result = profiled(f"{options} --layers 1", "cuda")
     cpu, gpu = (
         {k: row["operations"] for k, row in phases(result, on).items()} for on in ("cpu", "cuda")
     )

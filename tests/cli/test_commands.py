@@ -9,6 +9,7 @@ import pytest
 import sacrebleu
 
 from minis2s.training.trainer import Trainer
+from tests.helpers import sampled
 
 QUICK = ["--hidden", 4, "--embedding", 4, "--max-steps", 2]
 
@@ -57,7 +58,7 @@ def test_the_search_of_a_single_line_shows_each_step(cli, trained_run, monkeypat
     assert shown == sorted(set(shown))
 
 
-@pytest.mark.parametrize("task", ["dates", "addition", "reverse"])
+@pytest.mark.parametrize("task", sampled(["dates", "addition", "reverse"], ["dates"]))
 def test_each_generated_task_trains_and_evaluates(cli, task):
     assert "preset tiny" in cli("train", task, *QUICK).err
     result = cli("evaluate", f"runs/{task}", task, "--split", "valid", "--json")

@@ -38,7 +38,8 @@ def test_training_goes_on_when_no_one_reads_its_output(numbers, tmp_path):
 
 
 def test_a_failure_keeps_its_status_when_no_one_reads_it():
-    assert status_with_no_reader("gradcheck", "--plant", "swapped-gates", "--layers", "1") == 1
+    size = ["--layers", "1", "--hidden", "2", "--embedding", "1"]
+    assert status_with_no_reader("gradcheck", "--plant", "swapped-gates", *size) == 1
     assert status_with_no_reader("translate", "nowhere") == 2
 
 

@@ -3,12 +3,22 @@
 // Blocks run one after another. A block's threads are fibers, each of which runs until it reaches a
 // barrier. They take turns in rising and falling order, so a missing barrier gives a wrong result.
 // Warps, and races between blocks, are not modelled.
-#include <chrono>
-#include <cmath>
+#include <setjmp.h>
+#include <time.h>
 #include <ucontext.h>
 #include <utility>
 
-using std::exp, std::log, std::sqrt, std::tanh;  // with their float overloads
+// <cmath> has these too, but takes longer to compile than all the rest.
+#define MATH(name) \
+  static float name(float x) { return __builtin_##name##f(x); } \
+  static double name(double x) { return __builtin_##name(x); }
+MATH(exp) MATH(log) MATH(sqrt) MATH(tanh)
+
+static unsigned long long globaltimer() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
 
 #define __global__
 #define __device__ static
@@ -22,44 +32,56 @@ static unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
   return (unsigned __int128)a * b >> 64;
 }
 
-struct Fiber { ucontext_t context; bool done; char stack[1 << 15]; };
+// A fiber is started once, by setcontext. Later turns use _longjmp, which needs no system call.
+struct Fiber { jmp_buf place; bool started, done; char stack[1 << 15]; };
 static Fiber fibers[1024];
-static ucontext_t scheduler;
+static jmp_buf scheduler;
 static void (*body)();
 
-static void __syncthreads() { swapcontext(&fibers[threadIdx.x].context, &scheduler); }
+static void __syncthreads() {
+  if (!_setjmp(fibers[threadIdx.x].place)) _longjmp(scheduler, 1);
+}
 
 static void run_fiber() {
-  body();
-  fibers[threadIdx.x].done = true;
+  for (;;) {
+    body();
+    fibers[threadIdx.x].done = true;
+    __syncthreads();
+  }
+}
+
+// Run this thread up to its next barrier or its end. True if it has ended.
+static bool take_turn(Fiber& fiber) {
+  if (_setjmp(scheduler)) return fiber.done;
+  fiber.done = false;
+  if (fiber.started) _longjmp(fiber.place, 1);
+  fiber.started = true;
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = fiber.stack;
+  context.uc_stack.ss_size = sizeof fiber.stack;
+  makecontext(&context, run_fiber, 0);
+  return setcontext(&context);
 }
 
 // False if some threads left while others waited at a barrier, which a GPU does not allow.
-static bool run_block_with_barriers() {
-  for (unsigned t = 0; t < blockDim.x; t++) {
-    Fiber& fiber = fibers[t];
-    fiber.done = false;
-    getcontext(&fiber.context);
-    fiber.context.uc_stack.ss_sp = fiber.stack;
-    fiber.context.uc_stack.ss_size = sizeof fiber.stack;
-    fiber.context.uc_link = &scheduler;
-    makecontext(&fiber.context, run_fiber, 0);
-  }
+static bool run_block() {
   for (unsigned round = blockIdx.x;; round++) {
     unsigned done = 0;
     for (unsigned t = 0; t < blockDim.x; t++) {
       threadIdx.x = round % 2 ? blockDim.x - 1 - t : t;
-      swapcontext(&scheduler, &fibers[threadIdx.x].context);
-      done += fibers[threadIdx.x].done;
+      done += take_turn(fibers[threadIdx.x]);
     }
-    if (done) return done == blockDim.x;
+    if (done == blockDim.x) return true;
+    if (done) break;
   }
+  for (Fiber& fiber : fibers) fiber.started = false;
+  return false;
 }
 
 // As in CUDA, each argument is a pointer to raw bytes, and nothing checks what they are.
 template <class... Types>
-static bool launch(void (*kernel)(Types...), unsigned blocks, unsigned threads, void** args,
-                   bool barriers) {
+static bool launch(void (*kernel)(Types...), unsigned blocks, unsigned threads, void** args) {
   static void (*current)(Types...);
   static void** bytes;
   current = kernel, bytes = args;
@@ -69,9 +91,7 @@ static bool launch(void (*kernel)(Types...), unsigned blocks, unsigned threads, 
     }(std::index_sequence_for<Types...>());
   };
   blockDim.x = threads;
-  for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
-    if (barriers && !run_block_with_barriers()) return false;
-    for (threadIdx.x = 0; !barriers && threadIdx.x < threads; threadIdx.x++) body();
-  }
+  for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++)
+    if (!run_block()) return false;
   return true;
 }

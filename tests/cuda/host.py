@@ -8,23 +8,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 HEADER = Path(__file__).with_name("host.h")
-CLOCK = r"\1 = std::chrono::steady_clock::now().time_since_epoch().count();"  # for the card's
+CLOCK = r"\1 = globaltimer();"  # in place of the card's
 LAUNCHER = """
 extern "C" bool launch_{name}(unsigned blocks, unsigned threads, void** args) {{
-  return launch({name}, blocks, threads, args, {barriers});
+  return launch({name}, blocks, threads, args);
 }}
 """
 
 
 @cache
 def build(source):
-    barriers = "true" if "__syncthreads" in source else "false"
     names = re.findall(r"__global__ void (\w+)", source)
     source = re.sub(r'asm volatile\("mov.u64 %0, %%globaltimer;" : "=l"\((.*)\)\);', CLOCK, source)
-    source += "".join(LAUNCHER.format(name=name, barriers=barriers) for name in names)
+    source += "".join(LAUNCHER.format(name=name) for name in names)
     with TemporaryDirectory() as folder:
         library = Path(folder, "kernels.so")
         flags = ["-std=c++20", "-shared", "-fPIC", "-Werror=double-promotion", "-include", HEADER]
+        flags += ["-U_FORTIFY_SOURCE"]  # which would refuse a jump to another fiber's stack
         subprocess.run(
             ["g++", *flags, "-o", library, "-x", "c++", "-"], input=source.encode(), check=True
         )

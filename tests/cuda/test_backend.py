@@ -10,10 +10,10 @@ import pytest
 import minis2s
 from minis2s import InputError
 from minis2s.backend import cuda_obstacle, resolve_device
-from tests.helpers import SOURCES, TARGETS, assert_close, make_model, stepper_on
+from tests.helpers import SOURCES, TARGETS, assert_close, make_model, sampled, stepper_on
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+@pytest.mark.parametrize("optimizer", sampled(["adam", "sgd"], ["sgd"]))  # test_replay.py has Adam
 def test_a_seed_trains_the_same_model_on_both_devices(cupy, numbers, tmp_path, optimizer):
     options = {"hidden": 6, "embedding": 4, "layers": 2, "epochs": 2, "batch_size": 8}
     options |= {"dropout": 0.3, "teacher_forcing": 0.5, "dtype": "float64", "optimizer": optimizer}

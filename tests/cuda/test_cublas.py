@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from minis2s.backend import Recorder, matmul
-from tests.helpers import assert_close, seeds
+from tests.helpers import assert_close, sampled, seeds
 
 LAYOUTS = ("dense", "transposed", "sliced", "transposed slice", "every other", "reversed")
 sizes, layouts = st.integers(1, 4), st.sampled_from(LAYOUTS)
@@ -30,8 +30,11 @@ def laid_out(xp, values, layout):
     return view
 
 
-@pytest.mark.parametrize("axes", [(1, 1), (1, 2), (2, 1), (2, 2), (3, 3), (3, 2), (2, 3), (3, 1)])
-def test_every_layout_gives_numpys_product(cupy, axes):
+AXES = [(1, 2), (2, 2), (3, 3), (3, 1), (1, 1), (2, 1), (3, 2), (2, 3)]
+
+
+@pytest.mark.parametrize(("left", "right"), sampled(AXES, AXES[:4]))
+def test_every_layout_gives_numpys_product(cupy, left, right):
     recorder = Recorder(cupy)
 
     @settings(max_examples=40, suppress_health_check=list(HealthCheck))
@@ -43,8 +46,8 @@ def test_every_layout_gives_numpys_product(cupy, axes):
     )
     def check(shape, layout, dtype, seed):
         (count, m, k, n), rng = shape, np.random.default_rng(seed)
-        a = rng.standard_normal((count, m, k)[-axes[0] :]).astype(dtype)
-        b = rng.standard_normal((count, k, n)[-axes[1] :] if axes[1] > 1 else k).astype(dtype)
+        a = rng.standard_normal((count, m, k)[-left:]).astype(dtype)
+        b = rng.standard_normal((count, k, n)[-right:] if right > 1 else k).astype(dtype)
         expected = np.asarray(a @ b)
         arrays = (a, b, np.full_like(expected, np.nan))
         a, b, out = (laid_out(cupy, *pair) for pair in zip(arrays, layout, strict=True))

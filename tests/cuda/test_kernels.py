@@ -47,15 +47,15 @@ def test_the_list_of_kernels_is_complete():
     assert sum(path.read_text().count("__global__") for path in sources) == len(KERNELS)
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
-def test_nvrtc_compiles_it(kernel, dtype):
-    nvrtc = real_cupy().cuda.nvrtc
-    program = nvrtc.createProgram(kernel.source(dtype), kernel.path.name, [], [])
+@pytest.mark.parametrize("path", sorted({k.path for k in KERNELS}), ids=lambda path: path.name)
+def test_nvrtc_compiles_it(path, dtype):
+    nvrtc, own = real_cupy().cuda.nvrtc, [kernel for kernel in KERNELS if kernel.path == path]
+    program = nvrtc.createProgram(own[0].source(dtype), path.name, [], [])
     try:
         nvrtc.compileProgram(program, ["-arch=sm_90"])
     finally:
         assert nvrtc.getProgramLog(program).strip("\0") == ""
-    assert kernel.name.encode() in nvrtc.getCUBIN(program)
+    assert all(kernel.name.encode() in nvrtc.getCUBIN(program) for kernel in own)
 
 
 @pytest.mark.parametrize("classes", [1, 5, 33, BLOCK, BLOCK + 1, 3 * BLOCK + 7])

@@ -8,10 +8,9 @@ import pytest
 
 import minis2s
 from minis2s.backend import Recorder, cublas, free_memory, release_memory
-from minis2s.bench import machine
 from minis2s.errors import TooLargeError, TrainingWarning
 from minis2s.model.budget import memory_budget
-from tests.helpers import assert_close
+from tests.helpers import assert_close, sampled
 
 KIB = 1 << 10
 OPTIONS = {"preset": "tiny", "hidden": 16, "embedding": 8, "dropout": 0.2, "dtype": "float64"}
@@ -96,7 +95,7 @@ def test_a_run_that_fails_gives_its_graphs_back(stand_in, card, train):
     assert stand_in.cuda.get_allocator() == stand_in.get_default_memory_pool().malloc
 
 
-@pytest.mark.parametrize("kib", [300, 500, 800, 1000])
+@pytest.mark.parametrize("kib", sampled([300, 500, 800, 1000], [300, 800]))
 def test_a_small_card_trains_the_same_weights_and_says_if_it_lacks_graphs(card, counts, train, kib):
     card.size = kib * KIB
     weights, said = train(valid_pairs=100)  # their one batch needs more than any of these cards
@@ -123,7 +122,7 @@ def test_a_large_card_replays_in_silence(card, counts, train):
     assert (train()[1], counts["replays"]) == ([], 4)
 
 
-@pytest.mark.parametrize("step", [1, 2, 4])
+@pytest.mark.parametrize("step", sampled([1, 2, 4], [2]))
 def test_graphs_are_dropped_for_any_array_that_needs_their_memory(stand_in, card, train, step):
     def take_the_graphs_memory(done):
         if done.step == step:
@@ -158,13 +157,3 @@ def test_the_advice_names_what_did_not_fit(card, train, kib, options, advice):
     card.size = kib * KIB
     with pytest.raises(TooLargeError, match=advice):
         train(**options)
-
-
-@pytest.mark.parametrize("more", [[], ["--profile"]], ids=str)
-def test_a_benchmark_leaves_nothing_on_the_card(card, counts, cli, monkeypatch, more):
-    monkeypatch.setattr(machine, "MATMUL_SIZES", {"cpu": 8, "cuda": 8})
-    monkeypatch.setattr(machine, "UNCACHED_BYTES", KIB)
-    monkeypatch.setattr(machine, "FEWEST_REPEATS", 1)
-    size = "--hidden", 2, "--batch-size", 1, "--length", 3, "--vocabulary", 8, "--seconds", 0
-    assert cli("bench", *size, *more).status == 0
-    assert (card.used, counts["replays"] > 0) == (0, True)

@@ -13,7 +13,7 @@ from minis2s.training import replay
 from minis2s.training.recipe import Recipe
 from minis2s.training.replay import Recording, Shape
 from minis2s.training.step import Stepper, Team
-from tests.helpers import assert_close, opinionated_model
+from tests.helpers import assert_close, opinionated_model, sampled
 
 pytestmark = pytest.mark.filterwarnings("error::minis2s.errors.TrainingWarning")  # no fallback
 
@@ -140,7 +140,7 @@ def no_launch(launch):
         ("launch", no_launch, "first replay"),
     ],
 )
-@pytest.mark.parametrize("teacher_forcing", [0.5, 1])
+@pytest.mark.parametrize("teacher_forcing", sampled([0.5, 1], [0.5]))
 def test_a_wrong_replay_is_noticed_and_never_used(
     cupy, monkeypatch, method, mistake, check, teacher_forcing
 ):

@@ -69,6 +69,15 @@ def test_an_unchecked_python_float_is_misread_as_on_a_gpu(stand_in):
     assert x.item() == 2
 
 
+def test_a_barrier_that_only_some_threads_reach_is_caught(stand_in):
+    source = 'extern "C" __global__ void f(long long n) { if (threadIdx.x < n) __syncthreads(); }'
+    kernel = stand_in.RawKernel(source, "f")
+    for _ in range(2):
+        kernel((2,), (4,), (4,))
+        with pytest.raises(RuntimeError, match="not every thread reached the barrier"):
+            kernel((2,), (4,), (3,))
+
+
 @pytest.mark.parametrize("barrier", range(3))
 def test_each_barrier_of_the_reduction_is_missed(stand_in, rng, barrier):
     pieces = kernels.PROBABILITIES.source("float64").split("__syncthreads();")

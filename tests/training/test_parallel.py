@@ -13,9 +13,10 @@ import pytest
 from safetensors.numpy import load_file
 
 from minis2s.training import parallel
-from tests.helpers import assert_close
+from tests.helpers import assert_close, sampled
 
 OPTIONS = "--hidden 8 --embedding 8 --batch-size 12 --epochs 3 --teacher-forcing 0.5 --clip 0.1"
+EXPERIMENT = "--batch-size 3 --truncate 2 --plant dropped-dc-carry"
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def assert_same_runs(first, second):
 
 @pytest.mark.parametrize(
     ("ranks", "more"),
-    [(2, "--batch-size 3"), (3, "--batch-size 8"), (2, "--truncate 2 --plant dropped-dc-carry")],
+    sampled([(2, "--batch-size 3"), (3, "--batch-size 8"), (2, EXPERIMENT)], [(2, EXPERIMENT)]),
 )
 def test_ranks_give_one_processs_weights(cli, launch, command, tmp_path, ranks, more):
     """The shares are uneven, and the last batch has one pair."""
@@ -78,22 +79,28 @@ def test_ranks_give_one_processs_weights(cli, launch, command, tmp_path, ranks, 
     assert_same_runs(tmp_path / "alone", tmp_path / "together")
 
 
-def test_ranks_draw_different_masks(launch, tmp_path):
+def test_ranks_draw_different_masks(cli, launch, tmp_path):
     """With the same masks, two ranks that hold the same pair would have the loss of one."""
     losses = []
     for ranks in (1, 2):
         (tmp_path / "pairs").write_text("a b c\tx y z\n" * ranks)
         options = f"train pairs --valid pairs --hidden 8 --max-steps 1 --out {ranks} --device cpu"
-        finish(launch(ranks, [*options.split(), "--tokenizer", "word", "--no-unigram-bias"]))
+        arguments = [*options.split(), "--tokenizer", "word", "--no-unigram-bias"]
+        assert (cli(*arguments).status if ranks == 1 else finish(launch(2, arguments))[0]) == 0
         losses.append(json.loads((tmp_path / f"{ranks}/metrics.jsonl").read_text())["train_loss"])
     assert losses[0] != pytest.approx(losses[1], abs=1e-4)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
-@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
-def test_a_rank_that_dies_ends_the_job_and_it_resumes(launch, command, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "dropout"), sampled([("SIGKILL", 0), ("SIGTERM", 0.3)], [("SIGKILL", 0)])
+)
+def test_a_rank_that_dies_ends_the_job_and_it_resumes(
+    cli, launch, command, tmp_path, name, dropout
+):
     number = getattr(signal, name)
-    process = launch(2, command("--epochs", 10_000, "--schedule", "constant", "--out", "broken"))
+    options = "--dropout", dropout, "--schedule", "constant", "--resume", "--epochs"
+    process = launch(2, command(*options, 10_000, "--out", "broken"))
     next(line for line in process.stderr if "validation loss" in line)
     os.kill(int((tmp_path / "pid1").read_text()), number)
     status, output = finish(process)
@@ -101,19 +108,21 @@ def test_a_rank_that_dies_ends_the_job_and_it_resumes(launch, command, tmp_path,
     assert ("saved at step" in output) == (number == signal.SIGTERM)
 
     epochs = len((tmp_path / "broken/metrics.jsonl").read_text().splitlines()) + 3
-    for run in ("broken", "unbroken"):
-        options = "--epochs", epochs, "--schedule", "constant", "--out", run, "--resume"
-        assert finish(launch(2, command(*options)))[0] == 0
+    assert finish(launch(2, command(*options, epochs, "--out", "broken")))[0] == 0
+    unbroken = command(*options, epochs, "--out", "unbroken")
+    assert (finish(launch(2, unbroken))[0] if dropout else cli(*unbroken).status) == 0
     assert_same_runs(tmp_path / "broken", tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize(("option", "expected"), [(("--hidden", 0), 2), (("--lr", 1e300), 1)])
+@pytest.mark.parametrize(
+    ("option", "expected"), sampled([("--hidden=0", 2), ("--lr=1e300", 1)], [("--lr=1e300", 1)])
+)
 def test_an_error_is_reported_once(launch, command, option, expected):
-    status, output = finish(launch(2, command(*option)))
+    status, output = finish(launch(2, command(option)))
     assert (status, output.count("minis2s: error")) == (expected, 1)
 
 
-@pytest.mark.parametrize("failing", [0, 1])
+@pytest.mark.parametrize("failing", sampled([0, 1], [1]))
 def test_a_rank_that_cannot_start_ends_the_job(launch, command, tmp_path, failing):
     (tmp_path / "here.py").touch()
     files = ["here.py", "here.py"]
@@ -124,6 +133,7 @@ def test_a_rank_that_cannot_start_ends_the_job(launch, command, tmp_path, failin
     assert f"on rank {failing}: argument --cell-file: cannot read missing.py" in output
 
 
+@pytest.mark.full  # tests/cuda/test_replay.py replays a rank's share without MPI
 def test_ranks_replay_graphs_and_give_the_cpus_weights(
     cupy, cli, launch, command, tmp_path, pytestconfig
 ):

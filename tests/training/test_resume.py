@@ -21,6 +21,7 @@ import minis2s
 from minis2s.cli import main
 from minis2s.training import run_folder, trainer
 from minis2s.training.trainer import Trainer
+from tests.helpers import sampled
 
 # Three steps an epoch, with dropout, coins, subwords, sorted batches and a schedule.
 OPTIONS = "--hidden 8 --embedding 8 --batch-size 10 --teacher-forcing 0.5 --lr 0.05 --device cpu"
@@ -60,7 +61,7 @@ def on_call(monkeypatch, owner, name, number, action):
     monkeypatch.setattr(owner, name, wrapper)
 
 
-@pytest.mark.parametrize("steps", [0, 1, 3, 7])
+@pytest.mark.parametrize("steps", sampled([0, 1, 3, 7], [0, 3, 7]))
 def test_a_run_goes_on_from_max_steps(train, unbroken, tmp_path, steps):
     train("run", "--max-steps", steps)
     assert f"resuming after step {steps}" in train("run", "--resume").err
@@ -82,7 +83,7 @@ def test_a_signal_saves_and_stops(train, unbroken, tmp_path, monkeypatch, number
     assert outcome(tmp_path / "run") == unbroken
 
 
-@pytest.mark.parametrize("failing", range(1, 14))
+@pytest.mark.parametrize("failing", sampled(range(1, 14), [1, 3, 5, 7, 10]))
 def test_a_write_that_fails_loses_nothing(train, unbroken, tmp_path, monkeypatch, failing):
     def full_disk():
         raise OSError(28, "No space left on device")
@@ -97,14 +98,16 @@ def test_a_write_that_fails_loses_nothing(train, unbroken, tmp_path, monkeypatch
     assert outcome(tmp_path / "run") == unbroken
 
 
-def test_kills_at_random_moments_lose_nothing(train, numbers, tmp_path):
+@pytest.mark.parametrize("kills", sampled([2, 6], [2]))
+def test_kills_at_random_moments_lose_nothing(train, numbers, tmp_path, kills):
     """The killed runs save after every step, so that most kills land in a save."""
-    train("unbroken", "--epochs", 30)
+    epochs = 6 * kills
+    train("unbroken", "--epochs", epochs)
     code = "import minis2s.cli as cli, minis2s.training.run_folder as folder\n"
     code += "folder.SECONDS_BETWEEN_SAVES = 0; cli.main()"
-    options = f"{OPTIONS} --epochs 30 --out run --resume".split()
+    options = f"{OPTIONS} --epochs {epochs} --out run --resume".split()
     rng, statuses = random.Random(0), []
-    for _ in range(6):
+    for _ in range(kills):
         command = [sys.executable, "-c", code, "train", numbers, *options]
         with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
             next((line for line in process.stderr if line.startswith(b"epoch")), None)
@@ -113,7 +116,7 @@ def test_kills_at_random_moments_lose_nothing(train, numbers, tmp_path):
         statuses.append(process.returncode)
         minis2s.load(tmp_path / "run")
     assert any(statuses)
-    assert train("run", "--epochs", 30, "--resume").status == 0
+    assert train("run", "--epochs", epochs, "--resume").status == 0
     assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
 
 
@@ -199,8 +202,14 @@ def validation_losses(monkeypatch):
     return losses
 
 
-@pytest.mark.parametrize("stops", [[7], [7, 8], [4, 7], [8, 10], [1]], ids=str)
-@pytest.mark.parametrize("best_epoch_end", [3, 9])
+@pytest.mark.parametrize(
+    ("stops", "best_epoch_end"),
+    sampled(
+        itertools.product([[7], [7, 8], [4, 7], [8, 10], [1]], [3, 9]),
+        [([7, 8], 3), ([4, 7], 3), ([8, 10], 9), ([1], 9)],
+    ),
+    ids=str,
+)
 def test_a_best_step_inside_an_epoch_does_not_outlive_a_resume(
     train, validation_losses, tmp_path, stops, best_epoch_end
 ):
@@ -233,8 +242,10 @@ def test_lost_best_weights_are_restored_if_they_are_the_latest(
     assert outcome(tmp_path / "run") == before
 
 
-@pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("stop", [6, 7, 12])
+@pytest.mark.parametrize(
+    ("damage", "stop"),
+    sampled(itertools.product(DAMAGES, [6, 7, 12]), [("deleted", 6), ("cut", 7), ("cut", 12)]),
+)
 def test_best_weights_that_are_lost_for_good_are_named_and_replaced(
     train, validation_losses, tmp_path, damage, stop
 ):
