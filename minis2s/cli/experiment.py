@@ -48,6 +48,8 @@ def run(args: argparse.Namespace) -> int:
         print(_table(runs))
     if args.figure:
         experiment.draw(args.figure, runs)
+        for axes in args.figure.axes:
+            axes.grid(alpha=0.3)
     return 0
 
 

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import islice, tee
 from statistics import median_high
 from typing import Any
 
 from minis2s.data import corpus
-from minis2s.data.corpus import CHARACTERS_SHOWN, TrainingFile, as_typed, note_flaw
+from minis2s.data.corpus import CHARACTERS_SHOWN, TrainingFile, as_typed
 from minis2s.errors import InputError
 
 SAMPLE = 1000  # rows, from which the layout is worked out
@@ -47,22 +46,27 @@ class UnclearError(InputError):
         self.names = names
 
 
-@dataclass
 class Table:
-    file: str
-    rows: Iterator[Row]  # all of them, even the blank ones
-    unit: str = "line"  # what their numbers count
-    names: Sequence[str] = ()  # in lower case, with a dot after an outer key
-    keys_line: int = 0  # the JSON object whose keys the names are. Other keys follow a row's cells
-    why_one_cell: str = corpus.BLANK_SIDE
-    flaws: corpus.Flaws = field(default_factory=dict)
-    header_line: int = 0
-    header: Sequence[str] = ()  # its cells, as they were written
-    exact_repeats: bool = False
+    """A file's rows, and what there is to say about them. A reader of a format fills it."""
 
-    def __post_init__(self) -> None:
-        ahead, self.rows = tee(self.rows)
+    def __init__(self, file: str, exact_repeats: bool) -> None:
+        self.file, self.exact_repeats = file, exact_repeats
+        self.unit = "line"  # what the rows' numbers count
+        self.names: Sequence[str] = ()  # in lower case, with a dot after an outer key
+        self.header_line = 0
+        self.keys_line = 0  # the JSON object whose keys the names are. Other keys follow the cells
+        self.why_one_cell = corpus.BLANK_SIDE
+        self.notes, self.warnings = list[str](), list[str]()
+        self.flaws: dict[str, tuple[str, list[int]]] = {}
+
+    def fill(self, rows: Iterable[Row]) -> None:
+        """All the rows, even the blank ones."""
+        ahead, self.rows = tee(rows)
         self.sample = list(islice((row for row in ahead if trimmed(row[1])), SAMPLE))
+
+    def note_flaw(self, flaw: str, line: int, text: str) -> None:
+        if text := text.strip():
+            self.flaws.setdefault(flaw, (text, []))[1].append(line)
 
     def read(self, asked: Sequence[str], header: bool | None, like: TrainingFile) -> corpus.Corpus:
         """`asked` and `header` are the user's options. Where they leave it open, `like` decides."""
@@ -74,29 +78,21 @@ class Table:
         wanted = asked if asked and asked != asked_before else self._as_in_training(asked, like)
         sides = [self._find(side, wanted) for side in wanted] if wanted else self._choose()
         self.asked = asked or (asked_before if wanted else ())
-        self.chosen = sides[0] + sides[1]
+        self.wanted, self.chosen = wanted, sides[0] + sides[1]
+        self.in_order = self.chosen == sorted(self.chosen) or bool(self.keys_line and not wanted)
         # Without a header, a column that only some rows have may hold the end of a split sentence.
         self.narrowest = len(self.names) or min([w for w in widths if w > max(self.chosen)] or [2])
         found = corpus.collect_pairs(self._outcomes(sides), self.file, self.unit)
 
-        source, target = columns = ["+".join(map(self._label, side)) for side in sides]
-        notes = []
-        if self.width > 2 or columns not in (["1", "2"], ["source", "target"]):
-            notes += [
-                f"{self.file}: took column {source} as the source, and {target} as the target"
-            ]
+        source, target = self.columns = ["+".join(map(self._label, side)) for side in sides]
+        if self.width > 2 or self.columns not in (["1", "2"], ["source", "target"]):
+            choice = f"column {source} as the source, and {target} as the target"
+            self.notes.append(f"{self.file}: took {choice}")
         if not self.names and header is None:
             first = tuple(text[:CHARACTERS_SHOWN] for text in found.pairs[0])
-            where = self._at(found.lines[0])
-            notes += [f"{where} is the first pair, {first}. If it is a header, give --header"]
-        file = TrainingFile(
-            given={"columns": wanted} if self.asked else {},
-            names=columns if has_names(self.names, columns) else [],
-            width=self.width,
-            in_order=self.chosen == sorted(self.chosen) or bool(self.keys_line and not wanted),
-        )
-        reading = {"columns": columns, "header": bool(self.names)}
-        return found._replace(flaws=self.flaws, notes=notes, reading=reading, file=file)
+            advice = "If it is a header, give --header"
+            self.notes.append(f"{self.at(found.lines[0])} is the first pair, {first}. {advice}")
+        return found._replace(flaws=self.flaws, notes=self.notes, warnings=self.warnings)
 
     def _as_in_training(self, asked: Sequence[str], like: TrainingFile) -> Sequence[str]:
         """The columns that match the training file's, or none if this file can speak for itself."""
@@ -138,12 +134,12 @@ class Table:
         texts = {k: text for k, text in enumerate(trimmed(cells)) if text}
         others = [k for k in texts if k not in self.chosen]
         if others and others[-1] >= self.narrowest and not self.keys_line:
-            note_flaw(self.flaws, SURPLUS, line, texts[others[-1]])
+            self.note_flaw(SURPLUS, line, texts[others[-1]])
         elif others:
-            note_flaw(self.flaws, corpus.OTHER_COLUMNS, line, texts[others[0]])
+            self.note_flaw(corpus.OTHER_COLUMNS, line, texts[others[0]])
         if blank := [side for side in sides if not texts.keys() >= set(side)]:
             flaw = corpus.BLANK_ADDITION if all(s[0] in texts for s in blank) else BLANK_START
-            note_flaw(self.flaws, flaw, line, self._text(line, cells, blank[0]))
+            self.note_flaw(flaw, line, self._text(line, cells, blank[0]))
 
     def _is_header(self, line: int, cells: list[Any]) -> bool:
         """Tables that were joined repeat the header. In another order, it would swap the sides."""
@@ -152,7 +148,7 @@ class Table:
         row = [cell.lower() for cell in trimmed(cells)]
         if row != self.names and sorted(filter(None, row)) == sorted(filter(None, self.names)):
             raise InputError(
-                f"{self._at(line)} repeats the header of {self.unit} {self.header_line} with its "
+                f"{self.at(line)} repeats the header of {self.unit} {self.header_line} with its "
                 "columns in another order. If tables were joined, give them all the same order. "
                 "If all rows are pairs, give --no-header"
             )
@@ -163,28 +159,28 @@ class Table:
         for k in side:
             if k < len(cells) and cells[k] is not None:
                 if not isinstance(cells[k], str) or corpus.NOT_TEXT.search(cells[k]):
-                    raise InputError(f"{self._at(line)}: the value of {self._label(k)} is not text")
+                    raise InputError(f"{self.at(line)}: the value of {self._label(k)} is not text")
                 text += f" {cells[k]}"
         return text.strip()
 
     def _check_surplus(self, line: int, surplus: list[Any], is_pair: bool) -> None:
         """Refuse a row if a side may be in the cells past the last column, or under other keys."""
+        if not self.keys_line and not _are_numbers(self.asked) and trimmed(surplus):
+            raise InputError(
+                f"{self.at(line)} has {self.width + len(trimmed(surplus))} columns where the "
+                f"table has {self.width}, so a sentence may be split in two: mend it, or give "
+                "--columns by number, such as 1 2, to leave out the rest"
+            )
         if self.keys_line and not self.asked:
             has_inner_side = any("." in self.names[k] for k in self.chosen)
             rivals = [key for key in surplus if role(key) and (has_inner_side or "." not in key)]
             if rivals or not is_pair:
                 raise UnclearError(
-                    f"{self._at(line)} has the keys {corpus.listed(surplus)}, but {self.unit} "
+                    f"{self.at(line)} has the keys {corpus.listed(surplus)}, but {self.unit} "
                     f"{self.keys_line} has {corpus.listed(self.names)}. Give all records the same "
                     "keys, or give --columns SOURCE TARGET to drop the records that lack those two",
                     [*self.names, *surplus],
                 )
-        elif not self.keys_line and not _are_numbers(self.asked) and trimmed(surplus):
-            raise InputError(
-                f"{self._at(line)} has {self.width + len(trimmed(surplus))} columns where the "
-                f"table has {self.width}, so a sentence may be split in two: mend it, or give "
-                "--columns by number, such as 1 2, to leave out the rest"
-            )
 
     def _find_header(self, asked: Sequence[str], certain: bool | None, like: TrainingFile) -> None:
         """The row with the names asked for; or with a source and a target; or else the first."""
@@ -199,7 +195,7 @@ class Table:
             source, target = places[0][1], places[-1][1]
             if above := [k for k in full if k < line and len(full[k]) > max(source, target)]:
                 raise UnclearError(
-                    f"{self._at(line)} looks like a header, but {self.unit} {above[0]} above it "
+                    f"{self.at(line)} looks like a header, but {self.unit} {above[0]} above it "
                     "could be a pair. If all rows are pairs, give --no-header. Otherwise name the "
                     f"real header, as in --columns {as_typed(names[source], names[target])}",
                     names,
@@ -211,7 +207,7 @@ class Table:
             self.names, self.header_line, self.header = names, line, top.get(line, [])
             self.sample = [row for row in self.sample if row[0] > line]
         elif len(labels(names)) > 1 and like.names != []:  # such as "answer" and "answers"
-            problem = f"{self._at(line)} could be a header or a pair"
+            problem = f"{self.at(line)} could be a header or a pair"
             raise UnclearError(f"{problem}: give --header or --no-header", names)
 
     def _choose(self) -> Sides:
@@ -282,12 +278,10 @@ class Table:
     def _describe(self) -> str:
         """Each column with its first cell."""
         shown = range(min(self.width, corpus.MOST_SHOWN + 1))
-        firsts = [next(iter(self._column(k)), "") for k in shown]
-        return corpus.listed(
-            [f"{self._label(k)} ({firsts[k][:CHARACTERS_SHOWN]!r})" for k in shown]
-        )
+        firsts = [next(iter(self._column(k)), "")[:CHARACTERS_SHOWN] for k in shown]
+        return corpus.listed([f"{self._label(k)} ({firsts[k]!r})" for k in shown])
 
-    def _at(self, line: int) -> str:
+    def at(self, line: int) -> str:
         return f"{self.file}, {self.unit} {line}"
 
 

@@ -27,9 +27,6 @@ HARMLESS = BLANK, TITLE, HEADER, OTHER_COLUMNS, AROUND_GROUPS, BLANK_ADDITION
 
 Pair = tuple[str, str]  # source, target
 Outcome = tuple[int, Pair | str]  # a row's line, and its pair or the reason why it has none
-Flaws = dict[
-    str, tuple[str, list[int]]
-]  # for each flaw: the first text that shows it, and its lines
 
 
 class TrainingFile(NamedTuple):
@@ -47,13 +44,13 @@ class TrainingFile(NamedTuple):
         """An earlier run recorded how its file was read, but not which options the user gave."""
         if file := record.get("training_file"):
             return cls(**file)
-        if not (reading := record["training"].get("reading", {})).get("columns"):
-            return None
+        reading = record["training"].get("reading", {})
         given = {name: reading[name] for name in ("encoding", "pattern") if reading.get(name)}
-        if reading["header"]:
+        if reading.get("header"):
             return cls(given, names=reading["columns"])
-        given["columns"] = reading["columns"]
-        return cls(given, names=[], in_order=reading["columns"] == ["1", "2"])
+        if columns := reading.get("columns"):
+            return cls(given | {"columns": columns}, names=[], in_order=columns == ["1", "2"])
+        return None
 
 
 class Corpus(NamedTuple):
@@ -62,7 +59,7 @@ class Corpus(NamedTuple):
     lines: Sequence[int]  # each pair's line number
     unit: str = "line"  # what `lines` count: "record" in a JSON array, or in a list
     skipped: Mapping[str, Sequence[int]] = {}  # for each reason, the lines that gave no pair
-    flaws: Mapping[str, tuple[str, list[int]]] = {}  # of the rows that did give a pair
+    flaws: Mapping[str, tuple[str, list[int]]] = {}  # of pairs: the first text, and the lines
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     reading: Mapping[str, Any] = {}  # the options that read its file in this way, with no guess
@@ -92,11 +89,6 @@ class Corpus(NamedTuple):
     def _count(self, what: str, lines: Sequence[int]) -> str:
         rows = f"{len(lines):,} {what}, on {self.unit}(s) {listed(lines)}"
         return rows.replace("(s)", "s" if len(lines) > 1 else "")
-
-
-def note_flaw(flaws: Flaws, flaw: str, line: int, text: str) -> None:
-    if text := text.strip():
-        flaws.setdefault(flaw, (text, []))[1].append(line)
 
 
 def collect_pairs(rows: Iterable[Outcome], name: str, unit: str = "line") -> Corpus:

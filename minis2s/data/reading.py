@@ -14,9 +14,8 @@ from pathlib import Path
 from statistics import median_high
 from typing import Any
 
-from minis2s.data import corpus
 from minis2s.data.columns import SAMPLE, TITLE_ROWS, Row, Table, has_names, labels
-from minis2s.data.corpus import NOT_TEXT, Corpus, TrainingFile, note_flaw
+from minis2s.data.corpus import AROUND_GROUPS, NOT_TEXT, Corpus, TrainingFile, collect_pairs, listed
 from minis2s.errors import InputError, check_fields, checked_list, option
 
 MAX_SIZE = 500_000_000  # characters in a file of pairs, unpacked: over 100 times Multi30k
@@ -25,6 +24,7 @@ MAX_LINE = 1_000_000  # characters
 MAX_JSON = 100_000_000  # characters of one value, which takes several times that memory to parse
 LONG_LINE = 1000  # characters, past which a pattern that backtracks would be slow
 PATTERN_SECONDS = 2  # for one such line
+CUT_OFF = "pair(s) without the end that --pattern cuts off"
 
 KINDS = {".csv": "csv", ".tsv": "tsv", ".json": "jsonl", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 DELIMITERS = {"tsv": "\t", "quoted-tsv": "\t", "csv": ",", "semicolon": ";"}
@@ -74,40 +74,29 @@ def read_pairs(paths: Sequence[Path], reading: ReadOptions, _: object = None) ->
         raise InputError(f"expected one file of pairs or two aligned files, not {len(paths)} files")
     reading = replace(reading, encoding=_encoding(paths, reading))
     if len(paths) == 2:
-        given = reading.given()
-        return _aligned(paths, reading)._replace(
-            reading=given, file=TrainingFile(given) if given else None
-        )
+        return _aligned(paths, reading)
 
     path, file = paths[0], str(paths[0])
     kind = KINDS.get(Path(path.name.lower().removesuffix(".gz")).suffix, "")
     if inherited := _inherited(reading, kind):
         reading = replace(reading, **inherited)
         file += f" (with the {' and the '.join(f'--{name}' for name in inherited)} of training)"
-    form, notes, warnings = reading.format, list[str](), list[str]()
+    table, form = Table(file, reading.exact_repeats), None
     if reading.pattern is not None:
-        table = _pattern_table(_all_lines(path, reading.encoding), file, reading.pattern)
-    elif (form or kind) == "jsonl":
-        form = "jsonl"
-        table = _json_table(_all_lines(path, reading.encoding, MAX_JSON), file, reading)
+        _fill_by_pattern(table, _all_lines(path, reading.encoding), reading.pattern)
+    elif (form := reading.format or kind) == "jsonl":
+        _fill_from_json(table, _all_lines(path, reading.encoding, MAX_JSON), reading)
     else:
         lines = _all_lines(path, reading.encoding)
-        if form is None and kind == "csv":
-            form = _find_delimiter(lines, file, reading)
-        if reading.format is None and form in (None, "tsv"):
-            form = _find_quoting(lines, file, reading.like, notes, warnings)
-        table = _delimited_table(lines, file, str(form), warnings)
-    table.exact_repeats = reading.exact_repeats
-    found = table.read(reading.columns or (), reading.header, reading.like)
-    assert found.file
-    return found._replace(
-        notes=[*notes, *found.notes],
-        warnings=warnings,
-        reading={**reading.given(), "format": form, **found.reading},
-        file=found.file._replace(
-            given={**reading.given(), **found.file.given}, kind=kind, format=form
-        ),
-    )
+        form = reading.format or _find_format(table, lines, kind, reading)
+        _fill_by_delimiter(table, lines, form)
+    corpus = table.read(reading.columns or (), reading.header, reading.like)
+
+    given = reading.given() | ({"columns": table.wanted} if table.asked else {})
+    settled = given | {"format": form, "columns": table.columns, "header": bool(table.names)}
+    names = table.columns if has_names(table.names, table.columns) else []
+    remembered = TrainingFile(given, kind, form, names, table.width, table.in_order)
+    return corpus._replace(reading=settled, file=remembered)
 
 
 def _inherited(reading: ReadOptions, kind: str) -> dict[str, Any]:
@@ -133,7 +122,7 @@ def _encoding(paths: Sequence[Path], reading: ReadOptions) -> str:
 
 
 def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
-    if reading.given().keys() - {"encoding"}:
+    if (given := reading.given()).keys() - {"encoding"}:
         raise InputError("--format, --columns, --header and --pattern are for one file, not two")
     sources, targets = (_all_lines(path, reading.encoding) for path in paths)
     surplus = sources[len(targets) :] + targets[len(sources) :]
@@ -143,7 +132,8 @@ def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
             "the two files must be aligned line by line"
         )
     rows = enumerate(zip_longest(sources, targets, fillvalue=""), start=1)
-    return corpus.collect_pairs(rows, f"{paths[0]} and {paths[1]}")
+    corpus = collect_pairs(rows, f"{paths[0]} and {paths[1]}")
+    return corpus._replace(reading=given, file=TrainingFile(given) if given else None)
 
 
 def _all_lines(path: Path, encoding: str, limit: int = MAX_LINE) -> list[str]:
@@ -194,19 +184,18 @@ def decode_lines(stream: Any, name: str, encoding: str, limit: int = MAX_LINE) -
         ) from None
 
 
-def _delimited_table(lines: list[str], file: str, form: str, warnings: list[str]) -> Table:
+def _fill_by_delimiter(table: Table, lines: list[str], form: str) -> None:
     if form == "tsv":  # a quotation mark is an ordinary character here
-        table = Table(file, enumerate((line.split("\t") for line in lines), start=1))
+        table.fill(enumerate((line.split("\t") for line in lines), start=1))
     else:
-        table = Table(file, _quoted_rows(lines, DELIMITERS[form], file, warnings))
+        table.fill(_quoted_rows(table, lines, DELIMITERS[form]))
     bare = [line for line, cells in table.sample if len(cells) == 1]
     if bare and (len(bare) == len(table.sample) or 2 * len(bare) > len(table.sample) + TITLE_ROWS):
         raise InputError(
-            f"{file}, line {bare[0]} has no {WORDS[form]}, like most. Give another --format, two "
+            f"{table.at(bare[0])} has no {WORDS[form]}, like most. Give another --format, two "
             "aligned files, or a --pattern whose two groups are the source and the target, such as "
             r'"(\S+) (.*)" or "IN: (.*) OUT: (.*)"'
         )
-    return table
 
 
 def _find_delimiter(lines: list[str], file: str, reading: ReadOptions) -> str:
@@ -235,10 +224,10 @@ def _find_delimiter(lines: list[str], file: str, reading: ReadOptions) -> str:
     return best[0]
 
 
-def _find_quoting(
-    lines: list[str], file: str, like: TrainingFile, notes: list[str], warnings: list[str]
-) -> str:
-    """Excel and pandas put quotation marks only around whole cells, and only for a reason."""
+def _find_format(table: Table, lines: list[str], kind: str, reading: ReadOptions) -> str:
+    if kind == "csv" and (form := _find_delimiter(lines, table.file, reading)) != "tsv":
+        return form
+    # Excel and pandas put quotation marks only around whole cells, and only for a reason.
     with_marks = [line for line in lines if '"' in line]
     text = "\n".join(with_marks)
     if not with_marks or '"' in QUOTED_BETWEEN_TABS.sub("", text):
@@ -247,17 +236,18 @@ def _find_quoting(
     has_doubled_marks = any('""' in cell and "\t" not in cell for cell in cells)
     has_broken_line = any("\t" not in line for line in with_marks)
     in_every_row = len(with_marks) == sum(bool(line.strip()) for line in lines)
-    if has_doubled_marks or has_broken_line or in_every_row or like.format == "quoted-tsv":
-        notes.append(f"{file}: removed the quotation marks around cells; --format tsv keeps them")
+    if has_doubled_marks or has_broken_line or in_every_row or reading.like.format == "quoted-tsv":
+        note = "removed the quotation marks around cells; --format tsv keeps them"
+        table.notes.append(f"{table.file}: {note}")
         return "quoted-tsv"
-    warnings.append(
-        f"{file} has quotation marks around some cells, and they are kept as text: "
+    table.warnings.append(
+        f"{table.file} has quotation marks around some cells, and they are kept as text: "
         "to remove them, give --format quoted-tsv"
     )
     return "tsv"
 
 
-def _quoted_rows(lines: list[str], delimiter: str, file: str, warnings: list[str]) -> Iterator[Row]:
+def _quoted_rows(table: Table, lines: list[str], delimiter: str) -> Iterator[Row]:
     spaces_after_quote = re.compile(rf'(?<!")((?:"")*")[^\S\t]+(?={delimiter}|$)')
     tidied = (spaces_after_quote.sub(r"\1", line).replace("\r", " ") + "\n" for line in lines)
     csv.field_size_limit(MAX_SIZE)  # its own limit would refuse a file for one long cell
@@ -273,17 +263,17 @@ def _quoted_rows(lines: list[str], delimiter: str, file: str, warnings: list[str
             start = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f"{file}, line {start} is not valid CSV ({error}): close each quoted cell, and "
+            f"{table.at(start)} is not valid CSV ({error}): close each quoted cell, and "
             "double the quotation marks inside it"
         ) from None
     if suspects:
-        warnings.append(
-            f"{file}: a quoted cell holds what looks like a whole row, on lines "
-            f"{corpus.listed(suspects)}. If these are rows, remove the stray quotation marks"
+        table.warnings.append(
+            f"{table.file}: a quoted cell holds what looks like a whole row, on lines "
+            f"{listed(suspects)}. If these are rows, remove the stray quotation marks"
         )
 
 
-def _pattern_table(lines: list[str], file: str, pattern: str) -> Table:
+def _fill_by_pattern(table: Table, lines: list[str], pattern: str) -> None:
     """A line that matches has the two groups as its cells. Any other line is one cell."""
     import regex
 
@@ -294,7 +284,6 @@ def _pattern_table(lines: list[str], file: str, pattern: str) -> Table:
     if usual.groups != 2:
         raise InputError("--pattern needs exactly two groups: write any other as (?:...)")
     groups = ("source", "target") if usual.groupindex.keys() == {"source", "target"} else (1, 2)
-    flaws: corpus.Flaws = {}
 
     def cells(number: int, line: str) -> list[Any]:
         engine: Any = timed if len(line) > LONG_LINE else usual
@@ -303,47 +292,45 @@ def _pattern_table(lines: list[str], file: str, pattern: str) -> Table:
             found = engine.fullmatch(line, **limit) or engine.match(line, **limit)
         except TimeoutError:
             raise InputError(
-                f"{file}, line {number} takes --pattern over {PATTERN_SECONDS} seconds: shorten "
+                f"{table.at(number)} takes --pattern over {PATTERN_SECONDS} seconds: shorten "
                 "the line, or write a pattern whose parts cannot match the same text"
             ) from None
         if not found:
             return [line]
         (start, end), (second_start, second_end) = sorted(map(found.span, groups))
         around = line[:start] + line[end:second_start] + line[max(end, second_end) : found.end()]
-        note_flaw(flaws, corpus.AROUND_GROUPS, number, around)
-        note_flaw(
-            flaws, "pair(s) without the end that --pattern cuts off", number, line[found.end() :]
-        )
+        table.note_flaw(AROUND_GROUPS, number, around)
+        table.note_flaw(CUT_OFF, number, line[found.end() :])
         return [found[group] for group in groups]
 
-    rows = ((k, cells(k, line.strip())) for k, line in enumerate(lines, start=1))
-    return Table(file, rows, why_one_cell="row(s) that --pattern does not match", flaws=flaws)
+    table.why_one_cell = "row(s) that --pattern does not match"
+    table.fill((k, cells(k, line.strip())) for k, line in enumerate(lines, start=1))
 
 
-def _json_table(lines: list[str], file: str, reading: ReadOptions) -> Table:
+def _fill_from_json(table: Table, lines: list[str], reading: ReadOptions) -> None:
     """Arrays are rows like any others. Objects have a column for each key of the fullest one."""
     top = list(islice(filter(None, map(str.strip, lines)), 2))
     # Inside one JSON value, a closing bracket is never followed by an opening one.
     if not top or (len(top) == 2 and top[0][-1] in "]}" and top[1][0] in "[{"):
-        unit, records = "line", (_parse(x.strip() or "[]", file, k) for k, x in enumerate(lines, 1))
+        records = (_parse(line.strip() or "[]", table.file, k) for k, line in enumerate(lines, 1))
     else:
-        unit, records = "record", (record for record in _records(lines, file, reading))
+        table.unit, records = "record", (record for record in _records(lines, table.file, reading))
     first = list(islice(records, SAMPLE))
     numbered = enumerate(chain(first, records), start=1)
     if all(isinstance(record, list) for record in first):
-        return Table(file, ((k, _as_list(record)) for k, record in numbered), unit)
+        return table.fill((k, _as_list(record)) for k, record in numbered)
 
     objects = [_fields(record) for record in first]
     fullest = max(objects, key=len)  # the order of its keys may decide which side is the source
     are_asked_for = reading.columns or "columns" in reading.like.given
-    keys = list(dict.fromkeys(chain(fullest, *objects) if are_asked_for else fullest))
+    table.names = list(dict.fromkeys(chain(fullest, *objects) if are_asked_for else fullest))
+    table.keys_line = 1 + objects.index(fullest)
 
     def cells(fields: dict[str, Any]) -> list[Any]:
-        known = [fields.pop(key, None) for key in keys]
+        known = [fields.pop(key, None) for key in table.names]
         return [*known, *fields]
 
-    rows = ((k, cells(_fields(record))) for k, record in numbered)
-    return Table(file, rows, unit, keys, keys_line=1 + objects.index(fullest))
+    table.fill((k, cells(_fields(record))) for k, record in numbered)
 
 
 def _records(lines: list[str], file: str, reading: ReadOptions) -> list[Any]:
@@ -355,8 +342,8 @@ def _records(lines: list[str], file: str, reading: ReadOptions) -> list[Any]:
         )
     whole = _parse("\n".join(lines), file)
     is_flat = isinstance(whole, dict) and not any(isinstance(x, dict) for x in whole.values())
-    if is_flat and reading.header is False:  # the hook keeps a key that occurs twice
-        whole = [list(entry) for entry in _parse("\n".join(lines), file, as_object=tuple)]
+    if is_flat and reading.header is False:  # its keys are text, so they must stay as they are
+        whole = [list(entry) for entry in _parse("\n".join(lines), file, hook=tuple)]
     elif is_flat and len(whole) > 1 and not (reading.header or reading.columns):
         keys = list(whole)
         if 2 * len(labels(keys)) <= len(keys) and not has_names(keys, reading.like.names or ()):
@@ -409,11 +396,11 @@ def _object(entries: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _parse(text: str, file: str, first_line: int = 1, as_object: Any = _object) -> Any:
+def _parse(text: str, file: str, first_line: int = 1, hook: Any = _object) -> Any:
     """Numbers stay as they were written."""
     try:
         return json.loads(
-            text, parse_int=str, parse_float=str, strict=False, object_pairs_hook=as_object
+            text, parse_int=str, parse_float=str, strict=False, object_pairs_hook=hook
         )
     except (ValueError, RecursionError) as error:
         line = first_line + getattr(error, "lineno", 1) - 1

@@ -30,7 +30,7 @@ PRINTED_BYTES = 10_000  # the rest is dropped, so printing never makes an answer
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 2  # for a child that is being stopped to say where it is
 
-HOME = Path(__file__).parents[2]  # the folder from which minis2s is imported
+HOME = Path(__file__).resolve().parents[2]  # the folder from which minis2s is imported
 START = "import sys; sys.path[:] = sys.argv[1:]; from minis2s.exercises import child; child.serve()"
 # The spare threads of a matrix library spin, and that would count as CPU time.
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OPENBLAS", "OMP", "MKL")}
@@ -88,11 +88,10 @@ class Child:
         import psutil
 
         # `python -m` also imports from the current folder, but marks must not depend on that.
-        paths = [
-            path for path in map(Path, sys.path) if path.resolve() != Path.cwd() or path == HOME
-        ]
+        paths = [Path(path).resolve() for path in sys.path]
+        paths = [path for path in paths if path != Path.cwd() or path == HOME]
         self.process = subprocess.Popen(
-            [sys.executable, "-B", "-c", START, *(path.absolute() for path in paths)],
+            [sys.executable, "-B", "-c", START, *paths],
             cwd=self.folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

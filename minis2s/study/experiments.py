@@ -5,7 +5,8 @@ one that the encoder read, so the model must remember it through all the steps i
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -98,6 +99,17 @@ def _train(setting: str, stepper: Stepper, validation: Examples) -> Run:
     return Run(setting, recipe.seed, losses, norms, valid_loss, accuracy=right / len(validation))
 
 
+def _name(**options: Any) -> str:
+    """A setting's name is the options of `minis2s train` that set it apart."""
+    return " ".join(f"--{name} {value}".removesuffix(".0") for name, value in options.items())
+
+
+def _grid(shared: dict[str, Any], **values: Iterable[Any]) -> dict[str, dict[str, Any]]:
+    """A setting for each combination of these options' values."""
+    combinations = [dict(zip(values, row, strict=True)) for row in product(*values.values())]
+    return {_name(**options): shared | options for options in combinations}
+
+
 # Clipping: a plain RNN trains by SGD, with and without it, at several learning rates.
 
 # Adam divides by the gradient's usual size, which would hide much of what clipping does.
@@ -107,19 +119,15 @@ SHOWN_RATE = 2.0  # the runs that are drawn step by step
 CLIP_LIMIT = 0.5
 
 
-def _clipping_name(rate: float, clip: float) -> str:
-    return f"--lr {rate:g} --clip {clip:g}"
-
-
 def draw_clipping(figure: "Figure", runs: RunsBySetting) -> None:
     figure.set_size_inches(11, 4.2)
     norms, losses, finals = figure.subplots(1, 3)
     for clip, colour, marker in ((0, ORANGE, "s"), (CLIP_LIMIT, BLUE, "o")):
-        for run in runs[_clipping_name(SHOWN_RATE, clip)]:
+        for run in runs[_name(lr=SHOWN_RATE, clip=clip)]:
             steps = np.arange(1, len(run.losses) + 1)
             norms.semilogy(steps, run.gradient_norms, color=colour, linewidth=0.5, alpha=0.6)
             losses.semilogy(steps, run.losses, color=colour, linewidth=0.5, alpha=0.6)
-        final = [[run.valid_loss for run in runs[_clipping_name(rate, clip)]] for rate in RATES]
+        final = [[run.valid_loss for run in runs[_name(lr=rate, clip=clip)]] for rate in RATES]
         label = f"norm clipped to {clip:g}" if clip else "no clipping"
         finals.loglog(RATES, final, marker, color=colour, markersize=4, alpha=0.6)
         finals.loglog(RATES, np.median(final, axis=1), color=colour, label=label)
@@ -130,22 +138,7 @@ def draw_clipping(figure: "Figure", runs: RunsBySetting) -> None:
     finals.set(title="Each seed, and the median", xlabel="learning rate", ylabel="validation loss")
     finals.set_xticks(RATES, [f"{rate:g}" for rate in RATES])
     finals.set_xticks([], minor=True)
-    for panel in (norms, losses, finals):
-        panel.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-
-
-CLIPPING = Experiment(
-    question="what does gradient clipping do for a plain RNN?",
-    settings={
-        _clipping_name(rate, clip): PLAIN_RNN | {"lr": rate, "clip": clip}
-        for rate in RATES
-        for clip in (0, CLIP_LIMIT)
-    },
-    seeds=5,
-    steps=600,
-    draw=draw_clipping,
-)
 
 
 # Truncation: an LSTM trains with chunks of each length, with and without attention.
@@ -155,15 +148,12 @@ CHUNKS = (1, 2, 3, 4, 6, LONGEST)
 STYLES = {"none": ("without attention", ORANGE, "s"), "dot": ("with attention", BLUE, "o")}
 
 
-def _chunk_name(attention: str, chunk: int) -> str:
-    return f"--attention {attention} --truncate {chunk}"
-
-
 def draw_truncation(figure: "Figure", runs: RunsBySetting) -> None:
     figure.set_size_inches(7, 4.2)
     axes = figure.subplots()
     for attention, (label, colour, marker) in STYLES.items():
-        percent = [[100 * run.accuracy for run in runs[_chunk_name(attention, k)]] for k in CHUNKS]
+        names = [_name(attention=attention, truncate=chunk) for chunk in CHUNKS]
+        percent = [[100 * run.accuracy for run in runs[name]] for name in names]
         axes.plot(CHUNKS, percent, marker, color=colour, markersize=4, alpha=0.6)
         axes.plot(CHUNKS, np.median(percent, axis=1), color=colour, label=label)
     axes.set_xticks(CHUNKS, [f"{k} (no cut)" if k == LONGEST else str(k) for k in CHUNKS])
@@ -174,21 +164,7 @@ def draw_truncation(figure: "Figure", runs: RunsBySetting) -> None:
         xlim=(0.6, LONGEST + 0.6),
         ylim=(-3, 103),
     )
-    axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
-
-
-TRUNCATION = Experiment(
-    question="how short can the chunks of truncated BPTT be?",
-    settings={
-        _chunk_name(attention, chunk): {"attention": attention, "truncate": chunk, "lr": 0.02}
-        for attention in STYLES
-        for chunk in CHUNKS
-    },
-    seeds=4,
-    steps=400,
-    draw=draw_truncation,
-)
 
 
 # Planted bugs: each is compared with the same model under a correct backward pass.
@@ -212,12 +188,6 @@ def _correct_name(bug: str) -> str:
     return "no bug: " + ", ".join([needs.pop("cell"), *needs]).replace("_", " ")
 
 
-def _bug_settings() -> dict[str, dict[str, Any]]:
-    correct = {_correct_name(bug): WIDE_ENOUGH | _needs(bug) for bug in BUGS}
-    planted = {bug: WIDE_ENOUGH | _needs(bug) | {"plant": bug} for bug in BUGS}
-    return correct | planted
-
-
 def draw_bugs(figure: "Figure", runs: RunsBySetting) -> None:
     figure.set_size_inches(9, 6.4)
     axes = figure.subplots()
@@ -237,7 +207,6 @@ def draw_bugs(figure: "Figure", runs: RunsBySetting) -> None:
     axes.set_yticks(rows, names)
     axes.set(title="A mark for each seed", xlabel=f"validation loss after {steps:,} steps")
     axes.set_xlim(left=-0.05)  # so that a mark at 0 does not hide in the frame
-    axes.grid(alpha=0.3)
     labels = {
         planted[0]: "with the bug",
         correct[0]: "the same model without it",
@@ -247,12 +216,29 @@ def draw_bugs(figure: "Figure", runs: RunsBySetting) -> None:
     figure.legend(labels, labels.values(), loc="outside lower center", ncols=4, frameon=False)
 
 
-PLANTED_BUGS = Experiment(
-    question="does the loss still fall when the gradient is wrong?",
-    settings=_bug_settings(),
-    seeds=3,
-    steps=200,
-    draw=draw_bugs,
-)
+BUG_SETTINGS = {_correct_name(bug): WIDE_ENOUGH | _needs(bug) for bug in BUGS}
+BUG_SETTINGS |= {bug: WIDE_ENOUGH | _needs(bug) | {"plant": bug} for bug in BUGS}
 
-EXPERIMENTS = {"clipping": CLIPPING, "truncation": TRUNCATION, "bugs": PLANTED_BUGS}
+EXPERIMENTS = {
+    "clipping": Experiment(
+        question="what does gradient clipping do for a plain RNN?",
+        settings=_grid(PLAIN_RNN, lr=RATES, clip=(0, CLIP_LIMIT)),
+        seeds=5,
+        steps=600,
+        draw=draw_clipping,
+    ),
+    "truncation": Experiment(
+        question="how short can the chunks of truncated BPTT be?",
+        settings=_grid({"lr": 0.02}, attention=STYLES, truncate=CHUNKS),
+        seeds=4,
+        steps=400,
+        draw=draw_truncation,
+    ),
+    "bugs": Experiment(
+        question="does the loss still fall when the gradient is wrong?",
+        settings=BUG_SETTINGS,
+        seeds=3,
+        steps=200,
+        draw=draw_bugs,
+    ),
+}

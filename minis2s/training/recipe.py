@@ -57,8 +57,6 @@ class Recipe(Architecture, TextOptions):
     plant: str | None = option(None, "train with a bug from gradcheck --help", choices=BUGS)
 
     def __post_init__(self) -> None:
-        if self.clip is None:
-            object.__setattr__(self, "clip", 0)
         super().__post_init__()
         if not 0 <= self.label_smoothing < 1:
             raise InputError(
