@@ -7,12 +7,10 @@ from types import SimpleNamespace
 from benchmarks.scale import measure
 from minis2s.training.run import prepare
 
-STEPS = 30
 
-
-def train(contestant):
+def train(contestant, steps):
     trainer = prepare("multi30k", None, "classic", "cpu", {}).trainer
-    batches, step = trainer.batches(epoch=1)[:STEPS], trainer.step
+    batches, step = trainer.batches(epoch=1)[:steps], trainer.step
     if contestant == "PyTorch":
         from benchmarks import rivals
         from benchmarks.contestants import TorchTraining
@@ -30,11 +28,14 @@ def train(contestant):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["minis2s", "PyTorch"], help=argparse.SUPPRESS)
-    if contestant := parser.parse_args().only:
-        train(contestant)
+    parser.add_argument("--steps", type=int, default=30)
+    args = parser.parse_args()
+    if args.only:
+        train(args.only, args.steps)
         sys.exit()
     for contestant in ("minis2s", "PyTorch"):
-        measure(f"{contestant}, {STEPS} steps", "-m", "benchmarks.memory", "--only", contestant)
+        options = "--only", contestant, "--steps", args.steps
+        measure(f"{contestant}, {args.steps} steps", "-m", "benchmarks.memory", *options)
 
 
 if __name__ == "__main__":

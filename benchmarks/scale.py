@@ -26,7 +26,7 @@ def main():
     pairs = load_split("multi30k", "train").pairs
     with tempfile.TemporaryDirectory() as folder:
         data, run, text = (Path(folder, name) for name in ("pairs.tsv", "run", "lines.txt"))
-        for copies in (1, 3, 10):
+        for copies in (1, 10):
             with data.open("w", encoding="utf-8") as file:
                 for copy in range(copies):  # numbered, so that no two lines are the same
                     file.writelines(f"{s} {copy}\t{t} {copy}\n" for s, t in pairs)
@@ -36,7 +36,7 @@ def main():
 
         command = "-m", "minis2s"
         measure("train dates", *command, "train", "dates", "--out", run, "--device", "cpu")
-        for lines in (1, 10_000, 100_000):
+        for lines in (1, 100_000):
             with text.open("w") as file:
                 file.writelines(f"{1 + k % 28} March {1950 + k % 100}\n" for k in range(lines))
             measure(
