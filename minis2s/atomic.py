@@ -5,11 +5,11 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"))
-# How a file system, such as a shared or a USB drive, says that it has no chmod or no fsync.
+# How a file system, such as a shared or a USB drive, says that it has no fsync.
 FORBIDDEN = (errno.EPERM, errno.EACCES, errno.EBADF)
 UNKNOWN = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 PATIENCE, PAUSE = 10, 0.02  # seconds: the wait for a file that is open, and between two tries
@@ -27,7 +27,7 @@ def replacing(path: Path, patience: float = PATIENCE) -> Iterator[Path]:
         (staged := staging / path.name).touch()
         usual_mode = staged.stat().st_mode  # safetensors would let only the owner read the file
         yield staged
-        with _if_supported():
+        with suppress(OSError):  # not every file system has modes
             staged.chmod(usual_mode)
         _flush(staged, os.O_RDWR)
         rename(staged, path, patience)
@@ -48,19 +48,13 @@ def rename(new: Path, path: Path, patience: float = PATIENCE) -> None:
     raise PermissionError(f"another program has {path.name} open, or it is read-only")
 
 
-@contextmanager
-def _if_supported() -> Iterator[None]:
+def _flush(path: Path, flags: int) -> None:
     try:
-        yield
+        descriptor = os.open(path, flags)  # Windows cannot open a folder
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
     except OSError as error:
         if error.errno not in FORBIDDEN + UNKNOWN:
             raise
-
-
-@_if_supported()  # Windows cannot open a folder
-def _flush(path: Path, flags: int) -> None:
-    descriptor = os.open(path, flags)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -27,7 +27,7 @@ ADVICE = {  # by the limit that holds the most time
     "arithmetic": "a faster processor, or fewer operations: a smaller hidden size or vocabulary",
     "memory": "fewer passes over its arrays, as in fused kernels, or faster memory",
     "overhead": "fewer calls, as in fused kernels. A larger batch would add little time",
-    "unknown": "a faster way to do the phases with no known limit, such as a cell of your own",
+    "unknown": "less time in the phases with no known limit, such as a cell of your own",
 }
 PLACES = dict.fromkeys(["output layer", "loss"], "the output layer and its loss")
 PLACES |= dict.fromkeys(["clipping", "optimizer"], "the update")

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import re
 import subprocess
 import sys
@@ -272,7 +273,7 @@ def test_translate_answers_each_line_of_a_conversation(trained_run):
         for line, answer in [(b"one, two.\n", b"eins, zwei!\n"), (b"\n", b"\n")]:
             process.stdin.write(line)
             process.stdin.flush()
-            assert process.stdout.readline() == answer
+            assert process.stdout.readline() == answer.replace(b"\n", os.linesep.encode())
         watchdog.cancel()
 
 
