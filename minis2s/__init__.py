@@ -10,6 +10,7 @@ from minis2s.gradcheck.layer import check_cell, check_layer
 from minis2s.model.config import ModelConfig
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.study.report import inspect
+from minis2s.study.tape import record
 from minis2s.study.trace import trace
 from minis2s.study.vanishing import vanishing
 from minis2s.training.optimizers import SGD, Adam, clip_factor, global_norm
@@ -40,6 +41,7 @@ __all__ = [
     "inspect",
     "layers",
     "load",
+    "record",
     "register_cell",
     "save",
     "trace",

@@ -93,7 +93,7 @@ def test_train_names_an_argument_of_the_wrong_type(numbers, tmp_path, name, valu
         lambda t: minis2s.Seq2Seq(t.model.config, seed="0"),
         lambda t: minis2s.Adam(t.model.params, lr="0.1"),
         lambda t: minis2s.save(t, None),
-        lambda t: minis2s.save(t.model, "model"),
+        lambda t: minis2s.save(t.model.config, "model"),
         lambda t: minis2s.evaluate(t.model, "dates"),
         lambda t: minis2s.evaluate(t, "dates", split="dev"),
         lambda t: minis2s.from_pytorch(t.model, [], []),

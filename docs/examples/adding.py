@@ -76,9 +76,8 @@ def check(cell: Cell, rng: np.random.Generator) -> None:
     minis2s.check_gradients(lambda w: forward(*batch, w, cell)[0], weights, grads).assert_ok()
 
 
-def train(cell: Cell, steps: int, rng: np.random.Generator) -> float:
+def train(weights: Weights, cell: Cell, steps: int, rng: np.random.Generator) -> float:
     """Train on a new batch at every step. Return the error on sequences that are new too."""
-    weights = make_weights(HIDDEN, cell, rng)
     optimizer = minis2s.Adam(weights, lr=0.01)
     for step in range(steps):
         loss, cache = forward(*make_batch(LENGTH, BATCH, rng), weights, cell)
@@ -90,17 +89,52 @@ def train(cell: Cell, steps: int, rng: np.random.Generator) -> float:
     return loss
 
 
+def reach(weights: Weights, cell: Cell) -> Array:
+    """The norm of the state's gradient at each step, as a share of that at the last step, (T,)."""
+    batch = make_batch(LENGTH, BATCH, np.random.default_rng(0))
+    with minis2s.record() as tape:
+        _, cache = forward(*batch, weights, cell)
+        backward(cache, weights, cell)
+    carried = np.concatenate(list(tape.loops[0].carried.values()), axis=2)  # dh_next and dc_next
+    norms = np.linalg.norm(carried, axis=(1, 2))
+    return norms / norms[-1]
+
+
+def draw(curves: dict[str, tuple[Array, Array]], path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4), layout="constrained")
+    axes = figure.subplots()
+    for (name, (before, after)), colour in zip(curves.items(), ("#0072b2", "#d55e00"), strict=True):
+        axes.semilogy(before, ":", color=colour, label=f"{name}, untrained")
+        axes.semilogy(after, color=colour, label=f"{name}, trained")
+    axes.axvspan(0, LENGTH // 2 - 1, color="grey", alpha=0.12, label="the first mark is in here")
+    axes.set(xlabel="step", ylabel="norm, relative to the last step", xlim=(0, LENGTH - 1))
+    axes.set_title("The gradient that comes back to the state, from the loss after the last step")
+    axes.legend(loc="lower right")
+    figure.savefig(path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train an LSTM and an RNN on the adding problem.")
     parser.add_argument("--steps", type=int, default=2000, help="the number of updates")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--plot", metavar="FILE.png", help="draw how far the gradient gets")
     options = parser.parse_args()
+    curves = {}
     for name, cell in CELLS.items():
         rng = np.random.default_rng(options.seed)
         check(cell, rng)
         print(f"{name}: the gradients are ok")
-        error = train(cell, options.steps, rng)
+        weights = make_weights(HIDDEN, cell, rng)
+        before = reach(weights, cell)
+        error = train(weights, cell, options.steps, rng)
+        after = reach(weights, cell)
         print(f"{name}: mean squared error {error:.4f} on {TEST_SEQUENCES:,} new sequences")
+        print(f"{name}: {after[0]:.0e} of the gradient reaches step 0; it was {before[0]:.0e}")
+        curves[name] = before, after
+    if options.plot:
+        draw(curves, options.plot)
 
 
 if __name__ == "__main__":

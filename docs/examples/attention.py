@@ -92,8 +92,8 @@ def step_backward(
     embedding, h_prev, additive, attention, gru, output = cache
     E, H = w["target"].shape[1], h_prev.shape[1]
     dh, dinputs = np.hsplit(layers.linear_backward(dlogits, output, dw["output"], add=True), [H])
-    dh += dh_next  # h went to the output and to the next step
-    dgru, (dh_prev,) = recurrent_backward(dh, None, gru, w["gru"], GRU, dw["gru"], add=True)
+    dfinal = (dh_next,)  # h went to the output, and to the next step as the final state
+    dgru, (dh_prev,) = recurrent_backward(dh, dfinal, gru, w["gru"], GRU, dw["gru"], add=True)
     dx, dcontext = np.hsplit(dinputs + dgru, [E])  # the inputs went to the output and to the GRU
     dscores, dvalues = layers.attention_backward(dcontext[:, None], attention)
     dquery, dkeys, dv = layers.additive_backward(dscores, additive)

@@ -27,8 +27,8 @@ def join_trees(join: Callable[[Any], Any], trees: Sequence[Any]) -> Any:
     first = trees[0]
     if all(tree is first for tree in trees):
         return first
-    if isinstance(first, tuple):
-        build = getattr(first, "_make", tuple)
+    if isinstance(first, tuple | list):
+        build = getattr(first, "_make", type(first))
         return build(join_trees(join, parts) for parts in zip(*trees, strict=True))
     if isinstance(first, Mapping):
         return {key: join_trees(join, [tree[key] for tree in trees]) for key in first}

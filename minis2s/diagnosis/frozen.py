@@ -1,4 +1,4 @@
-"""A model, a batch and frozen randomness: what the check, the trace and the report all run.
+"""A model, a batch and frozen randomness: what `minis2s gradcheck` runs.
 
 Truncation treats the state that enters a chunk as a constant. Finite differences do not: when they
 nudge a weight, that state moves too. If we hold it at its old value, the two must agree.
@@ -87,10 +87,10 @@ class FrozenBatch(NamedTuple):
     def check(self, grads: Parameters | None = None) -> Report:
         return check_gradients(self.loss, self.model.params, grads or self.gradients(), rtol=0)
 
-    def record(self, dlosses: Array | None = None) -> dict[Layer, list[StepRecord]]:
+    def record(self) -> dict[Layer, list[StepRecord]]:
         """Run forward and backward, and return all that passed through each step."""
         cache = self._as_in_training(record=True)
-        self.model.backward(cache, dlosses=dlosses, truncate=self.truncate)
+        self.model.backward(cache, truncate=self.truncate)
         caches = cache.encoder.side.steps + cache.decoder.side.steps
         loops = zip(time_loops(self.model.config), caches, strict=True)
         return {where: steps.cell_caches for where, steps in loops}
@@ -109,8 +109,7 @@ class FrozenBatch(NamedTuple):
 
     def _as_in_training(self, record: bool = False) -> Cache:
         """The same pass, but the decoder finds its argmaxes itself, and joins its spans' caches."""
-        noise = self.noise._replace(fed=None) if len(self.noise.free_steps) else self.noise
-        return self._replace(noise=noise, held=None).forward(record)[1]
+        return self._replace(noise=self.noise._replace(fed=None), held=None).forward(record)[1]
 
     def _changed(self, cell: Cell, side: str) -> Cell:
         """A cell for one pass of one side. It counts its calls, to know at which step it is."""

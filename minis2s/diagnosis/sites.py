@@ -26,6 +26,11 @@ class Layer(NamedTuple):
     def name(self) -> str:
         return f"{self.layer} reverse" if self.reverse else str(self.layer)
 
+    @property
+    def reading(self) -> slice:
+        """It turns the order of the steps into that of the tokens, and back."""
+        return slice(None, None, -1 if self.reverse else 1)
+
 
 Site = tuple[Layer, int]  # a time loop, and one of its steps
 Nudges = Mapping[Site, Mapping[str, Array]]  # (n, H) for a state, such as "h", or an input, "zf"
@@ -90,8 +95,8 @@ def recording(cell: Cell) -> Cell:
         return state, StepRecord(zx, zh, previous, _copied(state), _copied(gates), cache)
 
     def backward(arriving: State, record: StepRecord) -> CellGradients:
-        record.arriving = _copied(arriving)
-        returned = cell.backward(arriving, record.cache)
+        record.arriving = arriving
+        returned = cell.backward(_copied(arriving), record.cache)
         record.returned = _copied(returned._replace(dzh=dzh_of(cell, returned)))
         return returned
 

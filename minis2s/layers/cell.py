@@ -15,6 +15,7 @@ import numpy as np
 from minis2s.backend import Array, array_module
 
 State: TypeAlias = tuple[Array, ...]  # h first; for the LSTM, (h, c)
+ByName: TypeAlias = Mapping[str, Array]  # a cell's own weights, or their gradients
 OptionalState: TypeAlias = Sequence[Array | None] | None  # None stands for zeros
 
 
@@ -26,7 +27,7 @@ class CellGradients(NamedTuple):
     dweights: Mapping[str, Array] = {}  # of the cell's own weights
 
 
-def no_weights(hidden: int, rng: np.random.Generator) -> Mapping[str, Array]:
+def no_weights(hidden: int, rng: np.random.Generator) -> ByName:
     return {}
 
 
@@ -37,7 +38,7 @@ class Cell(NamedTuple):
     backward: Callable[[State, Any], CellGradients]  # dstate, cache → gradients
     adds_projections: bool = False  # it uses only zx + zh, so dzx = dzh and one copy will do
     # The initial values of the cell's own weights, by name. `forward` gets them by those names.
-    weights: Callable[[int, np.random.Generator], Mapping[str, Array]] = no_weights
+    weights: Callable[[int, np.random.Generator], ByName] = no_weights
 
 
 def split_gates(z: Array, gates: int) -> Array:

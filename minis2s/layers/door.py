@@ -8,7 +8,6 @@ Shapes: N tokens, B sequences, E input features, H hidden units.
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +49,7 @@ def recurrent_forward(
     packing = packing._replace(last=kept(packing.last, reuse), inverse=kept(packing.inverse, reuse))
 
     states, cache = _loop_for(x, cell).forward_through_time(x, packing, initial, weights, cell)
-    y = states[0][packing.sequences :].copy()  # a cell's cache may hold these rows
+    y = kept(states[0][packing.sequences :], reuse)  # a cell's cache may hold these rows
     final = tuple(part[packing.last] for part in states)
     for tape in TAPES.get():
         tape.saw_forward(cache, initial, final, cell)
@@ -78,15 +77,16 @@ def recurrent_backward(
     dy = array_module(steps.x).zeros_like(steps.h_prev) if dy is None else dy
     require_shape("dy", dy, steps.h_prev.shape, PACK_IT)
     dfinal = _whole_state("dfinal", dfinal, steps.packing, weights, cell)
-    for tape in TAPES.get():
-        tape.saw_backward(steps, dy, dfinal, cell, truncate)
     if not add:  # the loop adds up the gradients of the cell's own weights
         for dweight in grads.cell.values():
             dweight.fill(0)
 
-    cache, loop = replace(steps, weights=weights), _loop_for(dy, cell)
-    dzx, dzh, dnext = loop.backward_through_time(dy, dfinal, cache, cell, grads, truncate)
-    return recurrent.backward_through_weights(dzx, dzh, dnext, cache, grads, add)
+    loop = _loop_for(dy, cell)
+    dzx, dzh, dnext = loop.backward_through_time(dy, dfinal, steps, cell, grads.cell, truncate)
+    dx, dinitial = recurrent.backward_through_weights(dzx, dzh, dnext, steps, grads, add)
+    for tape in TAPES.get():
+        tape.saw_backward(steps, cell, truncate, (dy, dfinal, dx, dinitial), (dzh, dnext))
+    return dx, dinitial
 
 
 def checked_truncate(truncate: int) -> int:

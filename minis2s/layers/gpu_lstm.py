@@ -9,7 +9,7 @@ Shapes: N tokens, H hidden units.
 
 from minis2s.backend import Array, array_module, matmul
 from minis2s.backend.kernels import Kernel
-from minis2s.layers.cell import Cell, State
+from minis2s.layers.cell import ByName, Cell, State
 from minis2s.layers.loop_types import LoopCache, LoopWeights
 from minis2s.layers.lstm import LSTMCache
 from minis2s.layers.packing import Packing, ending_with, starting_from
@@ -40,7 +40,7 @@ def forward_through_time(
 
 
 def backward_through_time(
-    dy: Array, dfinal: State, cache: LoopCache, cell: Cell, grads: LoopWeights, truncate: int
+    dy: Array, dfinal: State, cache: LoopCache, cell: Cell, dcell: ByName, truncate: int
 ) -> tuple[Array, Array, State]:
     xp, W_hh, (N, H) = array_module(dy), cache.weights.hh.weight, dy.shape
     dy, dz = xp.ascontiguousarray(dy, W_hh.dtype), xp.empty((N, 4 * H), W_hh.dtype)

@@ -19,7 +19,7 @@ are lists, which hold one array for the LSTM.
 """
 
 from minis2s.backend import Array, array_module, concatenate, for_products, matmul
-from minis2s.layers.cell import Cell, State
+from minis2s.layers.cell import ByName, Cell, State
 from minis2s.layers.loop_types import LoopCache, LoopWeights
 from minis2s.layers.packing import Packing, ending_with, starting_from
 
@@ -49,9 +49,9 @@ def forward_through_time(
 
 
 def backward_through_time(
-    dy: Array, dfinal: State, cache: LoopCache, cell: Cell, grads: LoopWeights, truncate: int
+    dy: Array, dfinal: State, cache: LoopCache, cell: Cell, dcell: ByName, truncate: int
 ) -> tuple[Array, Array, State]:
-    """Return dzx and dzh (N, G·H), and the state arrays (dh_next, dc_next)."""
+    """Return dzx and dzh (N, G·H), and the state arrays (dh_next, dc_next). Add to `dcell`."""
     xp, W_hh = array_module(dy), cache.weights.hh.weight
     dzx = xp.empty((len(dy), len(W_hh)), W_hh.dtype)
     dzh = dzx if cell.adds_projections else xp.zeros_like(dzx)  # in the LSTM, both are dz
@@ -70,7 +70,7 @@ def backward_through_time(
         dzx[tokens] = step.dzx
         if dzh is not dzx and step.dzh is not None:
             dzh[tokens] = step.dzh
-        for name, dweight in grads.cell.items():
+        for name, dweight in dcell.items():
             dweight += step.dweights[name]  # the LSTM has no weights of its own
 
         if begins_a_chunk(t, truncate):

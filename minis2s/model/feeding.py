@@ -63,7 +63,8 @@ def span_packing(whole: Packing, steps: slice, rows: slice) -> Packing:
     (sentences, _), sequence, position = whole.grid
     grid = Grid((sentences, len(sizes)), sequence[rows], position[rows] - steps.start)
     last = slice(-sizes[-1], None)
-    return whole._replace(sizes=sizes, sequences=sizes[0], order=slice(None), last=last, grid=grid)
+    unsorted = whole._replace(order=slice(None), inverse=slice(None))
+    return unsorted._replace(sizes=sizes, sequences=sizes[0], last=last, grid=grid)
 
 
 def join(whole: Packing, parts: Sequence[Any]) -> Any:

@@ -1,7 +1,7 @@
 """The Jacobian of one layer's state at a later step by its state at an earlier step.
 
 BPTT never builds this matrix. It multiplies one row, the gradient, by each step's Jacobian in turn.
-Here the cell's own backward pass does the same to many rows, so this works for any cell.
+Here the loop's own backward pass does the same to many rows, so this works for any cell.
 
 Shapes: R rows, H hidden units, D entries of a whole state (2·H in the LSTM: h, then c).
 """
@@ -11,48 +11,56 @@ from collections.abc import Callable
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.diagnosis.sites import dzh_of
+from minis2s.backend.shapes import zeros_like
 from minis2s.layers.cell import split_gates
-from minis2s.study.records import ROUNDING, LayerRecord, sent_back
+from minis2s.layers.loop_types import LoopCache, LoopWeights
+from minis2s.layers.packing import plan_packing
+from minis2s.layers.recurrent import backward_through_time
+from minis2s.study.records import Record
 
 DISTANCES = 8  # at which the report measures. They lie closer together where the curve bends
 ITERATIONS = 20  # of Arnoldi's method; docs/report.md gives the error that is left
+ROUNDING = 1e-12  # a share of a row's norm that float64's rounding can account for
 
 
-def step_back(layer: LayerRecord, step: int, dstate: Array) -> Array:
-    """dstate · ∂state/∂previous for one step, (R, D) → (R, D). The cell may write into dstate."""
-    cell, rows = layer.cell, [layer.order[step]] * len(dstate)
-    previous = tuple(part[rows] for part in layer.previous)
-    _, cache = cell.forward(layer.zx[rows], layer.zh[rows], previous, **layer.own)
-    returned = cell.backward(tuple(split_gates(dstate, len(cell.states))), cache)
-    return np.concatenate(sent_back(dzh_of(cell, returned), returned.dprevious, layer.W_hh), axis=1)
+def step_back(record: Record, weights: LoopWeights, step: int, dstate: Array) -> Array:
+    """dstate · ∂state/∂previous, (R, D) → (R, D), by a loop over R copies of this one step."""
+    cell, rows = record.cell, [step] * len(dstate)
+    zx, previous = record.zx[rows], tuple(part[rows] for part in record.previous)
+    _, cell_cache = cell.forward(zx, record.zh[rows], previous, **weights.cell)
+    cache = LoopCache(plan_packing(np.ones(len(rows), int)), weights, zx, previous[0], [cell_cache])
+    dy, dfinal = np.zeros_like(previous[0]), tuple(split_gates(dstate, len(cell.states)))
+    _, _, dnext = backward_through_time(dy, dfinal, cache, cell, zeros_like(weights.cell), 0)
+    return np.hstack([part[: len(rows)] for part in dnext])
 
 
-def spectral_radii(layer: LayerRecord) -> dict[str, Array]:
-    """At some distances from the layer's last step, the Jacobian's largest |eigenvalue|.
+def spectral_radii(record: Record, weights: LoopWeights) -> dict[str, Array] | None:
+    """At some distances from the loop's last step, the Jacobian's largest |eigenvalue|.
 
-    "state" is that of the whole Jacobian, and "h" that of its block for h by h. To build each
-    Jacobian of a wide layer would take minutes, so they are only multiplied by a few rows.
+    `blocks` has that of its block for h by h and, if the state has more, of that for c by c, and of
+    the whole. To build each Jacobian would take minutes, so they are only multiplied by a few rows.
     """
-    last, hidden = len(layer.order) - 1, layer.W_hh.shape[1]
-    distances = np.unique(np.geomspace(1, last, DISTANCES).round())
+    (steps, hidden), states = record.dh.shape, len(record.state)
+    if steps == 1:
+        return None
+    distances = np.unique(np.geomspace(1, steps - 1, DISTANCES).round())
 
-    # Each distance has a row that keeps only the entries of h, and one that keeps all, if any more.
-    size = hidden * len(layer.cell.states)
-    blocks = np.arange(size) < np.unique([hidden, size])[:, None]
+    # Each distance has a row for each block, which keeps only that block's entries.
+    part = np.arange(states).repeat(hidden)
+    blocks = [part == 0, part == 1, part >= 0] if states > 1 else [part == 0]
     kept = np.tile(blocks, (len(distances), 1))
     distance_of_row = distances.repeat(len(blocks))
 
     def times_jacobians(rows: Array) -> Array:
         rows = rows.copy()
-        for gone in range(last):
+        for gone in range(steps - 1):
             goes_on = distance_of_row > gone
-            rows[goes_on] = step_back(layer, last - gone, rows[goes_on])
+            rows[goes_on] = step_back(record, weights, steps - 1 - gone, rows[goes_on])
         return rows * kept
 
-    start = np.random.default_rng(0).standard_normal(size) * kept
+    start = np.random.default_rng(0).standard_normal(len(part)) * kept
     radii = _largest_eigenvalues(times_jacobians, start).reshape(len(distances), len(blocks))
-    return {"distances": distances, "h": radii[:, 0], "state": radii[:, -1]}
+    return {"distances": distances, "blocks": radii.T}
 
 
 def _largest_eigenvalues(multiply: Callable[[Array], Array], row: Array) -> Array:

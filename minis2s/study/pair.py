@@ -1,48 +1,44 @@
 """One sentence pair, run through a float64 copy of the model, without dropout.
 
-A batch may hold many copies of the pair, so that one pass can try many nudges or backpropagate
-many losses. The copies have equal lengths, so step t of copy k is packed row t · C + k.
+A batch may hold many copies of the pair, so that one pass can backpropagate many losses. The copies
+have equal lengths, so step t of copy k is packed row t · C + k.
 
-Shapes: C copies, T target steps.
+Shapes: C copies, T target steps, E features of an embedding.
 """
 
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, device_of, map_leaves, to_device, to_host
+from minis2s.backend import Array, array_module, device_of, to_device, to_host
 from minis2s.data.datasets import PathLike
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.diagnosis.frozen import FrozenBatch
-from minis2s.diagnosis.sites import Nudges
+from minis2s.diagnosis.sites import Layer, time_loops
 from minis2s.errors import InputError, Seed, checked
-from minis2s.layers.cell import State
-from minis2s.model.batch import pack_batch
+from minis2s.layers.feedforward import EmbeddingCache
+from minis2s.model.batch import Batch, pack_batch
 from minis2s.model.noise import Noise
-from minis2s.model.search import Progress, greedy_search
-from minis2s.model.seq2seq import Seq2Seq, copy_model
-from minis2s.model.side import Side
-from minis2s.study.equations import recognise
+from minis2s.model.search import greedy_search
+from minis2s.model.seq2seq import Cache, Seq2Seq, copy_model
+from minis2s.study.loop import Loop
+from minis2s.study.tape import record
 from minis2s.symbols import EOS, SOS, SPECIALS
 from minis2s.translation.translator import Translator
 from minis2s.translation.weight_files import as_translator
 
 Model: TypeAlias = PathLike | Translator | Seq2Seq
 Sentence: TypeAlias = str | Sequence[int] | Array  # text, or ids without <sos> and <eos>
-T = TypeVar("T")
-
-BATCH_ENTRIES = 30_000_000  # roughly the most numbers that the caches of one batch may hold
-ENTRIES_PER_UNIT = 16  # an LSTM unit's inputs, gates and states at one step of a forward pass
+SIDES = ("encoder", "decoder")
 
 
-class EncoderSide(Side):
-    """It keeps the gradient of its final state, which a cell sees only with dy added."""
+class Taped(NamedTuple):
+    """One side of a recorded pass."""
 
-    def backward(self, dx: Array, dfinals: Any, *rest: Any) -> list[State]:
-        self.dfinals = dfinals
-        return super().backward(dx, dfinals, *rest)
+    loops: dict[Layer, Loop]
+    dembeddings: Array  # (steps · C, E)
 
 
 class Pair:
@@ -68,8 +64,10 @@ class Pair:
         weights = translator.model.params.flat
         self.xp = array_module(weights)
         self.model = copy_model(translator.model, device_of(weights), dtype="float64")
-        self.model.encoder.side = self.encoder = EncoderSide(**vars(self.model.encoder.side))
-        self.twin = recognise(self.model.cell, self.model.config.hidden)
+        self._dembeddings: dict[str, Array] = {}
+        for name in SIDES:
+            side = getattr(self.model, name).side
+            side.backward = partial(self._watching_embeddings, name, side.backward)
 
     @property
     def steps(self) -> int:
@@ -78,33 +76,36 @@ class Pair:
 
     def feed(self, teacher_forcing: float, rng: Seed) -> None:
         """Settle which tokens the decoder is fed. All later passes feed it the same."""
-        batch = self.frozen(copies=1).batch
+        batch = self._batch(copies=1)
         noise = self.model.noise(batch, rng, teacher_forcing=teacher_forcing, dropout=False)
         self.fed = to_host(self.model.forward(batch, noise)[1].noise.fed)
 
-    def frozen(self, copies: int, truncate: int = 0) -> FrozenBatch:
-        sources, targets = [np.array(self.source)] * copies, [np.array(self.target)] * copies
-        batch = to_device(self.xp, pack_batch(sources, targets, self.model.config))
+    def forward(self, copies: int) -> Cache:
         fed = None if self.fed is None else self.xp.asarray(self.fed.repeat(copies))
-        return FrozenBatch(self.model, batch, Noise(fed=fed), ([], []), truncate=truncate)
+        return self.model.forward(self._batch(copies), Noise(fed=fed))[1]
 
-    def losses(self, copies: int, nudges: Nudges) -> Array:
-        """Each token's loss, (T, C)."""
-        nudged = self.frozen(copies)._replace(nudges=map_leaves(self.xp.asarray, nudges))
-        _, cache = nudged.forward()
-        return to_host(cache.loss.unsmoothed).reshape(-1, copies)
+    def record(self, dlosses: Array, truncate: int) -> dict[str, Taped]:
+        """Copy k backpropagates Σₜ dlosses[k, t] · losses[t], where dlosses is (C, T)."""
+        with record() as tape:
+            cache, packed = self.forward(len(dlosses)), self.xp.asarray(dlosses.T.ravel())
+            self.model.backward(cache, dlosses=packed, truncate=truncate)
+        sides = {name: Taped({}, to_host(self._dembeddings[name])) for name in SIDES}
+        for where, loop in zip(time_loops(self.model.config), tape.loops, strict=True):
+            sides[where.side].loops[where] = loop
+        return sides
 
-    def in_batches(self, items: list[T], room: int, show_progress: Progress) -> Iterator[list[T]]:
-        """As many items at a time as fit in memory, if each takes the room of this many copies."""
-        config, source_steps = self.model.config, len(self.source)
-        cells = config.layers * (config.directions("encoder") * source_steps + self.steps)
-        scores = source_steps * (config.hidden if config.attention == "additive" else 1)
-        entries = ENTRIES_PER_UNIT * cells * config.hidden
-        entries += self.steps * (config.target_vocab_size + scores)
-        size = max(1, BATCH_ENTRIES // (entries * room))
-        for start in range(0, len(items), size):
-            yield items[start : start + size]
-            show_progress(min(1, (start + size) / len(items)))
+    def _batch(self, copies: int) -> Batch:
+        sources, targets = [np.array(self.source)] * copies, [np.array(self.target)] * copies
+        return to_device(self.xp, pack_batch(sources, targets, self.model.config))
+
+    def _watching_embeddings(self, name: str, backward: Any, *arguments: Any) -> Any:
+        """Give each token a row of its own in the table, so that no two gradients are added."""
+        dx, dfinals, cache, grads, truncate = arguments
+        ids, table, _ = cache.embedding
+        table, dtable = self.xp.zeros((2, len(ids), table.shape[1]))
+        self._dembeddings[name] = dtable
+        cache = cache._replace(embedding=EmbeddingCache(self.xp.arange(len(ids)), table, scale=1))
+        return backward(dx, dfinals, cache, grads._replace(embedding=dtable), truncate)
 
 
 def open_model(model: Model, device: str) -> Translator:

@@ -1,50 +1,32 @@
-"""`inspect`: one page of HTML about one pair's backward pass. The files in page/ draw it."""
+"""`inspect`: the report of one pair's backward pass through the built-in model."""
 
-import base64
-import html
-import json
 import math
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from importlib.resources import files
+from dataclasses import asdict
 from operator import itemgetter
 from pathlib import Path
-from string import Template
 from typing import Any
 
 import numpy as np
 
 from minis2s.backend import Array, map_leaves
 from minis2s.cells import BUILT_IN
-from minis2s.errors import InputError, checked, require_at_least, require_between
+from minis2s.errors import InputError, checked, require_between
+from minis2s.layers.door import checked_truncate
+from minis2s.model.budget import bytes_needed, in_batches
 from minis2s.model.config import INITIAL_RANGE
 from minis2s.model.search import Progress, ignore, part_of
-from minis2s.study.equations import FORWARD
-from minis2s.study.jacobian import spectral_radii
-from minis2s.study.pair import Model, Pair, Sentence
-from minis2s.study.records import LayerRecord, input_gradient, record, sent_back
-from minis2s.study.trace import SideTrace, Trace, as_trace
-from minis2s.study.walk import Walk
+from minis2s.study.equations import recognise
+from minis2s.study.pair import SIDES, Model, Pair, Sentence, Taped
+from minis2s.study.tape import row_norms
+from minis2s.study.trace import Trace, as_trace
+from minis2s.study.views import Page, describe_loop, render
+from minis2s.study.walk import busiest_unit
 from minis2s.training import run_folder
 
-MAX_TOKENS = 100  # on each side; the finite differences take time as the square of this
+MAX_TOKENS = 100  # on each side; the report takes time as the square of this
 PREDICTIONS = 5
-RECORD_ROOM = 4  # a recorded pass takes about this many times the memory of a forward pass
-NOT_FINITE = "this model gives values that are not finite on this pair"
-SCRIPTS = ("draw", "flow", "walk", "maps", "sums", "main")
-
-
-@dataclass(frozen=True, repr=False)
-class Page:
-    html: str
-
-    def __repr__(self) -> str:
-        return f"<a report of {len(self.html):,} characters; its text is in .html>"
-
-    def _repr_html_(self) -> str:
-        frame = 'title="Backpropagation report" sandbox="allow-scripts" width="100%" height="800"'
-        return f'<iframe {frame} style="border: 0" srcdoc="{html.escape(self.html)}"></iframe>'
 
 
 def inspect(
@@ -61,8 +43,7 @@ def inspect(
 
     `run` is the path of a run, a translator, or a `Seq2Seq`, whose sentences are lists of ids.
     """
-    truncate = checked("truncate", truncate, int)
-    require_at_least("truncate", truncate, 0)
+    truncate = checked_truncate(truncate)
     pair = Pair(run, source, target, device, MAX_TOKENS)
     translator, hidden = pair.translator, pair.translator.model.config.hidden
     if unit is not None:
@@ -81,39 +62,35 @@ def inspect(
     data["ownTranslation"] = target is None
     data["notices"] = _notices(pair, source, target, training)
     data["training"] = training or None
-    return Page(_render(data))
+    return render("one sentence pair", data)
 
 
 def _describe(pair: Pair, unit: int | None, truncate: int, show: Progress) -> dict[str, Any]:
     all_tokens = np.ones((1, pair.steps))
-    shown = record(pair, all_tokens, truncate)
-    uncut = record(pair, all_tokens, truncate=0) if truncate else shown
-    traced = as_trace(pair, shown, truncate)
-    if not all(np.isfinite(part).all() for part in (traced.losses, *(one.dh for one in uncut))):
-        raise InputError(NOT_FINITE)
+    shown = pair.record(all_tokens, truncate)
+    uncut = pair.record(all_tokens, truncate=0) if truncate else shown
+    traced = as_trace(pair, shown)
 
-    # On a long pair, these three take about 5, 20 and 75 per cent of the time.
-    radii = [spectral_radii(layer) for layer in shown if layer.where.side == "encoder"]
-    flows = _flows(pair, truncate, part_of(show, 5, 20, 100))
-    walk = Walk(pair, shown, uncut, unit, part_of(show, 25, 75, 100))
+    loops = []
+    whole = uncut["encoder"].loops | uncut["decoder"].loops
+    for k, (where, loop) in enumerate((shown["encoder"].loops | shown["decoder"].loops).items()):
+        # A layer keeps one unit on both sides, so that its gradient can be followed throughout.
+        layer = [other for at, other in whole.items() if at.layer == where.layer]
+        own_unit = busiest_unit(layer) if unit is None else unit
+        progress = part_of(show, k, 1, 2 * len(whole))  # the loops take about half of the time
+        view = describe_loop(loop, whole[where], own_unit, where.side == "encoder", progress)
+        place = {"name": f"{where.side}, layer {where.name}", **where._asdict()}
+        loops.append(view | place | {"tokens": getattr(traced, where.side).tokens})
 
-    kind = pair.twin.name if pair.twin else None  # of the built-in cell that it equals
-    cell = pair.twin.cell if pair.twin else pair.model.cell
+    sides = {side: getattr(traced, side) for side in SIDES}
     return {
         "model": pair.model.config.architecture(),
-        "kind": kind,
-        "states": cell.states,
         "truncate": truncate,
-        "encoder": _side(traced.encoder, cell.gates),
-        "decoder": _side(traced.decoder, cell.gates),
+        "loops": loops,
+        **{side: {"tokens": own.tokens, "layers": own.layers} for side, own in sides.items()},
         "targets": traced.targets,
         "losses": traced.losses,
-        "flow": flows,
-        "radii": radii,
-        "forward": FORWARD.get(kind or "", []),
-        "equations": walk.equations,
-        "walk": walk.steps(),
-        "cellWeights": walk.cell_weights(),
+        "flow": _flows(pair, truncate, part_of(show, 1, 1, 2)),
         "attention": traced.attention,
         "predictions": _predictions(pair, traced),
     }
@@ -122,51 +99,45 @@ def _describe(pair: Pair, unit: int | None, truncate: int, show: Progress) -> di
 def _flows(pair: Pair, truncate: int, show_progress: Progress) -> list[dict[str, Any]]:
     """The gradient's norm on every path: for each output token's loss, and then for their sum."""
     choices = [*np.eye(pair.steps), np.ones(pair.steps)]  # each is a dlosses
-    found = []
-    for batch in pair.in_batches(choices, RECORD_ROOM, show_progress):
-        layers = record(pair, np.array(batch), truncate)
-        norms = {
-            side: _norms([layer for layer in layers if layer.where.side == side], len(batch))
-            for side in ("encoder", "decoder")
-        }
+    needed = bytes_needed(pair.model.config, [np.array(pair.source)], [np.array(pair.target)])
+    found: list[dict[str, Any]] = []
+
+    def measured(batch: list[Array], truncate: int) -> dict[str, Any]:
+        sides = pair.record(np.array(batch), truncate)
+        return {name: _norms(side, len(batch)) for name, side in sides.items()}
+
+    for batch in in_batches(choices, 2 * needed):  # the tape holds copies
+        norms = measured(batch, truncate)
+        for name, uncut in (measured(batch, 0) if truncate else {}).items():
+            norms[name]["uncutShares"] = uncut["shares"]
         found += [map_leaves(itemgetter((..., copy)), norms) for copy in range(len(batch))]
+        show_progress(len(found) / len(choices))
     return found
 
 
-def _norms(side: list[LayerRecord], copies: int) -> dict[str, Array]:
+def _norms(side: Taped, copies: int) -> dict[str, Array]:
     """Each array has the copies on its last axis.
 
     dh        [layer and direction, token]         all that reaches a step's h
     dnext     [layer and direction, state, token]  what comes back from the step after
-    dinitial  [layer and direction, state]         what the step of the first token sends back
+    dinitial  [layer and direction, state]         what the first step sends back
     shares    [layer and direction, token]         what a step adds to dW_hh
-    dx        [layer, token]                       what a layer sends down
+    dx        [layer, token]                       what arrives below a layer
     dy        [token]                              what comes down to the top layer
     """
 
-    def norm(rows: Any) -> Array:
-        """(..., tokens · copies, features) → (..., tokens, copies)"""
-        norms: Array = np.linalg.norm(rows, axis=-1)
-        return norms.reshape(*norms.shape[:-1], -1, copies)
-
-    top = side[-1].where.layer
-    sent = [sent_back(layer.dzh, layer.dprevious, layer.W_hh) for layer in side]
-    return {
-        "dh": norm([layer.dh for layer in side]),
-        "dnext": norm([layer.dnext for layer in side]),
-        "dinitial": norm(sent)[:, :, 0],
-        # A share is the outer product dzhᵀ h_prev, whose norm is the product of their norms.
-        "shares": np.array([norm(layer.dzh) * norm(layer.previous[0]) for layer in side]),
-        "dx": np.array([norm(input_gradient(side, depth)) for depth in range(top + 1)]),
-        "dy": norm(np.hstack([layer.dy for layer in side if layer.where.layer == top])),
-    }
-
-
-def _side(side: SideTrace, gates: tuple[str, ...]) -> dict[str, Any]:
-    """The gates go as float32 in base64, which takes half the room of decimal digits."""
-    known = {gate: side.values[gate].astype("<f4") for gate in gates if gate in side.values}
-    maps = {gate: base64.b64encode(values.tobytes()).decode() for gate, values in known.items()}
-    return {"tokens": side.tokens, "layers": side.layers, "gates": maps}
+    found: dict[str, list[Array]] = {"dh": [], "dnext": [], "shares": []}
+    arriving: dict[int, Any] = {}
+    for where, loop in side.loops.items():
+        norms = map_leaves(lambda rows: rows.reshape(-1, copies), loop.rows("norms"))
+        norms = map_leaves(itemgetter(where.reading), norms)
+        for name, of_each_loop in found.items():
+            of_each_loop.append(norms[name])
+        arriving[where.layer] = np.hypot(arriving.get(where.layer, 0), norms["dy"])  # both ways
+    *dx, dy = row_norms(side.dembeddings).reshape(-1, copies), *arriving.values()
+    dinitial = [row_norms(loop.calls[0].by_sequence["dinitial"]) for loop in side.loops.values()]
+    arrays = found | {"dinitial": dinitial, "dx": dx, "dy": dy}
+    return {name: np.array(norms) for name, norms in arrays.items()}
 
 
 def _predictions(pair: Pair, traced: Trace) -> list[dict[str, Any]]:
@@ -224,13 +195,13 @@ def _notices(
             tokens = ", ".join(f"“{token}”" for token in dict.fromkeys(unknown))
             found.append(f"The {side} vocabulary does not have {tokens}, so <unk> stands there.")
 
-    if pair.twin and name not in BUILT_IN:
-        ours = pair.twin.name.upper()
+    if name not in BUILT_IN and (twin := recognise(pair.model.cell, pair.model.config.hidden)):
+        ours = twin.name.upper()
         found.append(
             f"The cell “{name}” has the same forward pass as the built-in {ours}, so this page "
             f"shows the {ours}'s gates and equations. The gradients come from your backward pass."
         )
-        if pair.twin.name == "lstm":
+        if twin.name == "lstm":
             found[-1] += " If that returns no dstate, dc is worked out from your dh and dc_next."
     if plant := training.get("plant"):
         found.append(
@@ -243,24 +214,3 @@ def _notices(
             f"the gradients that training used, give inspect --truncate {chunk}."
         )
     return found
-
-
-def _render(data: dict[str, Any]) -> str:
-    def read(name: str) -> str:
-        return (files(__package__) / "page" / name).read_text(encoding="utf-8")
-
-    text = json.dumps(map_leaves(_plain, data), separators=(",", ":"))
-    return Template(read("page.html")).substitute(
-        style=read("page.css"),
-        script="\n".join(read(f"{name}.js") for name in SCRIPTS),
-        data=text.replace("<", "\\u003c"),  # so that no text can close the element around it
-    )
-
-
-def _plain(value: Any) -> Any:
-    """An array as lists, with numbers cut to seven digits."""
-    if isinstance(value, np.ndarray | np.generic):
-        return map_leaves(_plain, value.tolist())
-    if isinstance(value, float) and not math.isfinite(value):
-        raise InputError(NOT_FINITE)
-    return float(f"{value:.7g}") if isinstance(value, float) else value

@@ -1,5 +1,7 @@
 """`trace`: what passes through the model for one sentence pair, as plain arrays with names.
 
+It is a tape, with the tokens, the losses and the attention beside it.
+
 Shapes: L layers, S source steps, T target steps, E features of an embedding, H hidden units,
 G gates, K arrays in a state, V target vocabulary.
 """
@@ -12,11 +14,11 @@ import numpy as np
 
 from minis2s.backend import Array, to_host
 from minis2s.data.examples import MAX_TOKENS
-from minis2s.errors import InputError, checked, require_at_least, seeded_generator
-from minis2s.layers.recurrent import begins_a_chunk
-from minis2s.study.jacobian import step_back
-from minis2s.study.pair import Model, Pair, Sentence
-from minis2s.study.records import LayerRecord, input_gradient, record
+from minis2s.diagnosis.sites import Layer
+from minis2s.errors import InputError, checked, seeded_generator
+from minis2s.layers.door import checked_truncate
+from minis2s.study.loop import Loop, checked_index
+from minis2s.study.pair import Model, Pair, Sentence, Taped
 
 TOKENS_IN_A_SUMMARY = 16
 
@@ -32,35 +34,29 @@ class SideTrace:
     carried: dict[str, Array]  # the part of a state's gradient that came from the next step
     dembeddings: Array  # (steps, E) the gradient of the embedding that each step was fed
     dweights: dict[str, Array]  # (L, steps, ...) each step's share, for the cell's own weights
-    _records: list[LayerRecord]
-    _truncate: int
+    _loops: list[tuple[Layer, Loop]]
 
     def jacobian(self, later: int, earlier: int, layer: int = 0) -> Array:
         """∂(the state at step `later`) / ∂(the state at step `earlier`), (K·H, K·H).
 
         The rows are the later state's: h, and then c. Across a cut of truncated BPTT it is zero.
         """
-        record = self._records[_index("layer", layer, len(self.layers))]
-        last = record.order[_index("later", later, len(self.tokens))]
-        first = record.order[_index("earlier", earlier, len(self.tokens))]
+        where, loop = self._loops[checked_index("layer", layer, len(self.layers))]
+        order = range(len(self.tokens))[where.reading]
+        last = order[checked_index("later", later, len(order))]
+        first = order[checked_index("earlier", earlier, len(order))]
         if last < first:
-            way = "from right to left" if record.where.reverse else "from left to right"
+            way = "from right to left" if where.reverse else "from left to right"
             raise InputError(
-                f"layer {record.where.name} reads {way}, so step {later} comes before step "
+                f"layer {where.name} reads {way}, so step {later} comes before step "
                 f"{earlier} and does not depend on it: call jacobian({earlier}, {later})"
             )
-        rows = np.eye(len(record.state) * record.W_hh.shape[1])
-        for step in range(last, first, -1):
-            if begins_a_chunk(step, self._truncate):
-                return np.zeros_like(rows)
-            rows = step_back(record, step, rows)
-        return rows
+        return loop.jacobian(last, first)
 
     def dweight_hh(self, layer: int = 0) -> Array:
         """Each step's share of dW_hh, which is dzhᵀ h_prev, (steps, G·H, H)."""
-        record = self._records[_index("layer", layer, len(self.layers))]
-        shares: Array = np.einsum("tg,th->tgh", record.dzh, record.previous[0])
-        return shares
+        where, loop = self._loops[checked_index("layer", layer, len(self.layers))]
+        return loop.dweight_hh()[where.reading]
 
     def __repr__(self) -> str:
         return (
@@ -113,42 +109,25 @@ def trace(
     The gradients are those of the sum of all target tokens' losses, or of that of `token` alone.
     With `truncate`, none passes between one chunk of that many steps and the next.
     """
-    truncate = checked("truncate", truncate, int)
-    require_at_least("truncate", truncate, 0)
+    truncate = checked_truncate(truncate)
     teacher_forcing = checked("teacher_forcing", teacher_forcing, float)
     pair = Pair(translator, source, target, device, MAX_TOKENS)
     pair.feed(teacher_forcing, seeded_generator("seed", seed))
     dlosses = np.ones(pair.steps)
     if token is not None:
-        dlosses = np.eye(pair.steps)[_index("token", token, pair.steps)]
-    return as_trace(pair, record(pair, dlosses[None], truncate), truncate)
+        dlosses = np.eye(pair.steps)[checked_index("token", token, pair.steps)]
+    return as_trace(pair, pair.record(dlosses[None], truncate))
 
 
-def as_trace(pair: Pair, records: list[LayerRecord], truncate: int) -> Trace:
+def as_trace(pair: Pair, sides: dict[str, Taped]) -> Trace:
     source_names = pair.translator.source_vocab.tokens
     target_names = pair.translator.target_vocab.tokens
-    _, cache = pair.frozen(copies=1).forward()
+    cache = pair.forward(copies=1)
     fed, readout = to_host(cache.noise.fed), cache.decoder.readout
 
-    def side_trace(side: str, tokens: list[str]) -> SideTrace:
-        layers = [layer for layer in records if layer.where.side == side]
-        # A cell that is recognised has its arrays under our names as well as under its own.
-        both = [(layer, layer.as_twin(pair.twin)) for layer in layers]
-        return SideTrace(
-            tokens=tokens,
-            layers=[layer.where.name for layer in layers],
-            values=_stacked([own.values() | ours.values() for own, ours in both]),
-            gradients=_stacked([own.gradients() | ours.gradients() for own, ours in both]),
-            carried=_stacked([own.carried() | ours.carried() for own, ours in both]),
-            dembeddings=input_gradient(layers, depth=0),
-            dweights=_stacked([layer.dweights for layer in layers]),
-            _records=layers,
-            _truncate=truncate,
-        )
-
     return Trace(
-        encoder=side_trace("encoder", [source_names[k] for k in pair.source]),
-        decoder=side_trace("decoder", [target_names[k] for k in fed]),
+        encoder=_side_trace(sides["encoder"], [source_names[k] for k in pair.source]),
+        decoder=_side_trace(sides["decoder"], [target_names[k] for k in fed]),
         targets=[target_names[k] for k in pair.target[1:]],
         losses=to_host(cache.loss.unsmoothed),
         probabilities=to_host(cache.loss.p),
@@ -156,17 +135,26 @@ def as_trace(pair: Pair, records: list[LayerRecord], truncate: int) -> Trace:
     )
 
 
-def _stacked(layers: list[Mapping[str, Array]]) -> dict[str, Array]:
-    """From each layer's arrays (steps, H) to one array (L, steps, H) for each name."""
-    return {name: np.stack([arrays[name] for arrays in layers]) for name in layers[0]}
+def _side_trace(side: Taped, tokens: list[str]) -> SideTrace:
+    def stacked(layers: list[Mapping[str, Array]]) -> dict[str, Array]:
+        """From each loop's arrays to one for each name, in the order of the tokens."""
+        loops = list(zip(side.loops, layers, strict=True))
+        return {name: np.stack([own[name][at.reading] for at, own in loops]) for name in layers[0]}
 
+    def of_the_sequence(kind: str) -> dict[str, Array]:
+        arrays = stacked([getattr(loop, kind) for loop in side.loops.values()])
+        return {name: array[:, :, 0] for name, array in arrays.items()}
 
-def _index(name: str, value: object, count: int) -> int:
-    """As in a list, a negative index counts from the end."""
-    index = checked(name, value, int)
-    if not -count <= index < count:
-        raise InputError(f"{name} must be from 0 to {count - 1}, not {index}")
-    return index
+    return SideTrace(
+        tokens=tokens,
+        layers=[where.name for where in side.loops],
+        values=of_the_sequence("values"),
+        gradients=of_the_sequence("gradients"),
+        carried=of_the_sequence("carried"),
+        dembeddings=side.dembeddings,
+        dweights=stacked([loop.record.dweights for loop in side.loops.values()]),
+        _loops=list(side.loops.items()),
+    )
 
 
 def _shortened(tokens: list[str]) -> str:

@@ -96,6 +96,7 @@ def vanishing(
     layer of an untrained model.
     """
     distance, seeds = _within_limits("distance", distance, int), _within_limits("seeds", seeds, int)
+    is_asked = forget_bias is not None
     if forget_bias is None:
         forget_bias = FORGET_BIASES if run is None else ()
     biases = [0.0, *(_within_limits("forget_bias", bias) for bias in _one_or_more(forget_bias))]
@@ -103,6 +104,9 @@ def vanishing(
     subjects = _subjects(run, cell, hidden)
     if not subjects or not scales:
         raise InputError("there is nothing to measure: give at least one cell and one weight_scale")
+    if is_asked and any(biases) and all(subject.forget_gate is None for subject in subjects):
+        cells = " or ".join(dict.fromkeys(subject.name for subject in subjects))
+        raise InputError(f"a forget bias needs a gate named f, and the cell {cells} has none")
     for subject in subjects:
         require_contract(subject.cell, subject.hidden)
 

@@ -6,11 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
+
+import numpy as np
 
 from minis2s.atomic import replacing
-from minis2s.backend import Array, resolve_device, to_host
+from minis2s.backend import Array, array_module, device_of, resolve_device, to_host
 from minis2s.backend.shapes import check_shapes
+from minis2s.backend.trees import Tree, leaves_by_path
 from minis2s.cells import BUILT_IN
 from minis2s.data.datasets import PathLike
 from minis2s.data.examples import MAX_TOKENS
@@ -33,19 +36,30 @@ class LostFileError(InputError):
     """A weight file is missing or damaged, so writing a new one in its place loses nothing."""
 
 
-def save(translator: Translator, path: PathLike) -> None:
-    """Write one file with all that translating needs. A failed save leaves an old one whole."""
-    if not isinstance(translator, Translator):
-        raise wrong_type("translator", translator, "a Translator")
-    write_file(checked_path("path", path), translator, {}, {})
+def save(translator: Any, path: PathLike) -> None:
+    """Write a Translator with all that translating needs, or only weights: those of a Seq2Seq, or
+    arrays in dicts, lists and named tuples. A failed save leaves an old file whole.
+    """
+    if isinstance(translator, Translator):
+        write_file(checked_path("path", path), translator, {}, {})
+    else:
+        _write(checked_path("path", path), _by_name(translator), {"holds": "weights"})
 
 
-def load(run: PathLike, device: str = "cpu") -> Translator:
-    """Load a run folder's best weights, or a `.safetensors` file."""
+@overload
+def load(run: PathLike, device: str = "cpu") -> Translator: ...
+@overload
+def load(run: PathLike, *, into: Tree) -> Tree: ...
+def load(run: PathLike, device: str = "cpu", *, into: Any = None) -> Any:
+    """Load a run folder's best weights, or a `.safetensors` file, as a Translator.
+
+    With `into`, fill those weights in place instead. If any does not fit, none is changed.
+    """
     path, device = checked_path("run", run), resolve_device(device)
     path = path / BEST if path.is_dir() else path
-    with open_file(path) as file, if_out_of_memory(f"the model in {path} is too large"):
-        return _read_translator(file, device)
+    too_large = if_out_of_memory(f"the model in {path} is too large")
+    with open_file(path, any_weights=into is not None) as file, too_large:
+        return _read_translator(file, device) if into is None else _fill(into, file)
 
 
 def as_translator(run: PathLike | Translator, device: str = "cpu") -> Translator:
@@ -55,9 +69,6 @@ def as_translator(run: PathLike | Translator, device: str = "cpu") -> Translator
 def write_file(
     path: Path, translator: Translator, more_tensors: Mapping[str, Array], more: Mapping[str, Any]
 ) -> None:
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file
-
     source, target = translator.source_vocab, translator.target_vocab
     config = {
         **asdict(translator.model.config),
@@ -78,7 +89,15 @@ def write_file(
         metadata[f"{side}_vocab"] = json.dumps(vocabulary.tokens, ensure_ascii=False)
         if vocabulary.subwords:
             metadata[f"{side}_subwords"] = base64.b64encode(vocabulary.subwords).decode()
-    tensors = {name: to_host(t) for name, t in {**translator.model.params, **more_tensors}.items()}
+    _write(path, {**translator.model.params, **more_tensors}, metadata)
+
+
+def _write(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    # safetensors writes an array's memory as it lies, so a view such as W.T needs a copy.
+    tensors = {name: np.asarray(to_host(array), order="C") for name, array in arrays.items()}
     with replacing(path) as staged:
         try:
             save_file(tensors, staged, {"format_version": FORMAT_VERSION, **metadata})
@@ -87,7 +106,7 @@ def write_file(
 
 
 @contextmanager
-def open_file(path: Path) -> Iterator[Any]:
+def open_file(path: Path, any_weights: bool = False) -> Iterator[Any]:
     """A weight file of our format. Whatever turns out to be wrong with it becomes an InputError."""
     from safetensors import SafetensorError, safe_open
 
@@ -97,7 +116,11 @@ def open_file(path: Path) -> Iterator[Any]:
         with path.open("rb") as stream:  # safetensors would call a forbidden file a missing one
             beginning = stream.read(4)
         with safe_open(path, framework="numpy") as file:
-            if (version := (file.metadata() or {})["format_version"]) != FORMAT_VERSION:
+            metadata = {"format_version": FORMAT_VERSION} if any_weights else {}
+            metadata |= file.metadata() or {}
+            if "holds" in metadata and not any_weights:
+                raise InputError("it holds only weights: call minis2s.load(path, into=weights)")
+            if (version := metadata["format_version"]) != FORMAT_VERSION:
                 raise InputError(
                     f"it has format version {version}, and this minis2s reads version "
                     f"{FORMAT_VERSION}: upgrade minis2s"
@@ -132,8 +155,7 @@ def _read_translator(file: Any, device: str) -> Translator:
     source = vocabulary("source", settings.pop("lowercase"), settings.pop("reverse_source", False))
     target = vocabulary("target", settings.pop("target_lowercase", source.lowercase))
     config = ModelConfig(**ModelConfig.with_plain_switches(settings))
-    names = [name for name in file.keys() if not name.startswith(OPTIMIZER_PREFIX)]  # noqa: SIM118
-    shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
+    shapes = _shapes(file)
     needed = Layout(config).shapes
     try:
         check_shapes(needed, shapes)  # first, since a damaged config could ask for a huge model
@@ -141,6 +163,42 @@ def _read_translator(file: Any, device: str) -> Translator:
         advice = f"Register the cell {config.cell!r} as it was when the model was saved"
         raise error if config.cell in BUILT_IN else InputError(f"{error}. {advice}") from None
     model = Seq2Seq(config, device=device)
-    for name in names:
+    for name in shapes:
         model.params[name] = file.get_tensor(name)
     return Translator(model, source, target, length_ratio)
+
+
+def _shapes(file: Any) -> dict[str, tuple[int, ...]]:
+    """Of the weights. A run's checkpoint also holds its optimizer's moments."""
+    names, is_a_run = file.keys(), "config" in (file.metadata() or {})
+    names = [name for name in names if not (is_a_run and name.startswith(OPTIMIZER_PREFIX))]
+    return {name: tuple(file.get_slice(name).get_shape()) for name in names}
+
+
+def _by_name(weights: Any) -> dict[str, Array]:
+    """An array's name is its path, as in `layers.0.hh.weight`."""
+    weights = weights.model if isinstance(weights, Translator) else weights
+    found = {}
+    for path, array in leaves_by_path(getattr(weights, "params", weights)).items():
+        name = ".".join(map(str, path)) or "weights"
+        if not isinstance(array, array_module(array).ndarray) or array.dtype.kind not in "biuf":
+            raise wrong_type(name, array, "an array of numbers, or a model")
+        if name in found or name == "__metadata__":  # safetensors keeps that name for itself
+            raise InputError(f"the name {name} would stand twice in the file: rename a key")
+        found[name] = array
+    if not found:
+        raise InputError("the weights hold no arrays")
+    return found
+
+
+def _fill(weights: Any, file: Any) -> Any:
+    arrays = _by_name(weights)
+    check_shapes({name: array.shape for name, array in arrays.items()}, _shapes(file))
+    values = {name: file.get_tensor(name) for name in arrays}  # all are read before any is changed
+    for name, array in arrays.items():
+        is_writeable = device_of(array) != "cpu" or array.flags.writeable
+        if not is_writeable or not np.can_cast(values[name].dtype, array.dtype, "same_kind"):
+            raise InputError(f"{name} is read-only, or cannot hold numbers of {values[name].dtype}")
+    for name, array in arrays.items():
+        array[...] = array_module(array).asarray(values[name])
+    return weights

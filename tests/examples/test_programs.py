@@ -95,6 +95,14 @@ def test_the_adding_problem_trains_both_cells(run):
     assert all(float(error) < 0.25 for error in errors.values())  # the mean sum is learned first
 
 
+def test_the_adding_problem_draws_how_far_the_gradient_gets(run, tmp_path):
+    pytest.importorskip("matplotlib")
+    out = run("adding", "--steps", 0, "--plot", tmp_path / "adding.png")
+    shares = re.findall(r"(\S+) of the gradient reaches step 0", out)
+    assert [0 < float(share) < 1e-6 for share in shares] == [True, True]  # both are untrained
+    assert (tmp_path / "adding.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_adding_problem_marks_one_number_in_each_half(load, rng):
     inputs, answers = load("adding").make_batch(50, 20, rng)
     for sequence, (answer,) in zip(inputs.swapaxes(0, 1), answers, strict=True):

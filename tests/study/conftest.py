@@ -4,7 +4,7 @@ import pytest
 from minis2s import Translator
 from minis2s.cells import CELLS
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.layers import LSTM, Cell, CellGradients, sigmoid
+from minis2s.layers import LSTM, RNN, Cell, CellGradients, sigmoid
 from tests.helpers import make_model
 
 ARCHITECTURES = {
@@ -79,6 +79,11 @@ STUDENTS = {
 OWN_CELLS = STUDENTS | {
     "forgets f": students_lstm(forgets_f=True),
     "forget bias": students_lstm(forget_bias=1),
+    "without zh": RNN._replace(
+        forward=lambda zx, zh, previous: RNN.forward(zx, previous[0], previous),
+        backward=lambda d, cache: CellGradients(dz := RNN.backward(d, cache).dzx, None, (dz,)),
+        adds_projections=False,
+    ),
     "clipped": students_lstm(limit=10),
     "normalised": LSTM._replace(
         forward=normalised_forward,

@@ -72,7 +72,7 @@ class Reader:
         return self.js('all("section").map((view) => view.dataset.view)')
 
     def assert_readable(self):
-        self.js('void (one("details").open = true)')
+        self.js('all("details").forEach((details) => { details.open = true; })')
         assert self.js("document.documentElement.scrollWidth <= innerWidth")
         assert self.js("cutOff()") == []
         assert self.js("lowContrast()") == []

@@ -3,16 +3,20 @@
 import functools
 import shutil
 
+import numpy as np
 import pytest
 
 import minis2s
+from minis2s import Translator, layers
 from minis2s.cells import CELLS
+from minis2s.data.vocabulary import Vocabulary
 from minis2s.symbols import EOS
 from minis2s.training.run_folder import STEPS
 from tests.study.conftest import OWN_CELLS, speller
 
 SOURCE, TARGET = "abca", "fd"
 LONG_SOURCE, LONG_TARGET = "abcdef" * 5, "fedc" * 8
+WORDS = ["Donaudampfschifffahrtsgesellschaft", "ein", "Baustellenfahrzeug"]
 MARKUP = '</script><!--<b>&amp;"$data', "<img src=x onerror=alert(1)>你好"
 
 
@@ -28,6 +32,26 @@ def wide_speller():
     (layer,) = translator.model.params.tree.encoder.side.recurrent
     layer.ih.bias[...] *= 100  # so that some gates saturate
     return translator
+
+
+def wordy_speller():
+    vocabulary = Vocabulary.build([" ".join(WORDS)], "space", lowercase=False, min_count=1)
+    return Translator(
+        speller(letters="abc", layers=1, attention="dot").model, vocabulary, vocabulary
+    )
+
+
+def mixed_tape():
+    """An LSTM, and a truncated GRU that reads backwards. Sequence 1 has 200 steps."""
+    rng = np.random.default_rng(0)
+    x, packing = layers.pack(rng.normal(size=(200, 2, 2)), [3, 200])
+    with minis2s.record() as tape:
+        for cell, rows, truncate in [(layers.LSTM, x, 0), (layers.GRU, x[packing.reversal], 150)]:
+            weights = layers.recurrent_weights(2, 3 + len(cell.gates), cell, rng)
+            y, _, cache = layers.recurrent_forward(rows, packing, None, weights, cell)
+            grads = layers.zeros_like(weights)
+            layers.recurrent_backward(y, None, cache, weights, cell, grads, truncate)
+    return tape
 
 
 def report_files(folder, trained_run, numbers):
@@ -68,6 +92,11 @@ def report_files(folder, trained_run, numbers):
         ),
         "forgets f": lambda: own("forgets f"),
         "normalised": lambda: own("normalised"),
+        "without zh": lambda: own("without zh"),
+        "tape": lambda: mixed_tape().report(1, MARKUP * 100),
+        "words": lambda: minis2s.inspect(
+            wordy_speller(), " ".join(WORDS * 6), " ".join(WORDS * 11)
+        ),
         "markup": lambda: minis2s.inspect(speller(layers=1, letters="".join(MARKUP)), *MARKUP),
     }
 

@@ -1,4 +1,7 @@
-"""The report in real browsers: each test runs in both, wide and narrow, in light and dark."""
+"""The report in real browsers: both of them, wide and narrow, in light and dark.
+
+`make test` has each of these six once, and `make test-full` crosses them.
+"""
 
 import itertools
 import re
@@ -9,6 +12,7 @@ import pytest
 
 import minis2s
 from minis2s.training.run_folder import read_steps
+from tests.helpers import sampled
 from tests.study import browsers
 from tests.study.conftest import speller
 from tests.study.reader import Reader
@@ -18,9 +22,12 @@ from tests.study.reports import (
     MARKUP,
     SOURCE,
     TARGET,
+    WORDS,
+    mixed_tape,
     report_files,
     saturated_speller,
     wide_speller,
+    wordy_speller,
 )
 
 BROWSERS = {
@@ -34,9 +41,12 @@ def report(tmp_path_factory, trained_run, numbers):
     return report_files(tmp_path_factory.mktemp("reports"), trained_run, numbers)
 
 
-@pytest.fixture(scope="module", params=itertools.product(BROWSERS, ["light", "dark"]), ids="-".join)
+SETTINGS = [f"{name} {theme}" for name, theme in itertools.product(BROWSERS, ["light", "dark"])]
+
+
+@pytest.fixture(scope="module", params=sampled(SETTINGS, ["chromium dark", "firefox-esr light"]))
 def browser(request, tmp_path_factory):
-    name, theme = request.param
+    name, theme = request.param.split()
     start, driver = BROWSERS[name]
     pytest.importorskip(driver, reason=f"{driver} is not installed")
     if not (program := shutil.which(name)):
@@ -46,11 +56,12 @@ def browser(request, tmp_path_factory):
         yield started
 
 
-@pytest.fixture(params=[1280, 390])
+@pytest.fixture(params=sampled(["usual width", "other width"], ["usual width"]))
 def reader(request, browser, report):
     """At the end there must have been no error, no dialog and no request."""
     browser.complaints.clear()
-    browser.resize(request.param)
+    is_narrow = (browser.theme == "dark") == (request.param == "usual width")
+    browser.resize(390 if is_narrow else 1280)
     yield Reader(browser, report)
     assert not browser.complaints
 
@@ -133,9 +144,11 @@ def test_the_jacobians_and_the_shares_of_dw_hh_are_those_of_the_trace(reader):
     reader.open("saturated")
     reader.choose("summed-layer", 1)
     whole = traces[0].encoder.jacobian(5, 0, layer=1)
-    radii = [abs(np.linalg.eigvals(block)).max() for block in (whole[:12, :12], whole)]
+    radii = [
+        abs(np.linalg.eigvals(block)).max() for block in (whole[:12, :12], whole[12:, 12:], whole)
+    ]
     summary = reader.text("jacobians-summary").replace("−", "-")
-    shown = re.fullmatch(r"Over 5 steps, it is (\S+) from h to h alone, and (\S+) for .*", summary)
+    shown = re.match(r"Over 5 steps, it is (\S+) from h .*, (\S+) from c .*, (\S+) for", summary)
     assert [float(text) for text in shown.groups()] == pytest.approx(radii, rel=0.05)
 
     shares = [np.concatenate([t.encoder.dweight_hh(1), t.decoder.dweight_hh(1)]) for t in traces]
@@ -144,10 +157,77 @@ def test_the_jacobians_and_the_shares_of_dw_hh_are_those_of_the_trace(reader):
     norm = float(reader.tip_beside(*at).split()[-1].replace("−", "-"))
     assert norm == pytest.approx(norms[2, 3], rel=0.005)
 
-    kept = [np.tril(np.triu(norms, 7 - window), 6).sum() / norms.sum() for window in range(1, 10)]
-    dots = reader.texts("[data-part=windows] [data-line^=all] title")
-    percent = [float(dot.split()[-1]) for dot in dots]
-    assert percent == pytest.approx(100 * np.array(kept), rel=1e-3)
+    # By the keyboard, down from curve to curve: the encoder's, the decoder's, and both together.
+    reader.point("h1")
+    reader.focus('[data-part="windows"] figure > svg')
+    reader.press(*["ArrowRight"] * 4)
+    inside = np.tril(np.triu(norms, 7 - 5), 6)
+    for steps in (slice(6), slice(6, 9), slice(9)):
+        assert "in a window of 5 steps" in reader.text("tip")
+        kept = 100 * inside[:, steps].sum() / norms[:, steps].sum()
+        assert float(reader.text("tip").split()[-1]) == pytest.approx(kept, rel=1e-3)
+        reader.press("ArrowDown")
+
+
+def test_under_truncation_a_window_is_of_the_uncut_gradient_and_the_map_has_the_cuts(reader):
+    def norms(truncate):
+        found = [
+            minis2s.trace(speller(layers=1), SOURCE, "fedcbafed", token=t, truncate=truncate)
+            for t in range(10)
+        ]
+        shares = [np.concatenate([t.encoder.dweight_hh(), t.decoder.dweight_hh()]) for t in found]
+        return np.linalg.norm(shares, axis=(2, 3))
+
+    uncut, cut = norms(0), norms(4)
+    reader.open("truncated")
+    shown = re.findall(r"(\d+)% for both together", reader.text("windows-summary"))
+    window = np.tril(np.triu(uncut, 7 - 4), 6)
+    assert shown == [f"{100 * part.sum() / uncut.sum():.0f}" for part in (window, cut)]
+    row = '[data-part="shares"] [data-row="9"]'
+    assert reader.js(f"all('{row} .after-cut').map((td) => td.cellIndex - 1)") == [4, 10, 14]
+    assert [text == "0" for text in reader.texts(f"{row} td")] == (cut[9] == 0).tolist()
+
+
+def test_a_cell_that_does_not_use_w_hh_is_called_so(reader):
+    for name in ("without zh", "gru"):
+        reader.open(name)
+        said = "does not use W_hh" in reader.on('[data-view="sums"]', "(view) => view.innerText")
+        assert said == (name == "without zh")
+
+
+def test_a_tape_shows_each_loop_in_its_own_order_and_every_step_can_be_read(reader):
+    lstm, gru = mixed_tape().loops
+    reader.open("tape")
+    assert reader.views() == ["loops", "walk", "sums", "gates"]
+    paths = reader.js("""all('[data-path^="loop 0 c"]').map((path) => +path.dataset.norm)""")
+    assert paths[1:] == pytest.approx(np.linalg.norm(lstm.carried["c"][:, 1], axis=1), rel=1e-5)
+    assert reader.js('all("[data-cut]").map((cut) => cut.dataset.cut)') == ["loop 1 150"]
+    tip = reader.tip_beside(*reader.point('[data-cell="loop 1 170"]'))
+    assert tip.startswith(f"loop 1, step 170, fed “{MARKUP[1].replace(' ', '␣')}”")
+    assert float(tip.split()[-1]) == pytest.approx(np.linalg.norm(gru.dx[170, 1]), rel=0.01)
+    assert reader.texts("img, dd b") == []
+
+    reader.point('[data-part="loop-shares"] figure > svg', click=True)
+    step, norm = re.search(r"step (\d+).*: (\S+)$", reader.text("tip")).groups()
+    share = np.linalg.norm(lstm.only(1).dweight_hh()[int(step)])
+    assert float(norm) == pytest.approx(share, rel=1e-3)
+    reader.point("h1", click=True)
+    reader.choose("position", 50)
+    assert "A cut lies between this step and step 150" in reader.text("origins")
+    reader.assert_readable()
+
+
+def test_attention_keeps_its_headings_and_its_words_and_scrolls_to_the_chosen_row(reader):
+    box = '[data-part="attention"]'
+    reader.open("words")
+    reader.choose("token", 31)
+    reader.on(box, '(box) => box.scrollIntoView({ block: "center" })')
+    strongest = minis2s.trace(wordy_speller(), " ".join(WORDS * 6), " ".join(WORDS * 11)).attention
+    column = strongest[31].argmax() + 1
+    assert reader.on(f'{box} [data-row="31"] td:nth-of-type({column})', "uncovered")
+    assert reader.on(f"{box} thead th:nth-of-type({column})", "uncovered")
+    is_cut = "(w) => w.scrollWidth > w.clientWidth + 1 || w.scrollHeight > w.clientHeight + 3"
+    assert reader.js(f"all('{box} bdi').filter({is_cut}).length") == 0
 
 
 def test_controls_and_pictures_agree_after_going_back(reader):
@@ -248,7 +328,7 @@ def test_the_largest_loss_stands_out_and_unknown_tokens_are_explained(reader, tr
 def test_the_training_view_shows_what_the_run_recorded(reader):
     reader.open("without steps")
     assert "Learning rate" not in reader.texts(".curves h3")
-    assert reader.js('all(".curves figure:first-child circle").length') == 2 * 4
+    assert reader.js('all(".curves figure:first-child [data-line] circle").length') == 2 * 4
     reader.open("planted")
     assert "planted bug “swapped-gates”" in reader.text("notices")
     assert "truncated BPTT, in chunks of 3" in reader.text("notices")
@@ -314,7 +394,7 @@ def test_attention_starts_at_the_first_word_and_names_each_rows_strongest_token(
     assert reader.on(box, "(box) => [box.scrollLeft, box.scrollTop]") == [0, 0]
     scrolls = reader.on(box, "(box) => box.scrollWidth > box.clientWidth")
     assert scrolls or reader.js("innerWidth") > 390
-    assert len(reader.texts('[data-view="attention"] .scrolls')) == scrolls
+    assert ("sideways" in reader.texts('[data-view="attention"] .scrolls')[0]) == scrolls
     strongest = [found.encoder.tokens[s] for s in found.attention.argmax(axis=1)]
     assert reader.texts(".strongest bdi") == strongest
 

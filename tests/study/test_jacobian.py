@@ -147,11 +147,11 @@ def test_the_report_has_the_spectral_radii_of_the_jacobians(hidden, tolerance):
     """A state of up to 20 numbers is spanned by Arnoldi's 20 rows, and a larger one is not."""
     translator = speller(hidden=hidden, layers=1, bidirectional=True)
     found = minis2s.trace(translator, SOURCE, TARGET).encoder
-    radii = page_data(minis2s.inspect(translator, SOURCE, TARGET))["radii"]
-    for layer, shown in enumerate(radii):
+    loops = page_data(minis2s.inspect(translator, SOURCE, TARGET))["loops"]
+    for layer, shown in enumerate(loop["radii"] for loop in loops[:2]):
         assert shown["distances"] == [1, 2, 3, 4, 5]
         for distance in range(1, 6):
             whole = found.jacobian(0, distance, 1) if layer else found.jacobian(5, 5 - distance)
-            for name, block in (("state", whole), ("h", whole[:hidden, :hidden])):
+            for k, block in enumerate([whole[:hidden, :hidden], whole[hidden:, hidden:], whole]):
                 radius = abs(np.linalg.eigvals(block)).max()
-                assert shown[name][distance - 1] == pytest.approx(radius, rel=tolerance)
+                assert shown["blocks"][k][distance - 1] == pytest.approx(radius, rel=tolerance)

@@ -12,7 +12,7 @@ from minis2s.cells import CELLS
 from minis2s.cli import output
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.layers import LSTM
-from minis2s.study import pair
+from minis2s.model import budget
 from minis2s.study.report import MAX_TOKENS
 from tests.study.conftest import STUDENTS, speller
 
@@ -22,7 +22,9 @@ def page_data(page):
 
 
 def lines_of(data):
-    return [line for entry in data["walk"] for line in entry["lines"].values()]
+    """From the last loop's last step backwards."""
+    steps = [lines for loop in data["loops"] for lines in loop["walk"]]
+    return [line for lines in reversed(steps) for line in lines.values()]
 
 
 def assert_all_measured_alike(lines):
@@ -35,7 +37,8 @@ def assert_all_measured_alike(lines):
 def test_each_result_equals_its_finite_difference(translator):
     data = page_data(minis2s.inspect(translator, "abca", "fd"))
     config = translator.model.config
-    assert len(data["walk"]) == config.layers * (3 + 6 * config.directions("encoder"))
+    steps = sum(len(loop["walk"]) for loop in data["loops"])
+    assert steps == config.layers * (3 + 6 * config.directions("encoder"))
     assert_all_measured_alike(lines_of(data))
 
 
@@ -48,16 +51,16 @@ def test_each_printed_equation_gives_its_result_even_where_gates_saturate(transl
 
 
 def test_dy_is_zero_at_the_top_of_an_encoder_without_attention():
-    walk = page_data(minis2s.inspect(speller(bidirectional=True), "abca", "fd", unit=2))["walk"]
-    for entry in walk:
-        top_of_encoder = entry["side"] == "encoder" and entry["layer"].startswith("1")
-        assert entry["lines"]["h"]["numbers"].startswith("0 + ") == top_of_encoder
-        assert entry["unit"] == 2
+    data = page_data(minis2s.inspect(speller(bidirectional=True), "abca", "fd", unit=2))
+    for loop in data["loops"]:
+        top_of_encoder = loop["name"].startswith("encoder, layer 1")
+        assert {lines["h"]["numbers"][:4] == "0 + " for lines in loop["walk"]} == {top_of_encoder}
+        assert loop["unit"] == 2
 
 
 @pytest.mark.parametrize("entries", [1, 10**9])
 def test_the_picture_holds_the_norms_of_each_tokens_trace(translator, monkeypatch, entries):
-    monkeypatch.setattr(pair, "BATCH_ENTRIES", entries)
+    monkeypatch.setattr(budget, "BATCH_BYTES", entries)
     flows = page_data(minis2s.inspect(translator, "ab", "f", truncate=3))["flow"]
     for token, flow in zip([0, 1, None], flows, strict=True):
         found = minis2s.trace(translator, "ab", "f", token=token, truncate=3)
@@ -84,8 +87,8 @@ def test_with_truncation_the_cuts_account_for_every_disagreement(translator):
 def test_a_students_lstm_has_our_gates_and_equations(cell):
     ours = page_data(minis2s.inspect(speller(), "abca", "fd"))
     theirs = page_data(minis2s.inspect(speller(cell=cell), "abca", "fd"))
-    assert theirs["equations"] == ours["equations"]
-    assert list(theirs["encoder"]["gates"]) == list("ifgo")
+    assert theirs["loops"][0]["equations"] == ours["loops"][0]["equations"]
+    assert list(theirs["loops"][0]["gates"]) == list("ifgo")
     assert_all_measured_alike(lines_of(theirs))
     assert not any("expected" in line for line in lines_of(theirs))
 
@@ -94,7 +97,7 @@ def test_a_students_lstm_has_our_gates_and_equations(cell):
 @pytest.mark.parametrize("truncate", [0, 2])
 def test_the_line_that_a_student_got_wrong_is_the_first_to_differ(truncate):
     page = minis2s.inspect(speller(cell="forgets f"), "abca", "fd", truncate=truncate)
-    *right, wrong = page_data(page)["walk"][0]["lines"].values()
+    *right, wrong = page_data(page)["loops"][-1]["walk"][-1].values()
     assert_all_measured_alike(right)
     assert wrong["verdict"] == "differs"
     assert wrong["expected"] == pytest.approx(wrong["measured"], rel=1e-5)
@@ -103,10 +106,12 @@ def test_the_line_that_a_student_got_wrong_is_the_first_to_differ(truncate):
 @pytest.mark.usefixtures("own_cells")
 def test_a_cell_that_mixes_its_units_and_has_weights_agrees_with_finite_differences():
     data = page_data(minis2s.inspect(speller(cell="normalised", bidirectional=True), "abc", "fd"))
-    assert list(data["equations"]) == ["h", "c_next", "zi", "zf", "zg", "zo", "h_prev", "c_prev"]
+    equations = data["loops"][0]["equations"]
+    assert list(equations) == ["h", "c_next", "zi", "zf", "zg", "zo", "h_prev", "c_prev"]
     assert_all_measured_alike(lines_of(data))
-    assert len(data["cellWeights"]) == 6
-    assert_all_measured_alike(data["cellWeights"])
+    own_weights = [weight for loop in data["loops"] for weight in loop["cellWeights"]]
+    assert len(own_weights) == 6
+    assert_all_measured_alike(own_weights)
 
 
 def test_an_exploding_gradient_is_not_taken_for_a_bug():
@@ -163,7 +168,7 @@ def test_the_command_writes_the_page(cli, trained_run, tmp_path):
 
 def test_a_long_report_shows_its_progress(cli, trained_run, monkeypatch):
     assert "inspecting" not in cli("inspect", trained_run, "One", "--out", "page.html").err
-    monkeypatch.setattr(pair, "BATCH_ENTRIES", 1)
+    monkeypatch.setattr(budget, "BATCH_BYTES", 1)
     monkeypatch.setattr(output, "SECONDS_BETWEEN_LINES", 0)
     result = cli("inspect", trained_run, "One", "--out", "page.html")
     percent = [int(found) for found in re.findall(r"inspecting, (\d+)%", result.err)]

@@ -136,3 +136,11 @@ def test_an_impossible_option_is_refused(cli, option):
 def test_an_impossible_argument_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         minis2s.vanishing(**options)
+
+
+def test_a_forget_bias_is_refused_if_no_cell_has_that_gate():
+    options = {"forget_bias": 3, "distance": 2, "hidden": 2, "seeds": 1}
+    with pytest.raises(minis2s.InputError, match="the cell rnn has none"):
+        minis2s.vanishing(cell="rnn", **options)
+    curves = minis2s.vanishing(cell=["rnn", "lstm"], **options)
+    assert [curve.label for curve in curves] == ["RNN", "LSTM", "LSTM, bias +3"]

@@ -12,6 +12,8 @@ from safetensors.numpy import load_file, save_file
 import minis2s
 from minis2s import InputError
 from minis2s.atomic import replacing
+from minis2s.backend import leaves, map_leaves
+from tests.helpers import assert_close
 
 
 @pytest.fixture
@@ -132,3 +134,60 @@ def test_a_named_pipe_is_written_to_and_not_replaced(tmp_path):
         staged.write_text("page")
     assert os.read(reader, 9) == b"page"
     os.close(reader)
+
+
+def own_weights(xp, seed):
+    rng = np.random.default_rng(seed)
+    loop = minis2s.layers.recurrent_weights(2, 3, minis2s.layers.GRU, rng, dtype="float32")
+    tree = {"layers": [loop], "turned": rng.normal(size=(2, 3)).T, "gain": np.array(seed)}
+    return map_leaves(xp.asarray, tree | {"optimizer": {"m": rng.normal(size=6)[::2]}})
+
+
+def test_any_weights_are_saved_under_their_paths_and_loaded_in_place(xp, tmp_path):
+    from safetensors.numpy import load_file
+
+    saved, into, path = own_weights(xp, 0), own_weights(xp, 1), tmp_path / "w.safetensors"
+    arrays = leaves(into)
+    minis2s.save(saved, path)
+    assert {"layers.0.hh.weight", "turned", "gain", "optimizer.m"} < set(load_file(path))
+    assert minis2s.load(path, into=into) is into
+    for array, original in zip(arrays, leaves(saved), strict=True):
+        assert_close(array, original, 0)
+    with pytest.raises(minis2s.InputError, match="into=weights"):
+        minis2s.load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"turned": np.zeros((2, 3))}, r"turned has shape \(3, 2\)"),
+        ({"more": np.zeros(1)}, "lack more"),
+        ({"gain": None}, "has no gain"),
+        ({"turned": np.zeros((3, 2), int)}, "cannot hold numbers of float64"),
+        ({"turned": np.broadcast_to(0.0, (3, 2))}, "read-only"),
+    ],
+)
+def test_weights_that_do_not_fit_the_file_are_named_and_unchanged(tmp_path, change, cause):
+    minis2s.save(own_weights(np, 0), tmp_path / "w.safetensors")
+    into = own_weights(np, 1) | change
+    with pytest.raises(minis2s.InputError, match=cause):
+        minis2s.load(tmp_path / "w.safetensors", into=into)
+    assert_close(into["layers"][0].hh.weight, own_weights(np, 1)["layers"][0].hh.weight, 0)
+
+
+@pytest.mark.parametrize(
+    "weights", [{"a.b": np.ones(1), "a": {"b": np.ones(1)}}, {"lr": 0.1}, {}, np.array(["a"])]
+)
+def test_what_cannot_be_saved_leaves_the_old_file_whole(tmp_path, weights):
+    (path := tmp_path / "w.safetensors").write_text("old")
+    with pytest.raises(minis2s.InputError):
+        minis2s.save(weights, path)
+    assert path.read_text() == "old"
+
+
+def test_a_bare_model_is_saved_and_a_run_is_loaded_into_one(trained_run, tmp_path):
+    trained = minis2s.load(trained_run).model
+    minis2s.save(trained, tmp_path / "bare.safetensors")
+    for path in (tmp_path / "bare.safetensors", trained_run):
+        model = minis2s.load(path, into=minis2s.Seq2Seq(trained.config, seed=5))
+        assert_close(model.params.flat, trained.params.flat, 0)

@@ -8,11 +8,12 @@ const SIDES = ["encoder", "decoder"];
 const darkTheme = matchMedia("(prefers-color-scheme: dark)");
 const largest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 const smallest = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
-const worstStep = data.losses.indexOf(largest(data.losses));
+const isPair = "targets" in data;  // otherwise this is the report of a tape, which has only loops
+const worstStep = data.losses?.indexOf(largest(data.losses));
 
 // What the reader has chosen. Both the controls and the pictures are drawn from this.
 const chosen = { token: worstStep, position: 0, layer: 0, summedLayer: 0 };
-const ALL_TOKENS = data.targets.length;  // the choice after the last token
+const ALL_TOKENS = data.targets?.length;  // the choice after the last token
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -31,11 +32,18 @@ function put(name, ...children) {
 }
 
 const range = (count) => [...Array(count).keys()];
+const nearest = (distances) => distances.indexOf(smallest(distances));
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const minus = (text) => String(text).replaceAll("-", "−");
-const visible = (token) => token.replace(/[\s▁]/g, "␣");
+const visible = (token) => token.replaceAll("\n", "↵").replace(/[\s▁]/g, "␣");
 // The two invisible marks keep a token that runs from right to left from reordering its sentence.
 const quoted = (token) => `“\u2068${visible(token)}\u2069”`;
+
+// In the built-in model, a reverse layer numbers its steps by their tokens. Its arrays are in the order of reading.
+const readAt = (loop, t) => (loop.reverse ? loop.tokens.length - 1 - t : t);
+const stepName = (loop, t) => `step ${t}${loop.tokens[t] ? `, fed ${quoted(loop.tokens[t])}` : ""}`;
+const normsText = (norms) => `Norms: ${norms.map(([name, norm]) => `${name}\u00a0${number(norm, 3)}`).join(", ")}`;
+const putRows = (rows) => put("pair", rows.map(([name, text]) => [html("dt", {}, name), html("dd", {}, html("bdi", {}, text))]));
 
 function number(value, digits = 4) {
   if (value === 0) return "0";
@@ -87,11 +95,12 @@ function tokenButton(view, t, ...label) {
     html("input", { type: "radio", name: view, "data-token": t, "aria-label": name }), label);
 }
 
-// A box that scrolls sideways says so, since most browsers hide their scroll bars.
+// A box that scrolls says so, since most browsers hide their scroll bars.
 function announceScrolling() {
   for (const hint of root.querySelectorAll(".scrolls")) hint.remove();
   for (const box of root.querySelectorAll(".scroll")) {
-    if (box.scrollWidth > box.clientWidth) box.before(html("p", { class: "hint scrolls" }, "Scroll sideways for more ↔"));
+    const ways = [box.scrollWidth > box.clientWidth && "sideways ↔", box.scrollHeight > box.clientHeight + 1 && "down ↕"].filter(Boolean);
+    if (ways.length) box.before(html("p", { class: "hint scrolls" }, `Scroll ${ways.join(" and ")} for more`));
   }
 }
 
@@ -102,6 +111,8 @@ function reveal(element) {
   const left = outer.left + (parseFloat(getComputedStyle(box).scrollPaddingLeft) || 0) + MARGIN;
   const right = outer.left + box.clientWidth - MARGIN;
   box.scrollLeft += Math.min(inner.left - left, 0) || Math.max(inner.right - right, 0);
+  const top = outer.top + (parseFloat(getComputedStyle(box).scrollPaddingTop) || 0), bottom = outer.top + box.clientHeight;
+  box.scrollTop += Math.min(inner.top - top, 0) || Math.max(inner.bottom - bottom, 0);
 }
 
 // Show a text beside a point of the window: below it if there is room, and never beyond an edge.
@@ -164,6 +175,7 @@ function explorable(node, { rows, columns, locate, find, describe }) {
 
 // Line charts that fit the page's width.
 
+const FEWEST_PIXELS_PER_TICK = 60;
 const power = (exponent) =>
   "10" + [...String(exponent)].map((digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit] ?? "⁻").join("");
 
@@ -195,8 +207,8 @@ function logAxis(values) {
 const lineStyle = ({ ink, dashes = "none", thin }) =>
   `fill: none; stroke: var(--${ink}); stroke-width: ${thin ? 1.2 : 2}; stroke-dasharray: ${dashes}`;
 
-// Each line has a name, an ink, and points [x, y]. A y of null leaves a gap.
-function lineChart({ title, xName, width, xAxis, yAxis, lines }) {
+// Each line has a name, an ink, and points [x, y]. A y of null leaves a gap. `place` puts an x into words.
+function lineChart({ title, xName, width, xAxis, yAxis, lines, place = (at) => `${xName} ${at}` }) {
   const HEIGHT = 200, LEFT = 56, RIGHT = 22, TOP = 10, BOTTOM = 40, MOST_DOTS = 40;
   const x = (value) => LEFT + (width - LEFT - RIGHT) * xAxis.share(value);
   const y = (value) => HEIGHT - BOTTOM - (HEIGHT - BOTTOM - TOP) * yAxis.share(value);
@@ -208,26 +220,42 @@ function lineChart({ title, xName, width, xAxis, yAxis, lines }) {
       if (value === null) return "";
       return `${k > 0 && points[k - 1][1] !== null ? "L" : "M"}${x(at).toFixed(1)} ${y(value).toFixed(1)}`;
     });
-    const dots = line.limit || points.length > MOST_DOTS ? [] : points.filter(([, value]) => value !== null);
+    const isAlone = (k) => (points[k - 1]?.[1] ?? null) === null && (points[k + 1]?.[1] ?? null) === null;
+    const dots = points.filter(([, value], k) => value !== null && !line.limit && (points.length <= MOST_DOTS || isAlone(k)));
     return svg("g", { "data-line": name },
       svg("path", { d: moves.join(""), style: lineStyle(line) }),
-      dots.map(([at, value]) => svg("circle", { cx: x(at), cy: y(value), r: 3, style: `fill: var(--${ink})` },
-        svg("title", {}, `${name}: ${number(value)}`))));
+      dots.map(([at, value]) => svg("circle", { cx: x(at), cy: y(value), r: 3, style: `fill: var(--${ink})` })));
   }
 
   const keyOf = (line) => (line.points.filter(([, value]) => value !== null).length === 1
     ? svg("circle", { cx: 13, cy: 5, r: 3, style: `fill: var(--${line.ink})` })
     : svg("path", { d: "M0 5H26", style: lineStyle(line) }));
 
-  return html("figure", {}, html("h3", {}, title),
-    svg("svg", { width, height: HEIGHT, role: "img", "aria-label": title },
-      yAxis.ticks.map(([value, label]) => [
-        svg("line", { class: "rule", x1: LEFT, x2: width - RIGHT, y1: y(value), y2: y(value) }),
-        svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, label)]),
-      xAxis.ticks.map(([value, label]) =>
-        svg("text", { x: x(value), y: HEIGHT - BOTTOM + 17, "text-anchor": "middle" }, label)),
-      svg("text", { x: (LEFT + width - RIGHT) / 2, y: HEIGHT - 5, "text-anchor": "middle" }, xName),
-      drawn.map(draw)),
+  const mark = svg("circle", { class: "spot", r: 6 });
+  const chart = svg("svg", { width, height: HEIGHT, role: "application", "aria-label": `${title}. The arrow keys move in it.` },
+    yAxis.ticks.map(([value, label]) => [
+      svg("line", { class: "rule", x1: LEFT, x2: width - RIGHT, y1: y(value), y2: y(value) }),
+      svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, label)]),
+    xAxis.ticks.map(([value, label]) =>
+      svg("text", { x: x(value), y: HEIGHT - BOTTOM + 17, "text-anchor": "middle" }, label)),
+    svg("text", { x: (LEFT + width - RIGHT) / 2, y: HEIGHT - 5, "text-anchor": "middle" }, xName),
+    drawn.map(draw), mark);
+
+  // A row is a line, and a column is one of its points.
+  const known = drawn.map((line) => line.points.filter(([, value]) => value !== null));
+  const pointAt = (row, k) => known[row][Math.min(k, known[row].length - 1)];
+  function locate({ clientX, clientY }) {
+    const { left, top } = chart.getBoundingClientRect();
+    const columns = known.map((points) => nearest(points.map(([at]) => Math.abs(left + x(at) - clientX))));
+    const row = nearest(columns.map((k, row) =>
+      Math.hypot(left + x(known[row][k][0]) - clientX, top + y(known[row][k][1]) - clientY)));
+    return [row, columns[row]];
+  }
+  const find = (row, k) => fill(mark, { cx: x(pointAt(row, k)[0]), cy: y(pointAt(row, k)[1]) }, []);
+  const describe = (row, k) => `${drawn[row].name}, ${place(pointAt(row, k)[0])}: ${number(pointAt(row, k)[1])}`;
+  if (known.length) explorable(chart, { rows: known.length, columns: largest(known.map((points) => points.length)), locate, find, describe });
+
+  return html("figure", {}, html("h3", {}, title), chart,
     html("div", { class: "legend" }, drawn.map((line) => html("span", {},
       svg("svg", { width: 26, height: 10 }, keyOf(line)), line.name))));
 }

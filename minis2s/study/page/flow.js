@@ -1,6 +1,7 @@
 // The first view: the output tokens, the network beneath them, and the gradient at each input token.
 
 const JOBS = { encoder: " reads the source →", decoder: " predicts the target →" };
+const STATES = data.loops[0].states;  // the built-in model has one cell
 const byEmbedding = (side) => data.flow[chosen.token][side].dx[0];
 
 function drawFlow() {
@@ -61,7 +62,6 @@ function drawFlow() {
   const rows = [...data.encoder.layers].sort((a, b) => layout.rowTop(a) - layout.rowTop(b));
   function locate(event) {
     const { left, top } = network.getBoundingClientRect();
-    const nearest = (distances) => distances.indexOf(smallest(distances));
     return [
       nearest(rows.map((name) => Math.abs(top + layout.rowTop(name) + layout.cellHeight / 2 - event.clientY))),
       nearest(columns.map(({ side, t }) => Math.abs(left + layout.x(side, t) - event.clientX))),
@@ -110,20 +110,23 @@ function describeCell(side, layer, t) {
   const flow = data.flow[chosen.token][side], row = data[side].layers.indexOf(layer);
   const norms = [
     ["dh", flow.dh[row][t]],
-    ...data.states.map((state, k) => [`d${state}_next`, flow.dnext[row][k][t]]),
-    ["dx", flow.dx[parseInt(layer)][t]],
+    ...STATES.map((state, k) => [`d${state}_next`, flow.dnext[row][k][t]]),
+    ["passed down", flow.dx[parseInt(layer)][t]],
   ];
-  return `${side}, layer ${layer}, step ${t}, fed ${quoted(data[side].tokens[t])}. Norms: ` +
-    norms.map(([name, norm]) => `${name}\u00a0${number(norm, 3)}`).join(", ");
+  return `${side}, layer ${layer}, step ${t}, fed ${quoted(data[side].tokens[t])}. ${normsText(norms)}`;
 }
 
+const key = (picture, text) => html("span", {}, svg("svg", { width: 26, height: 16 }, picture), text);
+const cutKey = () => key(svg("line", { class: "cut", x1: 13, x2: 13, y2: 16 }), "a cut");
+const pathKeys = (states, hasCuts) => [
+  states.map((state, k) => key(arrow(26, 8, 0, 8, 5, stateInk(k)), `back through ${state} (d${state}_next)`)),
+  key(arrow(13, 0, 13, 16, 5, "green"), "down the layers (dy, dx)"),
+  key(svg("line", { class: "idle", x2: 26, y1: 8, y2: 8 }), "no gradient"),
+  hasCuts && cutKey(),
+];
+
 function drawFlowLegend() {
-  const key = (picture, text) => html("span", {}, svg("svg", { width: 26, height: 16 }, picture), text);
-  put("flow-legend",
-    data.states.map((state, k) => key(arrow(26, 8, 0, 8, 5, stateInk(k)), `back through ${state} (d${state}_next)`)),
-    key(arrow(13, 0, 13, 16, 5, "green"), "down the layers (dy, dx)"),
-    key(svg("line", { class: "idle", x2: 26, y1: 8, y2: 8 }), "no gradient"),
-    data.truncate > 0 && key(svg("line", { class: "cut", x1: 13, x2: 13, y2: 16 }), "a cut"),
+  put("flow-legend", pathKeys(STATES, data.truncate > 0),
     key(svg("rect", { x: 7, width: 12, height: 16, style: "fill: var(--green)" }), "norm at an input"),
     html("span", {}, html("b", { class: "worst" }, "▼"), "largest loss"));
 }
@@ -155,7 +158,7 @@ function flowChart() {
   const points = (norms) => SIDES.flatMap((side) =>
     (norms(side) ?? []).map((norm, t) => [side === "encoder" ? t : sources + t, norm || null]));
   const lines = [
-    ...data.encoder.layers.flatMap((layer, row) => data.states.map((state, k) => ({
+    ...data.encoder.layers.flatMap((layer, row) => STATES.map((state, k) => ({
       name: `layer ${layer}, d${state}_next`, ink: stateInk(k), dashes: DASHES[row % DASHES.length],
       points: points((side) => flow[side].dnext[data[side].layers.indexOf(layer)]?.[k]),
     }))),
@@ -167,6 +170,7 @@ function flowChart() {
     .map((k) => [(side === "encoder" ? 0 : sources) + k * stride, `${k * stride}`]));
   return lineChart({
     title: "The gradient's norm at each step", xName: "encoder step, and then decoder step", width, lines,
+    place: (at) => (at < sources ? `encoder step ${at}` : `decoder step ${at - sources}`),
     xAxis: { ticks, share: (at) => at / (steps - 1) },
     yAxis: logAxis(lines.flatMap((line) => line.points.map(([, norm]) => norm))),
   });
@@ -183,7 +187,7 @@ const isReverse = (layer) => layer.endsWith("reverse");
 function networkLayout(column) {
   const { layers, bidirectional, attention } = data.model;
   const DOWN = 40, BETWEEN_DIRECTIONS = 6;
-  const cellWidth = Math.round(0.42 * column), cellHeight = 14 + 25 * data.states.length;
+  const cellWidth = Math.round(0.42 * column), cellHeight = 14 + 25 * STATES.length;
   const band = bidirectional ? 2 * cellHeight + BETWEEN_DIRECTIONS : cellHeight;
   const margin = bidirectional ? 14 : 0, top = attention === "none" ? DOWN : DOWN + 30;
   const contextLeft = margin + column * data.encoder.tokens.length;
@@ -208,6 +212,14 @@ function arrow(x1, y1, x2, y2, thickness, ink) {
   });
 }
 
+// A path without gradient stays a thin line.
+function gradientPath(name, norm, strongest, thickest, ink, x1, y1, x2, y2) {
+  const facts = { "data-path": name, "data-norm": norm };
+  if (!norm) return svg("line", { ...facts, class: "idle", x1, y1, x2, y2 });
+  const thickness = Math.max(0.8, thickest * Math.sqrt(norm / strongest));
+  return svg("g", { ...facts, class: "path" }, arrow(x1, y1, x2, y2, thickness, ink));
+}
+
 // With truncation, a chunk ends at every K-th step that a layer reads, and nothing comes back to it.
 function endsAChunk(side, layer, t) {
   const steps = data[side].tokens.length, read = isReverse(layer) ? steps - t : t + 1;
@@ -226,20 +238,16 @@ function drawNetwork(layout, flow, token) {
   }));
   const thickest = Math.min(15, 0.34 * column);
 
-  // A path without gradient stays a thin line. The others appear in the order of the backward pass.
-  function path(name, norm, ink, x1, y1, x2, y2) {
-    const facts = { "data-path": name, "data-norm": norm };
-    if (!norm) return svg("line", { ...facts, class: "idle", x1, y1, x2, y2 });
-    const thickness = Math.max(0.8, thickest * Math.sqrt(norm / strongest));
+  // The paths appear in the order of the backward pass.
+  function path(name, norm, ink, x1, ...ends) {
     const lateness = 1 - x1 / x("decoder", start);
-    return svg("g", { ...facts, class: "path", style: `animation-delay: ${1.2 * lateness}s` },
-      arrow(x1, y1, x2, y2, thickness, ink));
+    return fill(gradientPath(name, norm, strongest, thickest, ink, x1, ...ends), { style: `animation-delay: ${1.2 * lateness}s` }, []);
   }
 
   function alongTime(side, layer, row, state) {
-    const y = rowTop(layer) + cellHeight * (state + 0.5) / data.states.length;
+    const y = rowTop(layer) + cellHeight * (state + 0.5) / STATES.length;
     const way = isReverse(layer) ? -1 : 1, last = data[side].tokens.length - 1;
-    const name = `${side} ${layer} ${data.states[state]}`, ink = stateInk(state);
+    const name = `${side} ${layer} ${STATES[state]}`, ink = stateInk(state);
     const paths = flow[side].dnext[row][state].map((norm, t) => {
       const to = x(side, t) + way * cellWidth / 2;
       let from = x(side, t + way) - way * cellWidth / 2;
@@ -300,7 +308,7 @@ function drawNetwork(layout, flow, token) {
     SIDES.map((side) => [
       range(data[side].tokens.length).map((t) => downwards(side, t)),
       data[side].layers.map((layer, row) => [
-        data.states.map((_, state) => alongTime(side, layer, row, state)),
+        STATES.map((_, state) => alongTime(side, layer, row, state)),
         range(data[side].tokens.length).map((t) => cell(side, layer, row, t)),
       ]),
     ]),

@@ -9,7 +9,7 @@ function drawPair() {
     [data.ownTranslation ? "Its translation" : "Target"]: data.target,
     "Model": `${model}; run in float64, without dropout, and fed the target's tokens`,
   };
-  put("pair", Object.entries(rows).map(([name, text]) => [html("dt", {}, name), html("dd", {}, html("bdi", {}, text))]));
+  putRows(Object.entries(rows));
   put("notices", data.notices.map((text) => html("p", { class: "notice" }, text)));
 }
 
@@ -67,12 +67,16 @@ function drawTraining() {
 }
 
 const views = {
-  gates: Object.keys(data.encoder.gates).length > 0,
-  attention: data.attention !== null,
-  curves: data.training !== null && [...data.training.epochs, ...data.training.steps].some((line) => line.step > 0),
+  flow: isPair,
+  loops: !isPair,
+  gates: GATED.length > 0,
+  attention: Boolean(data.attention),
+  predictions: isPair,
+  curves: Boolean(data.training) && [...data.training.epochs, ...data.training.steps].some((line) => line.step > 0),
 };
 const conditions = {
-  truncated: data.truncate > 0, bidirectional: data.model.bidirectional, attention: views.attention, lstm: data.kind === "lstm",
+  pair: isPair, tape: !isPair, bidirectional: data.model?.bidirectional, attention: views.attention,
+  truncated: data.loops.some((loop) => loop.cuts.length > 0),
 };
 for (const [name, present] of Object.entries(views)) {
   if (!present) root.querySelector(`[data-view="${name}"]`).remove();
@@ -80,20 +84,20 @@ for (const [name, present] of Object.entries(views)) {
 for (const note of root.querySelectorAll("[data-if]")) {
   if (!conditions[note.dataset.if]) note.remove();
 }
-if (conditions.truncated) put("chunk", stepsText(data.truncate));
 
-let showToken = [];  // a function for each view that depends on the chosen token
-let drawnWidth;
+let showFlow, drawnWidth;
 
 function showChosenToken() {
   for (const button of root.querySelectorAll("[data-token]")) button.checked = +button.dataset.token === chosen.token;
   root.classList.toggle("all", chosen.token === ALL_TOKENS);
-  showToken.forEach((show) => show());
+  showFlow();
 }
 
 function chooseToken(token) {
-  if (token === chosen.token) return;
+  const isNew = token !== chosen.token;
   chosen.token = token;
+  if (views.attention) revealAttention();
+  if (!isNew) return;
   part("unrolled").classList.add("moving");
   showChosenToken();
 }
@@ -102,28 +106,38 @@ function drawAll() {
   drawnWidth = root.clientWidth;
   if (!drawnWidth) return;  // a notebook may load the page while it is hidden
   put("tip");
-  showToken = [drawFlow(), drawWindows];
+  if (isPair) showFlow = drawFlow();
+  else drawLoops();
   showWalk();
   drawSums();
   if (views.gates) showGates();
   if (views.attention) drawAttention();
   if (views.curves) drawTraining();
-  showChosenToken();
+  if (isPair) showChosenToken();
   announceScrolling();
 }
 
-chosen.token = firstToken();
-drawPair();
-drawPredictions();
+function setUpPair() {
+  chosen.token = firstToken();
+  if (conditions.truncated) put("chunk", stepsText(data.truncate));
+  drawPair();
+  drawPredictions();
+  part("token").addEventListener("change", (event) => chooseToken(event.target.selectedIndex));
+  root.addEventListener("change", ({ target }) => target.matches("[data-token]") && chooseToken(+target.dataset.token));
+  root.addEventListener("click", ({ target }) => {
+    const row = target.closest("[data-row]");
+    // A click on one of attention's weights reads it, so that weight must stay where it is.
+    const box = target.closest(".scroll"), { scrollLeft } = box ?? {};
+    if (row) chooseToken(+row.dataset.row);
+    if (box && target.closest("td")) box.scrollLeft = scrollLeft;
+  });
+}
+
+if (isPair) setUpPair();
+else drawTapeHeading();
 setUpWalk();
 setUpSums();
 if (views.gates) setUpGates();
-part("token").addEventListener("change", (event) => chooseToken(event.target.selectedIndex));
-root.addEventListener("change", ({ target }) => target.matches("[data-token]") && chooseToken(+target.dataset.token));
-root.addEventListener("click", ({ target }) => {
-  const row = target.closest("[data-row]");
-  if (row) chooseToken(+row.dataset.row);
-});
 root.addEventListener("submit", (event) => event.preventDefault());
 drawAll();
 

@@ -8,16 +8,17 @@ const GATE_NAMES = {
 const TANH_GATES = ["g", "n"];  // of the built-in cells; their other gates are sigmoids
 const SATURATED = 0.05;  // a value this close to an end of its range has under a fifth of the full slope
 const LEAST_UNIT_WIDTH = 8;  // in pixels, so that a finger can find a unit
-const LAYERS = SIDES.flatMap((side) => data[side].layers.map((layer, row) => ({ side, layer, row })));
+const GATED = data.loops.filter((loop) => Object.keys(loop.gates).length > 0);
 
-function gateValues(side, gate) {
-  const bytes = Uint8Array.from(atob(data[side].gates[gate]), (letter) => letter.charCodeAt(0));
-  return new Float32Array(bytes.buffer);
+// [step, unit], as one row after another.
+function gateValues(loop, gate) {
+  const read = new Float32Array(Uint8Array.from(atob(loop.gates[gate]), (letter) => letter.charCodeAt(0)).buffer);
+  return read.map((_, k) => read[readAt(loop, Math.floor(k / loop.hidden)) * loop.hidden + k % loop.hidden]);
 }
 
 // The range of a user's gate is read off its values. One that leaves ±1 is taken to have no limit.
-function gateRange(gate, values) {
-  if (data.kind) return { low: TANH_GATES.includes(gate) ? -1 : 0, high: 1, saturates: true };
+function gateRange(loop, gate, values) {
+  if (loop.kind) return { low: TANH_GATES.includes(gate) ? -1 : 0, high: 1, saturates: true };
   const low = smallest(values), high = largest(values);
   if (low < -1 || high > 1) return { low: Math.min(low, 0), high: Math.max(high, 0), saturates: false };
   return { low: low < 0 ? -1 : 0, high: 1, saturates: true };
@@ -30,19 +31,18 @@ function gateText(value) {
   return number(value, clamp(1 - Math.floor(Math.log10(gap)), 4, 7));
 }
 
-function gateMap({ side, row }, gate, room) {
-  const ROW = 18, SATURATED_WIDTH = 38, LOW = [0, 114, 178], HIGH = [230, 159, 0];
+function gateMap(loop, gate, room) {
+  const ROW = 18, TALLEST = 40, SATURATED_WIDTH = 38, LOW = [0, 114, 178], HIGH = [230, 159, 0];
   const greys = darkTheme.matches ? [[34, 37, 42], [130, 134, 140]] : [[250, 250, 250], [150, 150, 150]];
-  const { tokens } = data[side], units = data.model.hidden, size = tokens.length * units;
-  const all = gateValues(side, gate), values = all.subarray(row * size, (row + 1) * size);
-  const { low, high, saturates } = gateRange(gate, all);
+  const { tokens, hidden: units } = loop, values = gateValues(loop, gate);
+  const { low, high, saturates } = gateRange(loop, gate, values);
   const shares = values.map((value) => (value - low) / (high - low));
   const isSaturated = (share) => saturates && (share < SATURATED || share > 1 - SATURATED);
   const colour = (share) => (isSaturated(share) ? (share < 0.5 ? LOW : HIGH) : blend(greys, share));
 
-  const nameWidth = 32 + Math.min(64, Math.ceil(largest(tokens.map((token) => textWidth(visible(token), 12)))));
+  const nameWidth = 38 + clamp(Math.ceil(largest(tokens.map((token) => textWidth(visible(token), 12)))), 20, 64);
   const unitWidth = clamp(Math.floor((room - nameWidth - SATURATED_WIDTH) / units), LEAST_UNIT_WIDTH, 40);
-  const title = `${GATE_NAMES[data.kind]?.[gate] ?? "gate"} ${gate}`;
+  const title = `${GATE_NAMES[loop.kind]?.[gate] ?? "gate"} ${gate}`;
   const canvas = html("canvas", {
     width: units, height: tokens.length, role: "application", "aria-label": `${title}. The arrow keys move in it.`,
     style: `width: ${units * unitWidth}px; height: ${tokens.length * ROW}px`,
@@ -62,14 +62,14 @@ function gateMap({ side, row }, gate, room) {
     return mark;
   }
   const describe = (t, unit) =>
-    `unit ${unit}, step ${t}, fed ${quoted(tokens[t])}: ${gate} = ${gateText(values[t * units + unit])}`;
+    `unit ${unit}, ${stepName(loop, t)}: ${gate} = ${gateText(values[t * units + unit])}`;
   explorable(canvas, { rows: tokens.length, columns: units, locate, find, describe });
 
   const stride = 2 ** Math.max(0, Math.ceil(Math.log2(40 / unitWidth)));
   const label = (share) => minus(+(low + share * (high - low)).toPrecision(2));
   const saturatedAt = (t) => shares.subarray(t * units, (t + 1) * units).filter(isSaturated).length / units;
   return html("div", { "data-gate": gate }, html("h3", {}, title),
-    html("div", { class: "map" },
+    html("div", { class: tokens.length > TALLEST ? "map tall" : "map" },
       html("div", { class: "rows names", style: `width: ${nameWidth}px` }, html("div", {}, "step", html("span", {}, "unit")),
         tokens.map((token, t) => html("div", {}, html("span", {}, `${t}`), html("bdi", { title: token }, visible(token))))),
       html("div", { class: "scroll", tabindex: -1 },
@@ -81,20 +81,21 @@ function gateMap({ side, row }, gate, room) {
     html("div", { class: "legend" },
       saturates && swatch(LOW, `below ${label(SATURATED)}`),
       [0.1, 0.5, 0.9].map((share) => swatch(colour(share), label(share))),
-      saturates && swatch(HIGH, `above ${label(1 - SATURATED)}`)));
+      saturates && swatch(HIGH, `above ${label(1 - SATURATED)}`),
+      tokens.length > TALLEST && html("span", { class: "hint" }, "Scroll down in the map for the later steps ↕")));
 }
 
 function showGates() {
-  const GAP = 32, NARROWEST_HALF = 560;
-  const layer = LAYERS[chosen.layer], width = part("maps").clientWidth;
-  const half = (width - GAP) / 2, twoFit = half >= Math.max(NARROWEST_HALF, LEAST_UNIT_WIDTH * data.model.hidden + 140);
+  const GAP = 32, NARROWEST_HALF = 560, SCROLL_BAR = 16;
+  const loop = GATED[chosen.layer], width = part("maps").clientWidth;
+  const half = (width - GAP) / 2, twoFit = half >= Math.max(NARROWEST_HALF, LEAST_UNIT_WIDTH * loop.hidden + 140);
   part("layer").selectedIndex = chosen.layer;
   part("maps").classList.toggle("two", twoFit);
-  put("maps", Object.keys(data[layer.side].gates).map((gate) => gateMap(layer, gate, twoFit ? half : width)));
+  put("maps", Object.keys(loop.gates).map((gate) => gateMap(loop, gate, (twoFit ? half : width) - SCROLL_BAR)));
 }
 
 function setUpGates() {
-  put("layer", LAYERS.map(({ side, layer }) => html("option", {}, `${side}, layer ${layer}`)));
+  put("layer", GATED.map(({ name }) => html("option", {}, name)));
   part("layer").addEventListener("change", (event) => {
     chosen.layer = event.target.selectedIndex;
     showGates();
@@ -115,6 +116,7 @@ function tokenTable(name, { tokens, width, cell, describe, groups, note }) {
     html("thead", {}, groups, head), html("tbody", {}, rows));
   put(name, table);
   part(name).style.scrollPaddingLeft = `${rows[0].cells[0].offsetWidth}px`;
+  part(name).style.scrollPaddingTop = `${table.tHead.offsetHeight}px`;
 
   function locate({ target }) {
     const entry = target.closest("tbody td");
@@ -138,4 +140,10 @@ function drawAttention() {
   });
   put("attention-legend", "Weight in per cent; a row adds up to 100:",
     [0, 50, 100].map((percent) => swatch(blend(blues(), percent / 100), `${percent}`)));
+}
+
+// Scroll the table, but not the page, to the chosen token's largest weight.
+function revealAttention() {
+  const weights = data.attention[chosen.token];
+  if (weights) reveal(part("attention").querySelector(`[data-row="${chosen.token}"]`).cells[1 + weights.indexOf(largest(weights))]);
 }

@@ -8,6 +8,11 @@ const VERDICTS = {
   "differs": "✗ differs",
 };
 
+// From the top layer down, and each from its last step to its first. In the built-in model, the decoder comes first.
+const WALKED = isPair ? data.loops.toSorted((a, b) => b.layer - a.layer || (a.side === "encoder") - (b.side === "encoder"))
+  : data.loops.toReversed();
+const WALK = WALKED.flatMap((loop) => loop.walk.map((lines, k) => ({ loop, step: readAt(loop, k), lines })).reverse());
+
 // A line breaks between two factors if it can, and never inside a number.
 function mathematics(formula) {
   const factors = minus(formula).replaceAll("**2", "²").replaceAll(" * ", "\n· ").split("\n");
@@ -32,64 +37,62 @@ function equationLine(name, [formula, meaning], line) {
 }
 
 // Where the gradients that arrive at this step come from.
-function origins({ side, layer, step }) {
-  const { layers, attention, bidirectional } = data.model, depth = parseInt(layer);
-  let above = `comes down from layer ${depth + 1}`;
-  if (depth === layers - 1 && side === "decoder") {
-    above = `comes down from the loss of ${quoted(data.targets[step])}`;
-  } else if (depth === layers - 1) {
-    above = attention === "none" ? "is zero, since nothing reads this h from above" : "comes from attention";
-  }
+function origins({ loop, step }) {
+  const carried = loop.states.map((state) => `d${state}_next`).join(" and ");
+  const are = loop.states.length > 1 ? "are" : "is", next = step + (loop.reverse ? -1 : 1);
+  const direct = "h_prev" in loop.equations ? ", plus its dh_prev" : "";
+  const others = loop.states.slice(1).map((state) => ` d${state}_next is that step's d${state}_prev.`);
+  const sentBy = (from) => `dh_next is what ${from} sent back through W_hh${direct}.${others.join("")}`;
+  const dy = `dy ${isPair ? originOfDy(loop, step) : "is what your code gave to recurrent_backward"}.`;
 
-  const next = step + (isReverse(layer) ? -1 : 1), isLast = !(next in data[side].tokens);
-  const carried = data.states.map((state) => `d${state}_next`).join(" and ");
-  const are = data.states.length > 1 ? "are" : "is";
-  if (isLast && side === "decoder") return `dy ${above}. No step follows, so ${carried} ${are} zero.`;
-  if (endsAChunk(side, layer, step)) {
-    return `dy ${above}. A cut lies between this step and step ${next}, so ${carried} ${are} zero.`;
-  }
-  if (isLast && bidirectional) {
-    return `dy ${above}. ${carried} came from the decoder's step 0 through the bridge, a layer that ` +
-      "mixes all units, so the numbers have changed on the way.";
-  }
-  const from = isLast ? "the decoder's step 0" : `step ${next}`;
-  const direct = "h_prev" in data.equations ? ", plus its dh_prev" : "";
-  const others = data.states.slice(1).map((state) => ` d${state}_next is that step's d${state}_prev.`);
-  return `dy ${above}. dh_next is what ${from} sent back through W_hh${direct}.${others.join("")}`;
+  if (loop.cuts.includes(readAt(loop, next))) return `${dy} A cut lies between this step and step ${next}, so ${carried} ${are} zero.`;
+  if (!loop.callEnds.includes(readAt(loop, step))) return `${dy} ${sentBy(`step ${next}`)}`;
+  if (!isPair) return `${dy} A call of the loop ends here, so ${carried} ${are} the dfinal that your code gave.`;
+  if (loop.side === "decoder") return `${dy} No step follows, so ${carried} ${are} zero.`;
+  if (!data.model.bidirectional) return `${dy} ${sentBy("the decoder's step 0")}`;
+  return `${dy} ${carried} came from the decoder's step 0 through the bridge, a layer that ` +
+    "mixes all units, so the numbers have changed on the way.";
+}
+
+function originOfDy({ side, layer }, step) {
+  if (layer < data.model.layers - 1) return `comes down from layer ${layer + 1}`;
+  if (side === "decoder") return `comes down from the loss of ${quoted(data.targets[step])}`;
+  return data.model.attention === "none" ? "is zero, since nothing reads this h from above" : "comes from attention";
 }
 
 function showWalk() {
-  const entry = data.walk[chosen.position], { side, layer, step, unit, lines } = entry;
-  const place = `${side}, layer ${layer}, step ${step}, fed ${quoted(data[side].tokens[step])}: unit ${unit}`;
+  const entry = WALK[chosen.position], { loop, step, lines } = entry;
+  const place = `${loop.name}, ${stepName(loop, step)}: unit ${loop.unit}`;
   part("position").value = chosen.position;
   part("position").setAttribute("aria-valuetext", place);
   put("place", place);
-  put("count", `${chosen.position + 1} of ${data.walk.length}`);
+  put("count", `${chosen.position + 1} of ${WALK.length}`);
   put("origins", origins(entry));
-  put("equations", Object.entries(data.equations).map(([name, equation]) => equationLine(name, equation, lines[name])));
+  put("equations", Object.entries(loop.equations).map(([name, equation]) => equationLine(name, equation, lines[name])));
+  put("forward", loop.forward.map((line) => html("li", {}, html("code", {}, line))));
+  part("known-cell").hidden = !loop.kind;
+  part("own-cell").hidden = Boolean(loop.kind);
 }
 
 function setUpWalk() {
   function go(position) {
-    chosen.position = clamp(position, 0, data.walk.length - 1);
+    chosen.position = clamp(position, 0, WALK.length - 1);
     showWalk();
   }
-  part("position").max = data.walk.length - 1;
+  part("position").max = WALK.length - 1;
   part("position").addEventListener("input", (event) => go(event.target.valueAsNumber));
   part("undo").addEventListener("click", () => go(chosen.position - 1));
   part("next").addEventListener("click", () => go(chosen.position + 1));
 
-  const firstWrong = data.walk.findIndex(({ lines }) => Object.values(lines).some((line) => line.verdict === "differs"));
+  const firstWrong = WALK.findIndex(({ lines }) => Object.values(lines).some((line) => line.verdict === "differs"));
   part("when-wrong").hidden = firstWrong < 0;
   part("first-wrong").addEventListener("click", () => go(firstWrong));
 
-  put("forward", data.forward.map((line) => html("li", {}, html("code", {}, line))));
-  part("known-cell").hidden = !data.kind;
-  part("own-cell").hidden = Boolean(data.kind);
-  part("own-weights").hidden = !data.cellWeights.length;
-  put("cell-weights", data.cellWeights.map((weight) => html("li", { "data-weight": weight.name },
+  const weights = data.loops.flatMap((loop) => loop.cellWeights.map((weight) => ({ ...weight, loop })));
+  part("own-weights").hidden = !weights.length;
+  put("cell-weights", weights.map((weight) => html("li", { "data-weight": weight.name },
     html("code", {}, `d${weight.name}[${weight.index.join(", ")}] `,
       html("span", { class: "term" }, "= ", html("b", { class: "result" }, number(weight.result)))),
     checkOf(weight),
-    html("div", { class: "hint" }, `${weight.side}, layer ${weight.layer}. The whole gradient has the norm ${number(weight.norm)}.`))));
+    html("div", { class: "hint" }, `${weight.loop.name}. The whole gradient has the norm ${number(weight.norm)}.`))));
 }
