@@ -1,6 +1,7 @@
 """From a table's rows to pairs. One rule finds the header, and one the columns, in every format."""
 
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, tee
 from statistics import median_high
@@ -57,7 +58,7 @@ class Table:
         self.keys_line = 0  # the JSON object whose keys the names are. Other keys follow the cells
         self.why_one_cell = corpus.BLANK_SIDE
         self.notes, self.warnings = list[str](), list[str]()
-        self.flaws: dict[str, tuple[str, list[int]]] = {}
+        self.flaws: dict[str, tuple[str, array[int]]] = {}
 
     def fill(self, rows: Iterable[Row]) -> None:
         """All the rows, even the blank ones."""
@@ -66,7 +67,7 @@ class Table:
 
     def note_flaw(self, flaw: str, line: int, text: str) -> None:
         if text := text.strip():
-            self.flaws.setdefault(flaw, (text, []))[1].append(line)
+            self.flaws.setdefault(flaw, (text, array("q")))[1].append(line)
 
     def read(self, asked: Sequence[str], header: bool | None, like: TrainingFile) -> corpus.Corpus:
         """`asked` and `header` are the user's options. Where they leave it open, `like` decides."""

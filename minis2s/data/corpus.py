@@ -59,7 +59,7 @@ class Corpus(NamedTuple):
     lines: Sequence[int]  # each pair's line number
     unit: str = "line"  # what `lines` count: "record" in a JSON array, or in a list
     skipped: Mapping[str, Sequence[int]] = {}  # for each reason, the lines that gave no pair
-    flaws: Mapping[str, tuple[str, list[int]]] = {}  # of pairs: the first text, and the lines
+    flaws: Mapping[str, tuple[str, Sequence[int]]] = {}  # of pairs: the first text, and the lines
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     reading: Mapping[str, Any] = {}  # the options that read its file in this way, with no guess
