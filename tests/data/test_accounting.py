@@ -12,6 +12,7 @@ from minis2s import InputError
 from minis2s.data.corpus import BLANK, BLANK_SIDE, HEADER, MAX_CHARACTERS
 from minis2s.data.datasets import load_split
 from minis2s.data.reading import ReadOptions
+from tests.helpers import sampled
 
 NAMES = ("source", "target")
 TOO_LONG = "pair(s) with a side of over 20,000 characters"
@@ -91,7 +92,11 @@ other_rows = st.sampled_from(
 )
 
 
-@pytest.mark.parametrize("name", FORMATS)
+ONE_FOR_EACH_READER = ["tabs.tsv", "commas.csv", "pattern.txt", "objects.jsonl", "arrays.json"]
+ONE_FOR_EACH_READER += ["columns.json", "dictionary.json", "aligned", "list"]
+
+
+@pytest.mark.parametrize("name", sampled(FORMATS, quick=ONE_FOR_EACH_READER))
 @given(rows=st.lists(pair_rows | other_rows, max_size=12), has_header=st.booleans())
 def test_each_row_is_a_pair_or_has_a_reason(tmp_path_factory, name, rows, has_header):
     has_header = has_header and name in WITH_A_HEADER_ROW

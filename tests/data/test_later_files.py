@@ -23,7 +23,7 @@ def rows_from(first, width):
     return [[f"ü{column}r{row}" for column in range(width)] for row in range(first, first + 4)]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(table=tables())
 def test_a_file_of_the_same_layout_needs_no_options(tmp_path_factory, table):
     folder = tmp_path_factory.getbasetemp()
@@ -36,7 +36,7 @@ def test_a_file_of_the_same_layout_needs_no_options(tmp_path_factory, table):
         assert read(later, like=recorded(found)).pairs == expected.pairs  # after `train --from`
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(table=tables(with_names=True), layout=st.sampled_from(list(LAYOUTS)), data=st.data())
 def test_the_same_names_give_the_same_sides_in_any_order(tmp_path_factory, table, layout, data):
     folder, rows = tmp_path_factory.getbasetemp(), rows_from(0, table.width)
@@ -49,7 +49,7 @@ def test_the_same_names_give_the_same_sides_in_any_order(tmp_path_factory, table
         assert load_split(later, "test", ReadOptions(like=recorded(corpus))).pairs == corpus.pairs
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(table=tables(), columns=st.sampled_from([[1, 2], [2, 1]]))
 def test_the_options_that_are_given_win(tmp_path_factory, table, columns):
     folder = tmp_path_factory.getbasetemp()

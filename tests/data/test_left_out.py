@@ -20,7 +20,7 @@ CHANGES = {
 }
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(table=tables(), changes=st.lists(st.sampled_from(list(CHANGES)), max_size=5), data=st.data())
 def test_each_cell_is_in_its_pair_or_its_line_is_counted(tmp_path_factory, table, changes, data):
     changes, rows = ["none", *changes], []

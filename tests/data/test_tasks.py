@@ -4,6 +4,7 @@ import re
 import pytest
 
 from minis2s.data.datasets import TASKS, load_task
+from tests.helpers import sampled
 
 
 def read_date(text):
@@ -27,7 +28,7 @@ SOLVERS = {
 }
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", sampled(TASKS, quick=["dates", "reverse"]))
 def test_no_source_occurs_twice_in_or_across_splits(name):
     pairs = [pair for split in ("train", "valid", "test") for pair in load_task(name, split).pairs]
     assert len({source.lower() for source, _ in pairs}) == len(pairs) > 10_000

@@ -39,7 +39,12 @@ def one_child(child, monkeypatch):
 
 
 @pytest.fixture
-def quickly(one_child, monkeypatch):
+def quickly(one_child, first_cases):
+    """Both ways to save time."""
+
+
+@pytest.fixture
+def first_cases(monkeypatch):
     """For the tests of whole folders, whose mistakes all show in the first case."""
     for name, exercise in EXERCISES.items():
         monkeypatch.setitem(EXERCISES, name, exercise._replace(cases=exercise.cases[:1]))

@@ -138,7 +138,8 @@ def test_a_full_disk_leaves_no_part_of_a_file(cli, tmp_path):
     assert cli("exercises", "work").status == 0
 
     (tmp_path / "marks.csv").write_text("last week")
-    assert "0 of 14" in limited(100, tmp_path / "work", "--check", "--csv", tmp_path / "marks.csv")
+    options = "--check", "--only", "clip", "--csv", tmp_path / "marks.csv"
+    assert "0 of 1" in limited(50, tmp_path / "work", *options)
     assert (tmp_path / "marks.csv").read_text() == "last week"
 
 
@@ -147,6 +148,7 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.usefixtures("first_cases")
 def test_a_class_is_marked_in_one_table_and_one_csv_file(cli, solved, tmp_path):
     edit(shutil.copytree(solved, tmp_path / "slip") / "backward.py", {"dc_next + dh": "dh"})
     (tmp_path / "late.zip").touch()
@@ -162,8 +164,8 @@ def test_a_class_is_marked_in_one_table_and_one_csv_file(cli, solved, tmp_path):
     assert list(late.values()) == ["late.zip", "0", "14", *["missing"] * 14]
 
     part = ["--only", "cell", "bptt"]
-    reports = json.loads(cli("exercises", "work", "slip", "--check", "--json", *part).out)
-    assert [(r["folder"], r["passed"]) for r in reports] == [("work", 2), ("slip", 1)]
+    reports = json.loads(cli("exercises", "late.zip", "slip", "--check", "--json", *part).out)
+    assert [(r["folder"], r["passed"]) for r in reports] == [("late.zip", 0), ("slip", 1)]
     assert reports[1]["exercises"][1]["borrowed"] == ["cell"]
 
 

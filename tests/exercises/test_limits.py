@@ -22,7 +22,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it uses signals
 
 @pytest.fixture
 def low_limits(monkeypatch):
-    monkeypatch.setattr(limits, "CPU_SECONDS", 0.5)
+    monkeypatch.setattr(limits, "CPU_SECONDS", 0.3)
     monkeypatch.setattr(limits, "IDLE_SECONDS", 0.5)
 
 
@@ -37,7 +37,9 @@ def gate_with(line, folder):
 @pytest.mark.parametrize(
     ("line", "cause", "message"),
     [
-        ("while True: pass", "time-limit", "Does the loop end?"),
+        pytest.param(
+            "while True: pass", "time-limit", "Does the loop end?", marks=pytest.mark.full
+        ),
         ("sum(range(10**15))", "time-limit", "Does the loop end?"),
         ("os._exit(0)", "crash", "Python itself ended"),
         ("return np.zeros(10**7 // 4), dy", "output-limit", "returns over 10 MB"),
@@ -89,6 +91,7 @@ def test_a_stopped_answer_is_shown_its_line_and_what_it_printed(solved, low_limi
     assert len("".join(found.printed)) <= limits.PRINTED_BYTES
 
 
+@pytest.mark.usefixtures("first_cases")
 def test_a_right_answer_may_print_without_limit(solved, capfd):
     line = "sys.stdout.reconfigure(encoding='utf-8'); print('x' * 2 * 10**7)"
     line += "; sys.stdout.buffer.write(b'x'); os.write(1, b'x'); os.write(2, b'x')"
@@ -96,6 +99,7 @@ def test_a_right_answer_may_print_without_limit(solved, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.usefixtures("first_cases")
 def test_a_student_may_change_the_current_folder(solved, monkeypatch):
     monkeypatch.chdir(solved.parent)
     edit(solved / "backward.py", {"# 7.": "os.chdir(os.path.dirname(__file__))\n# 7."})
