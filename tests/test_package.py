@@ -1,6 +1,7 @@
 import ast
 import json
 import re
+import shutil
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -92,8 +93,7 @@ def examples(page):
 def test_the_python_examples_of_a_page_run(page, trained_run, tmp_path, monkeypatch, capsys):
     if "import torch" in page.read_text(encoding="utf-8"):
         pytest.importorskip("torch", reason="PyTorch is not installed: no parity tests")
-    (tmp_path / "runs").mkdir()
-    (tmp_path / "runs/dates").symlink_to(trained_run)  # any trained model will do
+    shutil.copytree(trained_run, tmp_path / "runs/dates")  # any trained model will do
     monkeypatch.chdir(tmp_path)
     exec("\n".join(examples(page)), {"__name__": "example"})
     assert capsys.readouterr().out
