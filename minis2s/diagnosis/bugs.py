@@ -195,7 +195,7 @@ def lost_repeated_id(cache: Cache) -> Cache:
     """The encoder's embedding does dW[ids] += d, which counts a repeated id only once."""
     side = cache.encoder.side
     last_rows = {token: row for row, token in enumerate(to_host(side.embedding.ids).tolist())}
-    counted = np.zeros((len(side.embedding.ids), 1), side.weights.embedding.dtype)
+    counted = np.zeros_like(to_host(side.weights.embedding[side.embedding.ids]))
     counted[list(last_rows.values())] = 1
     # The mask on the lowest layer's input is the last thing that d passes on its way to dW.
     masks = [dropout.mask for dropout, _ in side.layers]

@@ -129,3 +129,9 @@ def test_recomputation_gives_the_gradient_of_bptt(run):
     assert checked == "the gradients are ok"
     assert len(rows) == 5
     assert all(float(row.split()[-1]) < 1e-12 for row in rows)
+
+
+def test_the_readme_shows_what_the_checker_says_of_the_lstm_with_a_bug(run):
+    readme = (EXAMPLES.parents[1] / "README.md").read_text(encoding="utf-8")
+    shown = re.search(r"```text\n(\{'x'.*?)```", readme, re.DOTALL)[1]
+    assert run("lstm_with_a_bug").split() == shown.split()
