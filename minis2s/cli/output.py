@@ -58,7 +58,7 @@ class Output:
 def guarded_output() -> Iterator[None]:
     """Guard both streams, and show each warning as one line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     results = Output(sys.stdout, holds_results=True)
     messages = Output(sys.stderr, holds_results=False)
     with redirect_stdout(results), redirect_stderr(messages), warnings.catch_warnings():

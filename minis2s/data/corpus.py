@@ -42,8 +42,6 @@ class TrainingFile(NamedTuple):
     @classmethod
     def of_run(cls, record: Mapping[str, Any]) -> "TrainingFile | None":
         """An earlier run recorded how its file was read, but not which options the user gave."""
-        if file := record.get("training_file"):
-            return cls(**file)
         reading = record["training"].get("reading", {})
         given = {name: reading[name] for name in ("encoding", "pattern") if reading.get(name)}
         if reading.get("header"):

@@ -92,9 +92,7 @@ def dataset_name(data: Data) -> str | None:
     return str(parts[0]) if len(parts) == 1 and parts[0] in NAMES else None
 
 
-def load_split(
-    data: Data, split: str, reading: ReadOptions | None = None, like: Sequence[str] = ()
-) -> Corpus:
+def load_split(data: Data, split: str, reading: ReadOptions | None = None) -> Corpus:
     """A split of a named data set. Files and lists have no splits, and are taken whole."""
     parts = checked_data("data", data)
     if isinstance(parts[0], tuple):
@@ -105,7 +103,7 @@ def load_split(
     if len(paths) == 1 and not os.path.exists(paths[0]):
         raise InputError(f"{paths[0]} is neither a file nor a data set ({', '.join(NAMES)})")
     with if_out_of_memory(f"{paths[0]} is too large to read: use a part of it"):
-        return read_pairs(paths, reading or ReadOptions(), like)
+        return read_pairs(paths, reading or ReadOptions())
 
 
 def load_multi30k(split: str) -> Corpus:

@@ -69,7 +69,7 @@ class ReadOptions:
         return {name: vars(self)[name] for name in defaults if vars(self)[name] != defaults[name]}
 
 
-def read_pairs(paths: Sequence[Path], reading: ReadOptions, _: object = None) -> Corpus:
+def read_pairs(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
     if len(paths) not in (1, 2):
         raise InputError(f"expected one file of pairs or two aligned files, not {len(paths)} files")
     reading = replace(reading, encoding=_encoding(paths, reading))

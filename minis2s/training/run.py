@@ -23,9 +23,8 @@ from minis2s.training.run_folder import METRICS, Origin, Prepared, Saved
 from minis2s.training.splits import Files, Splits, find_again, hold_out, summarize
 from minis2s.training.step import Step
 from minis2s.training.trainer import Trainer
-from minis2s.translation.scores import as_trained
 from minis2s.translation.translator import Translator, fit_length_ratio, moved
-from minis2s.translation.weight_files import BEST, LAST
+from minis2s.translation.weight_files import BEST, LAST, as_translator, load
 
 MAY_CHANGE_ON_RESUME = ("epochs", "max_steps", "patience", "lr", "clip", "graphs")
 MAY_CHANGE_IN_A_MODEL = ("dropout", "dtype")  # its weights fit whatever these are
@@ -69,7 +68,7 @@ def train(
             pass
     device = device_of(prepared.trainer.model.params.flat)
     del prepared  # the best model takes the memory of the one that was trained
-    translator = as_trained(folder, device)
+    translator = load(folder, device)
     release_memory(array_module(translator.model.params.flat))
     return translator
 
@@ -98,12 +97,12 @@ def prepare(
     trained: Translator | None
     if folder and saved:
         recipe = _resumed_recipe(saved, preset, options)
-        preset, trained = saved.origin.preset, as_trained(folder / LAST)
+        preset, trained = saved.origin.preset, load(folder / LAST)
         splits = find_again(files, saved.origin.data, recipe.seed)
         source, target = trained.source_vocab, trained.target_vocab
         training_file = trained.training_file or splits.training.file
     else:
-        trained = None if start_from is None else as_trained(start_from)
+        trained = None if start_from is None else as_translator(start_from)
         like = trained.training_file if trained else None
         files = files._replace(reading=files.reading.after(like))
         # The recipe depends on the data, but a plainly bad option need not wait for a download.
@@ -132,8 +131,7 @@ def prepare(
         if folder and saved:
             run_folder.restore(folder, trainer, saved)
     notes, warnings = summarize(Splits(training, validation), trainer, bool(trained and not saved))
-    record = splits.record() | {"training_file": training_file and training_file._asdict()}
-    return Prepared(trainer, Origin(preset, record), saved, [*notes, note], warnings)
+    return Prepared(trainer, Origin(preset, splits.record()), saved, [*notes, note], warnings)
 
 
 def _plan_new_run(

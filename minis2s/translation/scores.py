@@ -1,33 +1,28 @@
 """How good a model is: losses on given targets, and scores of its own translations."""
 
-import json
 import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from minis2s.backend import array_module, choose_device
-from minis2s.data.corpus import TrainingFile
 from minis2s.data.datasets import Data, PathLike, checked_data, dataset_name, load_split
 from minis2s.data.examples import Examples, encode_corpus, sorted_batches
 from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import is_chinese, lacks_word_spaces
 from minis2s.data.vocabulary import normalize
-from minis2s.errors import InputError, if_out_of_memory, require_one_of, warn
+from minis2s.errors import if_out_of_memory, require_one_of, warn
 from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.search import Progress, ignore, part_of
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import UNK
 from minis2s.translation.translator import Search, SearchOptions, Translator, memory_advice, moved
-from minis2s.translation.weight_files import BEST, LAST, as_translator, open_file
+from minis2s.translation.weight_files import as_translator
 
 SPLITS = ("valid", "test")
 LOSS_PASSES = 2  # one for each perplexity; a search costs a pass for each place in its beam
@@ -72,7 +67,7 @@ def score(
     show_progress: Progress = ignore,
 ) -> dict[str, Any]:
     """The losses are over all pairs, and the translations' scores over the distinct sources."""
-    translator = as_trained(run, choose_device(device).device)
+    translator = as_translator(run, choose_device(device).device)
     translator.require_usable_weights()
     source_vocab, target_vocab = translator.source_vocab, translator.target_vocab
     corpus = load_split(data, split or "test", reading.after(translator.training_file))
@@ -127,18 +122,6 @@ def score(
         "free_running_perplexity": perplexity(free_loss),
         **text_scores(hypotheses, references, target_vocab.lowercase),
     }
-
-
-def as_trained(run: PathLike | Translator, device: str = "cpu") -> Translator:
-    """The translator, with what its run has recorded of the training file."""
-    translator = as_translator(run, device)
-    if isinstance(run, Translator) or translator.training_file:
-        return translator
-    folder = Path(run).parent if Path(run).name in (BEST, LAST) else Path(run)
-    with suppress(InputError), open_file(folder / LAST) as file:
-        record = json.loads(file.metadata()["training"])["data"]
-        return replace(translator, training_file=TrainingFile.of_run(record))
-    return translator
 
 
 def mean_loss(

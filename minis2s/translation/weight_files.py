@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, overload
@@ -15,6 +15,7 @@ from minis2s.backend import Array, array_module, device_of, resolve_device, to_h
 from minis2s.backend.shapes import check_shapes
 from minis2s.backend.trees import Tree, leaves_by_path
 from minis2s.cells import BUILT_IN
+from minis2s.data.corpus import TrainingFile
 from minis2s.data.datasets import PathLike
 from minis2s.data.examples import MAX_TOKENS
 from minis2s.data.vocabulary import Vocabulary
@@ -59,7 +60,7 @@ def load(run: PathLike, device: str = "cpu", *, into: Any = None) -> Any:
     path = path / BEST if path.is_dir() else path
     too_large = if_out_of_memory(f"the model in {path} is too large")
     with open_file(path, any_weights=into is not None) as file, too_large:
-        return _read_translator(file, device) if into is None else _fill(into, file)
+        return _read_translator(file, path, device) if into is None else _fill(into, file)
 
 
 def as_translator(run: PathLike | Translator, device: str = "cpu") -> Translator:
@@ -84,6 +85,8 @@ def write_file(
     if target.lowercase != source.lowercase:
         config["target_lowercase"] = target.lowercase
     values = {"config": config, **more}
+    if translator.training_file:
+        values["training_file"] = translator.training_file._asdict()
     metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
     for side, vocabulary in (("source", source), ("target", target)):
         metadata[f"{side}_vocab"] = json.dumps(vocabulary.tokens, ensure_ascii=False)
@@ -138,7 +141,7 @@ def open_file(path: Path, any_weights: bool = False) -> Iterator[Any]:
         raise InputError(f"cannot load {path}: {error}") from None
 
 
-def _read_translator(file: Any, device: str) -> Translator:
+def _read_translator(file: Any, path: Path, device: str) -> Translator:
     metadata = file.metadata()
     settings = {**json.loads(metadata["config"])}
     length_ratio = settings.pop("length_ratio")
@@ -165,7 +168,16 @@ def _read_translator(file: Any, device: str) -> Translator:
     model = Seq2Seq(config, device=device)
     for name in shapes:
         model.params[name] = file.get_tensor(name)
-    return Translator(model, source, target, length_ratio)
+    return Translator(model, source, target, length_ratio, _training_file(metadata, path))
+
+
+def _training_file(metadata: Mapping[str, str], path: Path) -> TrainingFile | None:
+    if "training_file" in metadata:
+        return TrainingFile(**json.loads(metadata["training_file"]))
+    if path.name in (BEST, LAST):  # an earlier run has it only in its record of the data
+        with suppress(InputError), open_file(path.with_name(LAST)) as file:
+            return TrainingFile.of_run(json.loads(file.metadata()["training"])["data"])
+    return None
 
 
 def _shapes(file: Any) -> dict[str, tuple[int, ...]]:

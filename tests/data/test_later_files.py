@@ -1,6 +1,5 @@
 """A run reads every later file as it read its training file, unless it is told otherwise."""
 
-import json
 from itertools import permutations
 
 import pytest
@@ -122,7 +121,8 @@ def run(tmp_path):
 
 def test_evaluate_scores_the_direction_that_was_trained(run, tmp_path):
     right = minis2s.evaluate(run, PAIRS)
-    for model in (run, tmp_path, tmp_path / "model.safetensors"):
+    minis2s.save(minis2s.load(tmp_path), shared := tmp_path / "shared.safetensors")
+    for model in (run, tmp_path, tmp_path / "model.safetensors", shared):
         for file in ("a.csv", "other.csv"):
             assert minis2s.evaluate(model, tmp_path / file) == right
     told = minis2s.evaluate(run, tmp_path / "a.csv", columns=[1, 2])
@@ -143,10 +143,6 @@ def test_a_released_run_has_recorded_enough_to_keep_its_direction(run, tmp_path)
     for name in ("model", "last"):
         with safe_open(path := tmp_path / f"{name}.safetensors", "numpy") as file:
             metadata = {k: v for k, v in file.metadata().items() if k != "training_file"}
-        if name == "last":
-            state = json.loads(metadata["training"])
-            state["data"].pop("training_file", None)
-            metadata["training"] = json.dumps(state)
         save_file(load_file(path), path, metadata)
     assert minis2s.evaluate(tmp_path, tmp_path / "a.csv") == minis2s.evaluate(run, PAIRS)
     (tmp_path / "last.safetensors").write_text("damaged")

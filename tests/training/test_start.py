@@ -1,5 +1,10 @@
 """How a new run gets its recipe."""
 
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 import minis2s
@@ -93,3 +98,13 @@ def test_advice_on_memory_names_what_did_not_fit(cli, numbers, monkeypatch, fail
     result = cli("train", numbers, "--hidden", 2, "--max-steps", 1)
     assert (result.status, advice in result.err) == (2, True)
     assert ("--batch-size" in result.err) == ("--batch-size" in advice)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_file_whose_name_is_not_utf_8_trains(numbers, tmp_path):
+    name = shutil.copy(numbers, tmp_path / "caf\udce9.tsv")
+    command = [sys.executable, "-m", "minis2s", "train", name, "--hidden=2", "--max-steps=1"]
+    out = tmp_path / "caf\udce9"
+    printed = subprocess.check_output([*command, "--out", out], cwd=Path(__file__).parents[2])
+    assert b"caf\\udce9/model.safetensors" in printed
+    assert minis2s.evaluate(out, name)["pairs"] == 25
