@@ -31,7 +31,7 @@ class Recorder:
         return sum(block.mem.size for block in self._blocks)
 
     def close(self) -> None:
-        """Free the memory now, even if a graph is still held. It cannot be launched any more."""
+        """Give the memory back now, even if a graph is still held. It can launch no more."""
         self._blocks.clear()
         self._cublas = None
 
@@ -76,7 +76,7 @@ class Graph(NamedTuple):
 
 
 def _lend_block(xp: ModuleType, blocks: list[Any], size: int) -> Any:
-    """The recorder owns each block, since a pool would free it too early or too late.
+    """The recorder holds each block, since its own pool would free it too early or too late.
 
     A pool that runs short frees the blocks that seem idle, although graphs still use them. And a
     pool that is dropped never frees its blocks.

@@ -51,8 +51,9 @@ def require_agreement(
     dtype = expected["the loss"].dtype.name
     tolerance = TOLERANCES["tf32" if dtype == "float32" and uses_tf32() else dtype]
     norms = {name: float(np.linalg.norm(result)) for name, result in expected.items()}
-    # Some of attention's gradients are sums that nearly cancel, so they hold mostly rounding.
+    # A loss near zero, like a sum of attention's gradients that nearly cancel, is mostly rounding.
     least = SMALL_TENSOR * math.hypot(*(norms[name] for name in norms if name != "the loss"))
+    norms["the loss"] = max(1, norms["the loss"])
     largest = 0.0
     for name, result in expected.items():
         error, scale = float(np.linalg.norm(found[name] - result)), max(norms[name], least)

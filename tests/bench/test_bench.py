@@ -167,7 +167,7 @@ def test_the_devices_agree_on_a_model_with_attention(cupy, attention):
 @pytest.mark.parametrize("error", [1e-2, np.nan])
 def test_a_comparison_names_the_result_that_differs(name, error):
     grads = {"small": np.full(4, 1e-6, "float32"), "large": np.ones(4, "float32")}
-    right = replay.results_on_host(np.float32(1), grads)
+    right = replay.results_on_host(np.float32(1e-6), grads)
     nearly = {key: value + np.float32(1e-7) for key, value in right.items()}
     assert 0 < replay.require_agreement("they", nearly, right)["difference"] < 1e-3
     with pytest.raises(CheckFailedError, match=f"they differ by more than 1e-03 in {name}"):

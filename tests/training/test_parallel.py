@@ -13,7 +13,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from minis2s.training import parallel
-from tests.helpers import assert_close, sampled
+from tests.helpers import assert_close, make_model, sampled, stepper_on
 
 OPTIONS = "--hidden 8 --embedding 8 --batch-size 12 --epochs 3 --teacher-forcing 0.5 --clip 0.1"
 EXPERIMENT = "--batch-size 3 --truncate 2 --plant dropped-dc-carry"
@@ -79,16 +79,16 @@ def test_ranks_give_one_processs_weights(cli, launch, command, tmp_path, ranks, 
     assert_same_runs(tmp_path / "alone", tmp_path / "together")
 
 
-def test_ranks_draw_different_masks(cli, launch, tmp_path):
-    """With the same masks, two ranks that hold the same pair would have the loss of one."""
-    losses = []
-    for ranks in (1, 2):
-        (tmp_path / "pairs").write_text("a b c\tx y z\n" * ranks)
-        options = f"train pairs --valid pairs --hidden 8 --max-steps 1 --out {ranks} --device cpu"
-        arguments = [*options.split(), "--tokenizer", "word", "--no-unigram-bias"]
-        assert (cli(*arguments).status if ranks == 1 else finish(launch(2, arguments))[0]) == 0
-        losses.append(json.loads((tmp_path / f"{ranks}/metrics.jsonl").read_text())["train_loss"])
-    assert losses[0] != pytest.approx(losses[1], abs=1e-4)
+@pytest.mark.parametrize("dropout", [0, 0.5])
+def test_ranks_draw_different_masks(dropout):
+    """With the same masks, two ranks that hold the same pair would have the same loss."""
+
+    def loss(rank):
+        stepper = stepper_on(make_model(dropout=dropout), [[4, 5, 6]] * 2, [[7, 8, 9]] * 2)
+        stepper.team.rank, stepper.team.size = rank, 2
+        return stepper.step([0, 1]).loss
+
+    assert (loss(0) == loss(1)) == (dropout == 0)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")

@@ -25,6 +25,7 @@ from tests.helpers import sampled
 
 # Three steps an epoch, with dropout, coins, subwords, sorted batches and a schedule.
 OPTIONS = "--hidden 8 --embedding 8 --batch-size 10 --teacher-forcing 0.5 --lr 0.05 --device cpu"
+LOGS = "metrics.jsonl", "steps.jsonl"
 
 
 def outcome(folder):
@@ -405,7 +406,10 @@ def test_displaced_weights_wait_for_their_place(train, validation_losses, held_o
 
 @pytest.mark.parametrize(
     ("name", "status"),
-    [("metrics.jsonl", 0), ("steps.jsonl", 0), ("model.safetensors", 1), ("last.safetensors", 1)],
+    sampled(
+        [*((name, 0) for name in LOGS), ("model.safetensors", 1), ("last.safetensors", 1)],
+        [("metrics.jsonl", 0), ("model.safetensors", 1)],
+    ),
 )
 def test_a_file_that_stays_open_is_named_and_only_weights_end_the_run(
     train, unbroken, held_open, tmp_path, name, status
