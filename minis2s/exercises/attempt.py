@@ -18,11 +18,12 @@ from minis2s.errors import InputError
 from minis2s.exercises import solutions
 from minis2s.exercises.catalogue import EXERCISES, Case, Problem, agrees, is_floats, joined, parts
 from minis2s.exercises.child import Child, Reply, Terminal
-from minis2s.exercises.handouts import FILES, our_names
+from minis2s.exercises.handouts import FILES
 from minis2s.user_code import describe_failure, run_user_file
 
 PACKAGE = os.path.dirname(os.path.dirname(solutions.__file__)) + os.sep
 OUR_ANSWERS = re.compile(r"\w+_backward|clip_gradients|clip_factor")  # their names in the package
+SOLUTIONS = {each.ours[each.functions[-1]].__code__ for each in EXERCISES.values()}
 
 
 class Answer(NamedTuple):
@@ -85,7 +86,7 @@ def run_files(folder: Path, files: Sequence[str], replaced: Sequence[str]) -> di
     for file in FILES[: FILES.index(files[-1]) + 1]:
         try:
             with redirect_stdout(Terminal()):
-                names = run_user_file(folder / file) if file in files else dict(our_names(file))
+                names = run_user_file(folder / file) if file in files else dict(vars(solutions))
         finally:
             os.chdir(home)  # in case the file has left it
         for name in replaced:
@@ -123,7 +124,7 @@ def _call(answer: Answer, arguments: dict[str, Any], upstream: dict[str, Any]) -
     called: set[CodeType] = set()  # the functions of the package that were used
 
     def note_call(frame: FrameType, *_: Any) -> None:
-        by_a_solution = frame.f_back and frame.f_back.f_globals is vars(solutions)
+        by_a_solution = frame.f_back and frame.f_back.f_code in SOLUTIONS
         if frame.f_code.co_filename.startswith(PACKAGE) and not by_a_solution:
             called.add(frame.f_code)
 

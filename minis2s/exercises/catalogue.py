@@ -3,14 +3,15 @@
 Shapes: N tokens, T steps, S source steps, B sequences, E, H and M features, G = 4H, V vocabulary.
 """
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minis2s.backend import Array
 from minis2s.exercises import solutions
-from minis2s.exercises.handouts import FILES, our_names
 
 Gradients = dict[str, Array]
 
@@ -46,28 +47,17 @@ class Case(NamedTuple):
         return ", ".join([*sizes, self.note] if self.note else sizes)
 
 
-class Exercise(NamedTuple):
-    name: str
-    shapes: dict[str, str]  # of the forward function's arguments, in the letters of the cases
-    cases: Sequence[Case]
-    upstream: tuple[str, ...] = ("dy",)  # the names of the gradients that the answer is given
+class Exercise:
+    """`shapes` has a word for each forward argument. `upstream` names the given gradients."""
 
-    @property
-    def functions(self) -> list[str]:
-        """The names of its functions. The student writes the last. Clipping has no forward pass."""
-        if self.name == "clip":
-            return ["clip_gradients"]
-        return [f"{self.name}_forward", f"{self.name}_backward"]
-
-    @property
-    def file(self) -> str:
-        return next(file for file in FILES if self.functions[-1] in our_names(file))
-
-    @property
-    def ours(self) -> dict[str, Callable[..., Any]]:
-        """Our version of each function. A bug hunt's is in its handout, before a bug is planted."""
-        names = our_names(self.file) | vars(solutions)
-        return {name: names[name] for name in self.functions}
+    def __init__(self, name: str, shapes: str, cases: list[Case], upstream: str = "dy") -> None:
+        self.name, self.cases, self.upstream = name, cases, upstream.split()
+        # The student writes the last of the functions. Clipping has no forward pass.
+        self.functions = [f"{name}_forward", f"{name}_backward"] if shapes else ["clip_gradients"]
+        self.ours = {function: getattr(solutions, function) for function in self.functions}
+        first = self.ours[self.functions[0]]
+        self.shapes = dict(zip(inspect.signature(first).parameters, shapes.split(), strict=False))
+        self.file = Path(inspect.getfile(first)).name
 
 
 def usual_cases(length: str, **sizes: int) -> list[Case]:
@@ -99,62 +89,30 @@ CLIPPING_CASES = [
     Case({"arrays": 3}, "with a gradient that is zero", scale=0.0),
 ]
 
-LSTM = {"w_ih": "GE", "w_hh": "GH", "bias": "G"}
-ENCODER = {f"enc_{name}": shape for name, shape in LSTM.items()}
-DECODER = {f"dec_{name}": shape for name, shape in LSTM.items()}
 LOOP_CASES = usual_cases("T", T=7, B=4, E=5, H=3)
-HUNT_CASES = usual_cases("N", N=3, H=5)
+HANDOVER_CASES = usual_cases("S", S=7, T=6, B=4, E=5, H=3)
 
 _IN_ORDER = [
-    Exercise("linear", {"x": "NE", "weight": "HE", "bias": "H"}, usual_cases("N", N=5, E=3, H=4)),
-    Exercise("gate", {"z": "NH", "x": "NH"}, usual_cases("N", N=2, H=3)),
-    Exercise("embedding", {"ids": "N", "table": "VE"}, usual_cases("N", N=5, V=6, E=3)),
-    Exercise(
-        "loss", {"logits": "NV", "targets": "N"}, usual_cases("N", N=4, V=5), upstream=("dlosses",)
-    ),
-    Exercise("rnn", {"x": "TBE", "h0": "BH", "w_ih": "HE", "w_hh": "HH", "bias": "H"}, LOOP_CASES),
-    Exercise(
-        "cell",
-        {"zi": "BH", "zf": "BH", "zg": "BH", "zo": "BH", "c_prev": "BH"},
-        usual_cases("B", B=2, H=3),
-        upstream=("dh", "dc_next"),
-    ),
-    Exercise("bptt", {"x": "TBE", "h0": "BH", "c0": "BH", **LSTM}, LOOP_CASES),
-    Exercise(
-        "masked_lstm",
-        {"x": "TBE", "mask": "TB", "h0": "BH", "c0": "BH", **LSTM},
-        LOOP_CASES,
-        upstream=("dy", "dh_final", "dc_final"),
-    ),
-    Exercise(
-        "handover",
-        {"source": "SBE", "mask": "SB", "target": "TBE", **ENCODER, **DECODER},
-        usual_cases("S", S=7, T=6, B=4, E=5, H=3),
-        upstream=("dmemory", "ddecoded"),
-    ),
-    Exercise(
-        "attention",
-        {"queries": "BTH", "keys": "BSH", "values": "BSM", "mask": "BS"},
-        usual_cases("S", B=3, T=4, S=7, H=5, M=2),
-    ),
-    Exercise(
-        "masked_mean",
-        {"losses": "TB", "mask": "TB"},
-        usual_cases("T", T=7, B=4),
-        upstream=("dmean",),
-    ),
-    Exercise("clip", {}, CLIPPING_CASES),
-    Exercise("norm", {"x": "NH", "gain": "H"}, HUNT_CASES),
-    Exercise("cosine", {"a": "NH", "b": "NH"}, HUNT_CASES),
+    Exercise("linear", "NE HE H", usual_cases("N", N=5, E=3, H=4)),
+    Exercise("gate", "NH NH", usual_cases("N", N=2, H=3)),
+    Exercise("embedding", "N VE", usual_cases("N", N=5, V=6, E=3)),
+    Exercise("loss", "NV N", usual_cases("N", N=4, V=5), upstream="dlosses"),
+    Exercise("rnn", "TBE BH HE HH H", LOOP_CASES),
+    Exercise("cell", "BH BH BH BH BH", usual_cases("B", B=2, H=3), upstream="dh dc_next"),
+    Exercise("bptt", "TBE BH BH GE GH G", LOOP_CASES),
+    Exercise("masked_lstm", "TBE TB BH BH GE GH G", LOOP_CASES, upstream="dy dh_final dc_final"),
+    Exercise("handover", "SBE SB TBE GE GH G GE GH G", HANDOVER_CASES, upstream="dmemory ddecoded"),
+    Exercise("attention", "BTH BSH BSM BS", usual_cases("S", B=3, T=4, S=7, H=5, M=2)),
+    Exercise("masked_mean", "TB TB", usual_cases("T", T=7, B=4), upstream="dmean"),
+    Exercise("clip", "", CLIPPING_CASES),
+    Exercise("norm", "NH H", usual_cases("N", N=3, H=5)),
+    Exercise("cosine", "NH NH", usual_cases("N", N=3, H=5)),
 ]
 EXERCISES = {exercise.name: exercise for exercise in _IN_ORDER}
 
 
 class Problem:
-    """An exercise on one case: what the student's functions are given, and what is right.
-
-    All that is right comes from our own forward pass, and nothing from the student's.
-    """
+    """An exercise on one case: what the answer is given, and what our functions make of that."""
 
     def __init__(self, exercise: Exercise, case: Case) -> None:
         self.exercise, self.case = exercise, case

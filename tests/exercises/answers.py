@@ -4,7 +4,7 @@ import re
 import shutil
 from textwrap import dedent, indent
 
-from minis2s.exercises.handouts import FILES, hand_out, our_names
+from minis2s.exercises.handouts import FILES, find_the_bug, hand_out
 
 ANSWERS = {
     "linear_backward": """
@@ -90,7 +90,7 @@ def write_answers(folder):
 def write_solved(folder):
     hand_out(folder, FILES, seed=0)
     write_answers(folder)
-    shutil.copy(our_names("find_the_bug.py")["__file__"], folder)
+    shutil.copy(find_the_bug.__file__, folder)
     return folder
 
 

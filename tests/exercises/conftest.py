@@ -46,8 +46,8 @@ def quickly(one_child, first_cases):
 @pytest.fixture
 def first_cases(monkeypatch):
     """For the tests of whole folders, whose mistakes all show in the first case."""
-    for name, exercise in EXERCISES.items():
-        monkeypatch.setitem(EXERCISES, name, exercise._replace(cases=exercise.cases[:1]))
+    for exercise in EXERCISES.values():
+        monkeypatch.setattr(exercise, "cases", exercise.cases[:1])
 
 
 def _call_in(folder, function, *arguments):

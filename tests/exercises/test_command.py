@@ -56,6 +56,16 @@ def test_right_answers_pass_and_the_cell_trains_as_ours_does(cli, solved):
     assert float(mine.out.split()[-1]) == pytest.approx(float(ours.out.split()[-1]), abs=1e-3)
 
 
+def test_a_handout_holds_no_answer(tmp_path):
+    paths = handouts.hand_out(tmp_path, handouts.FILES, seed=0)
+    text = "\n".join(path.read_text("utf-8") for path in paths)
+    unanswered = re.findall(
+        r"def (\w+)\((?:(?!def ).)*?NotImplementedError\n(?!.?    )", text, re.S
+    )
+    assert unanswered == list(ANSWERS)
+    assert "answer starts here" not in text
+
+
 def test_a_handout_runs_as_a_script(solved):
     code = "import runpy, sys; sys.path.append(sys.argv[1]); runpy.run_module('seq2seq')"
     subprocess.run([sys.executable, "-c", code, solved], check=True, cwd=ROOT)

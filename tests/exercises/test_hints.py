@@ -159,7 +159,7 @@ def test_no_hint_holds_a_line_of_the_solution_or_serves_two_causes(exercise):
     hints = [mistake.hint for mistake in MISTAKES.values()]
     assert len(set(hints)) == len(hints)
     source = inspect.getsource(exercise.ours[exercise.functions[-1]])
-    formulas = re.findall(r"(?:= |return )(.* [*@+/-] .*)", source)
+    formulas = re.findall(r"(?:= |return )(.* [*@+/-] .*)", re.sub("  # .*", "", source))
     for hint in hints:
         assert not [formula for formula in formulas if formula in hint]
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from minis2s import check_layer
-from minis2s.exercises import solutions
 from minis2s.exercises.catalogue import EXERCISES, WITHOUT_GRADIENT, Problem
+from minis2s.exercises.handouts import ANSWER
 from minis2s.exercises.marking import mark_folder
 from tests.exercises.answers import edit
 
@@ -189,6 +189,9 @@ def test_a_file_is_marked_with_our_version_of_one_that_is_broken_or_missing(solv
 
 def test_the_bug_hunt_holds_no_line_of_another_answer(solved):
     hunt = (solved / "find_the_bug.py").read_text("utf-8")
-    formulas = re.findall(r"= (.* [*@+/-] .*)", inspect.getsource(solutions))
+    sources = [inspect.getsource(each.ours[each.functions[-1]]) for each in EXERCISES.values()]
+    answers = "".join(found[0] for source in sources if (found := ANSWER.search(source)))
+    formulas = re.findall(r"= (.* [*@+/-] .*?)(?:  #.*)?\n", answers)
+    assert "dy * x" in formulas
     assert not [formula for formula in formulas if formula in hunt]
     assert not re.search(r"sigmoid|tanh|softmax|reversed|add\.at| @ ", hunt)

@@ -1,17 +1,19 @@
-"""The files that a student is given. Marking takes their forward passes as the truth."""
+"""The files that a student is given, with the answers still in them. Students, stop reading here.
+
+Marking takes these files as the truth, and the tests check each answer against finite differences.
+The known mistakes are edits of the answers' lines, so a line that changes must change there too.
+"""
 
 import random
+import re
 from collections.abc import Sequence
-from functools import cache
-from importlib import import_module
-from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 from minis2s.atomic import replacing
 from minis2s.errors import InputError
 
 FILES = ("backward.py", "seq2seq.py", "attention.py", "training.py", "find_the_bug.py")
+ANSWER = re.compile(r".*# the answer starts here\n(.+\n)*")  # up to the end of its function
 
 # The bugs that can be planted in find_the_bug.py: a right piece of it, and what takes its place.
 NORM_BUGS = [
@@ -27,12 +29,6 @@ COSINE_BUGS = [
     ("dnorm_b * b / norm_b", "dnorm_b * b * norm_b"),
     ("da = ddot * b", "da = ddot * a"),
 ]
-
-
-@cache
-def our_names(file: str) -> dict[str, Any]:
-    """All that our own copy of a file defines."""
-    return vars(import_module(f"{__name__}.{Path(file).stem}"))
 
 
 def hand_out(folder: Path, names: Sequence[str], seed: int | None) -> list[Path]:
@@ -58,7 +54,8 @@ def hand_out(folder: Path, names: Sequence[str], seed: int | None) -> list[Path]
 
 def _handout(name: str, seed: int) -> str:
     """Our own copy of a file, with the changes that make it the student's."""
-    text = (files(__name__) / name).read_text("utf-8")
+    text = Path(__file__).with_name(name).read_text("utf-8")
+    text = ANSWER.sub("    raise NotImplementedError\n", text)
     if name == "backward.py":
         return text + "\n\nregister()\n"
     if name == "find_the_bug.py":

@@ -36,4 +36,9 @@ def attention_backward(dy: Array, cache: Arrays) -> Arrays:
     one query first, for j = k and for j ≠ k. Subtracting the maximum does not change a softmax.
     """
     queries, keys, values, mask, weights = cache
-    raise NotImplementedError
+    dvalues = weights.swapaxes(1, 2) @ dy  # the answer starts here
+    dweights = dy @ values.swapaxes(1, 2)
+    shared = (weights * dweights).sum(axis=2, keepdims=True)  # through the softmax's denominator
+    dscores = weights * (dweights - shared)
+    dproducts = dscores / np.sqrt(keys.shape[2])
+    return dproducts @ keys, dproducts.swapaxes(1, 2) @ queries, dvalues

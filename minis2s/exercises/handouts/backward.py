@@ -45,7 +45,7 @@ def linear_forward(x: Array, weight: Array, bias: Array) -> tuple[Array, Arrays]
 def linear_backward(dy: Array, cache: Arrays) -> Arrays:
     """Return (dx, dweight, dbias)."""
     x, weight = cache
-    raise NotImplementedError
+    return dy @ weight, dy.T @ x, dy.sum(axis=0)  # the answer starts here
 
 
 # 2. A gate
@@ -61,7 +61,10 @@ def gate_forward(z: Array, x: Array) -> tuple[Array, Arrays]:
 def gate_backward(dy: Array, cache: Arrays) -> Arrays:
     """Return (dz, dx)."""
     s, x = cache
-    raise NotImplementedError
+    ds = dy * x  # the answer starts here
+    dx = dy * s
+    dz = ds * s * (1 - s)
+    return dz, dx
 
 
 # 3. An embedding
@@ -76,7 +79,9 @@ def embedding_forward(ids: Array, table: Array) -> tuple[Array, Arrays]:
 def embedding_backward(dy: Array, cache: Arrays) -> Array:
     """Return dtable. The ids have no gradient."""
     ids, table = cache
-    raise NotImplementedError
+    dtable = np.zeros_like(table)  # the answer starts here
+    np.add.at(dtable, ids, dy)
+    return dtable
 
 
 # 4. The softmax with the cross-entropy loss
@@ -93,7 +98,8 @@ def loss_forward(logits: Array, targets: Array) -> tuple[Array, Arrays]:
 def loss_backward(dlosses: Array, cache: Arrays) -> Array:
     """dlosses is (N,). Return dlogits. The targets have no gradient."""
     p, targets = cache
-    raise NotImplementedError
+    onehot = np.eye(p.shape[1])[targets]  # the answer starts here
+    return (p - onehot) * dlosses[:, None]
 
 
 # 5. The plain RNN through time
@@ -118,7 +124,19 @@ def rnn_backward(dy: Array, cache: Any) -> Arrays:
     dy[t] is only the gradient that reaches step t's h as an output. What else was that h used for?
     """
     steps, w_ih, w_hh = cache
-    raise NotImplementedError
+    dx = np.zeros((*dy.shape[:2], w_ih.shape[1]))  # the answer starts here
+    dw_ih, dw_hh, dbias = np.zeros_like(w_ih), np.zeros_like(w_hh), np.zeros(len(w_hh))
+    dh_next = np.zeros_like(dy[0])
+    for t in reversed(range(len(steps))):
+        x_t, h_prev, h = steps[t]
+        dh = dy[t] + dh_next
+        dz = dh * (1 - h**2)
+        dx[t] = dz @ w_ih
+        dw_ih += dz.T @ x_t
+        dw_hh += dz.T @ h_prev
+        dbias += dz.sum(axis=0)
+        dh_next = dz @ w_hh
+    return dx, dh_next, dw_ih, dw_hh, dbias
 
 
 # 6. One step of the LSTM cell
@@ -142,7 +160,14 @@ def cell_backward(dstate: Arrays, cache: Arrays) -> Arrays:
     """Return (dzi, dzf, dzg, dzo, dc_prev). dc_next is what the next step sends back to c."""
     dh, dc_next = dstate
     i, f, g, o, c_prev, tanh_c = cache
-    raise NotImplementedError
+    do = dh * tanh_c  # the answer starts here
+    dc = dh * o * (1 - tanh_c**2) + dc_next
+    dzi = dc * g * i * (1 - i)
+    dzf = dc * c_prev * f * (1 - f)
+    dzg = dc * i * (1 - g**2)
+    dzo = do * o * (1 - o)
+    dc_prev = dc * f
+    return dzi, dzf, dzg, dzo, dc_prev
 
 
 # 7. The LSTM through time
@@ -167,7 +192,22 @@ def bptt_forward(
 def bptt_backward(dy: Array, cache: Any) -> Arrays:
     """dy is (T, B, H). Return (dx, dh0, dc0, dw_ih, dw_hh, dbias). Use your cell_backward."""
     steps, w_ih, w_hh = cache
-    raise NotImplementedError
+    dx = np.zeros((*dy.shape[:2], w_ih.shape[1]))  # the answer starts here
+    dw_ih, dw_hh, dbias = np.zeros_like(w_ih), np.zeros_like(w_hh), np.zeros(len(w_hh))
+    dh_next = np.zeros_like(dy[0])
+    dc_next = np.zeros_like(dy[0])
+    for t in reversed(range(len(steps))):
+        x_t, h_prev, cell_cache = steps[t]
+        dh = dy[t] + dh_next
+        *dgates, dc_prev = cell_backward((dh, dc_next), cell_cache)
+        dz = np.hstack(dgates)
+        dx[t] = dz @ w_ih
+        dw_ih += dz.T @ x_t
+        dw_hh += dz.T @ h_prev
+        dbias += dz.sum(axis=0)
+        dh_next = dz @ w_hh
+        dc_next = dc_prev
+    return dx, dh_next, dc_next, dw_ih, dw_hh, dbias
 
 
 # What follows needs no change. It hands your cell to the real model, under the name "mine".

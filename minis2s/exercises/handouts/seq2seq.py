@@ -50,7 +50,24 @@ def masked_lstm_backward(dresults: Arrays, cache: Any) -> Arrays:
     """
     dy, dh_final, dc_final = dresults  # (T, B, H), (B, H), (B, H)
     steps, w_ih, w_hh = cache
-    raise NotImplementedError
+    dx = np.zeros((*dy.shape[:2], w_ih.shape[1]))  # the answer starts here
+    dw_ih, dw_hh, dbias = np.zeros_like(w_ih), np.zeros_like(w_hh), np.zeros(len(w_hh))
+    dh_next = dh_final
+    dc_next = dc_final
+    for t in reversed(range(len(steps))):
+        x_t, real, h_prev, cell_cache = steps[t]
+        dh_kept = (1 - real) * dh_next  # at padding, the state went around the cell
+        dc_kept = (1 - real) * dc_next
+        dh = dy[t] + dh_next
+        *dgates, dc_prev = cell_backward((real * dh, real * dc_next), cell_cache)
+        dz = np.hstack(dgates)
+        dx[t] = dz @ w_ih
+        dw_ih += dz.T @ x_t
+        dw_hh += dz.T @ h_prev
+        dbias += dz.sum(axis=0)
+        dh_next = dz @ w_hh + dh_kept
+        dc_next = dc_prev + dc_kept
+    return dx, dh_next, dc_next, dw_ih, dw_hh, dbias
 
 
 # 9. The hand-over
@@ -87,4 +104,6 @@ def handover_backward(dresults: Arrays, cache: Any) -> Arrays:
     """
     dmemory, ddecoded = dresults  # (S, B, H), (T, B, H)
     encoder_cache, decoder_cache = cache
-    raise NotImplementedError
+    dtarget, dh0, dc0, *ddecoder = bptt_backward(ddecoded, decoder_cache)  # the answer starts here
+    dsource, _, _, *dencoder = masked_lstm_backward((dmemory, dh0, dc0), encoder_cache)
+    return dsource, dtarget, *dencoder, *ddecoder

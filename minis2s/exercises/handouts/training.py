@@ -27,7 +27,8 @@ def masked_mean_forward(losses: Array, mask: Array) -> tuple[float, Array]:
 def masked_mean_backward(dmean: float, cache: Array) -> Array:
     """dmean is a single number, and not always 1. Return dlosses. The mask has no gradient."""
     mask = cache
-    raise NotImplementedError
+    dlosses: Array = dmean * mask / mask.sum()  # the answer starts here
+    return dlosses
 
 
 # 12. Clipping
@@ -42,4 +43,7 @@ def clip_gradients(grads: list[Array], limit: float) -> list[Array]:
     The arrays have any shapes. Think of all their entries as one long vector. If its Euclidean norm
     is above `limit`, scale the vector so that its norm is `limit`. Otherwise keep its values.
     """
-    raise NotImplementedError
+    entries = np.concatenate([grad.ravel() for grad in grads])  # the answer starts here
+    norm = np.linalg.norm(entries)
+    scale = limit / norm if norm > limit else 1.0
+    return [grad * scale for grad in grads]
