@@ -95,17 +95,13 @@ def initial_parameters(config: ModelConfig, rng: np.random.Generator, xp: Module
     for side in params.tree.sides:
         side.embedding[...] *= config.embedding_range / INITIAL_RANGE
     for layer in params.tree.recurrent:
-        _fill(layer.cell, initial_weights(cell, config.hidden, rng))
+        values = initial_weights(cell, config.hidden, rng)
+        expected, found = (map_leaves(lambda w: w.shape, own) for own in (layer.cell, values))
+        if found != expected:
+            raise InputError(
+                "the cell's weights must have the same names and shapes at every call, "
+                f"but they were {expected} and then {found}"
+            )
+        for name, tensor in layer.cell.items():
+            tensor[...] = xp.asarray(values[name], dtype=tensor.dtype)
     return params
-
-
-def _fill(tensors: Mapping[str, Array], values: Mapping[str, Array]) -> None:
-    expected = {name: tensor.shape for name, tensor in tensors.items()}
-    found = {name: value.shape for name, value in values.items()}
-    if found != expected:
-        raise InputError(
-            "the cell's weights must have the same names and shapes at every call, "
-            f"but they were {expected} and then {found}"
-        )
-    for name, tensor in tensors.items():
-        tensor[...] = array_module(tensor).asarray(values[name], dtype=tensor.dtype)

@@ -17,9 +17,9 @@ from minis2s.backend import Array, array_module, device_of, to_device, to_host
 from minis2s.data.datasets import PathLike
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.diagnosis.sites import Layer, time_loops
-from minis2s.errors import InputError, Seed, checked
+from minis2s.errors import InputError, checked, wrong_type
 from minis2s.layers.feedforward import EmbeddingCache
-from minis2s.model.batch import Batch, pack_batch
+from minis2s.model.batch import pack_batch
 from minis2s.model.noise import Noise
 from minis2s.model.search import greedy_search
 from minis2s.model.seq2seq import Cache, Seq2Seq, copy_model
@@ -59,7 +59,7 @@ class Pair:
             target_ids = _ids("target", target, translator.target_vocab, max_tokens)
         self.was_cut = target is None and len(target_ids) == limit
         self.source, self.target = [SOS, *source_ids, EOS], [SOS, *target_ids, EOS]
-        self.fed: Array | None = None  # (T,) the decoder's inputs, if they are not the target
+        self.noise = Noise()  # it may have steps at which the decoder is fed its argmax
 
         weights = translator.model.params.flat
         self.xp = array_module(weights)
@@ -74,15 +74,10 @@ class Pair:
         """Of the decoder: one for each token of the target, and one for <eos>."""
         return len(self.target) - 1
 
-    def feed(self, teacher_forcing: float, rng: Seed) -> None:
-        """Settle which tokens the decoder is fed. All later passes feed it the same."""
-        batch = self._batch(copies=1)
-        noise = self.model.noise(batch, rng, teacher_forcing=teacher_forcing, dropout=False)
-        self.fed = to_host(self.model.forward(batch, noise)[1].noise.fed)
-
     def forward(self, copies: int) -> Cache:
-        fed = None if self.fed is None else self.xp.asarray(self.fed.repeat(copies))
-        return self.model.forward(self._batch(copies), Noise(fed=fed))[1]
+        sources, targets = [np.array(self.source)] * copies, [np.array(self.target)] * copies
+        batch = to_device(self.xp, pack_batch(sources, targets, self.model.config))
+        return self.model.forward(batch, self.noise)[1]
 
     def record(self, dlosses: Array, truncate: int) -> dict[str, Taped]:
         """Copy k backpropagates Σₜ dlosses[k, t] · losses[t], where dlosses is (C, T)."""
@@ -93,10 +88,6 @@ class Pair:
         for where, loop in zip(time_loops(self.model.config), tape.loops, strict=True):
             sides[where.side].loops[where] = loop
         return sides
-
-    def _batch(self, copies: int) -> Batch:
-        sources, targets = [np.array(self.source)] * copies, [np.array(self.target)] * copies
-        return to_device(self.xp, pack_batch(sources, targets, self.model.config))
 
     def _watching_embeddings(self, name: str, backward: Any, *arguments: Any) -> Any:
         """Give each token a row of its own in the table, so that no two gradients are added."""
@@ -114,9 +105,7 @@ def open_model(model: Model, device: str) -> Translator:
         return Translator(model, _numerals(source), _numerals(target))
     if isinstance(model, str | os.PathLike | Translator):
         return as_translator(model, device)
-    raise InputError(
-        f"expected the path of a run, a Translator or a Seq2Seq, not {type(model).__name__}"
-    )
+    raise wrong_type("the model", model, "the path of a run, a Translator or a Seq2Seq")
 
 
 def _numerals(size: int) -> Vocabulary:
@@ -133,9 +122,7 @@ def _ids(side: str, sentence: object, vocabulary: Vocabulary, max_tokens: int) -
     elif isinstance(sentence, list | tuple | range):
         ids = [checked(f"each id of the {side}", k, int) for k in sentence]
     else:
-        raise InputError(
-            f"the {side} must be a string or a list of ids, not {type(sentence).__name__}"
-        )
+        raise wrong_type(f"the {side}", sentence, "a string or a list of ids")
 
     if len(ids) > max_tokens:
         raise InputError(

@@ -17,6 +17,7 @@ from minis2s.data.examples import MAX_TOKENS
 from minis2s.diagnosis.sites import Layer
 from minis2s.errors import InputError, checked, seeded_generator
 from minis2s.layers.door import checked_truncate
+from minis2s.model.noise import Noise, toss_coins
 from minis2s.study.loop import Loop, checked_index
 from minis2s.study.pair import Model, Pair, Sentence, Taped
 
@@ -112,7 +113,8 @@ def trace(
     truncate = checked_truncate(truncate)
     teacher_forcing = checked("teacher_forcing", teacher_forcing, float)
     pair = Pair(translator, source, target, device, MAX_TOKENS)
-    pair.feed(teacher_forcing, seeded_generator("seed", seed))
+    free_steps = toss_coins(pair.steps, teacher_forcing, seeded_generator("seed", seed))
+    pair.noise = Noise(free_steps=free_steps)
     dlosses = np.ones(pair.steps)
     if token is not None:
         dlosses = np.eye(pair.steps)[checked_index("token", token, pair.steps)]

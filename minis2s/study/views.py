@@ -13,7 +13,6 @@ import numpy as np
 from minis2s.backend import map_leaves
 from minis2s.errors import InputError
 from minis2s.model.search import Progress, ignore
-from minis2s.study.equations import FORWARD
 from minis2s.study.jacobian import spectral_radii
 from minis2s.study.loop import Loop
 from minis2s.study.walk import walk
@@ -51,7 +50,6 @@ def describe_loop(
         "kind": kind,  # the built-in cell that it equals
         "states": record.cell.states,
         "hidden": loop.hidden,
-        "forward": FORWARD.get(kind or "", []),
         "gates": {gate: base64.b64encode(values).decode() for gate, values in gates.items()},
         "cuts": loop.cuts,
         "callEnds": np.cumsum([call.packing.longest for call in loop.calls]) - 1,

@@ -18,7 +18,7 @@ from minis2s.layers.packing import plan_packing
 from minis2s.layers.recurrent import forward_through_time
 from minis2s.model.budget import in_batches, loop_entries
 from minis2s.model.search import Progress
-from minis2s.study.equations import DH, EQUATIONS, Equation, evaluate, with_numbers
+from minis2s.study.equations import DH, EQUATIONS, evaluate, with_numbers
 from minis2s.study.loop import Loop
 from minis2s.study.records import Call, Record
 
@@ -39,7 +39,7 @@ def walk(shown: Loop, uncut: Loop, unit: int, show_progress: Progress) -> dict[s
     for t in range(shown.lengths[0]):
         here = {name: float(values[t]) for name, values in numbers.items()}
         lines = {}
-        for name, (formula, _) in equations.items():
+        for name, formula in equations.items():
             result = here[f"d{name}"]
             lines[name] = _check(result, uncut_numbers[f"d{name}"][t], numeric[name][t], explodes)
             if formula:
@@ -80,16 +80,11 @@ def _agree(result: float, other: float) -> bool:
     return abs(result - other) <= MEASURABLE + AGREEMENT * abs(result)
 
 
-def _names_only(record: Record) -> dict[str, Equation]:
+def _names_only(record: Record) -> dict[str, str]:
     """Of a cell that is not recognised, only the names of the results are known."""
-    found = dict(DH)
-    for name in record.cell.states[1:]:
-        found[f"{name}_next"] = Equation("", f"What the next step sent back to {name}.")
-    for name in gate_inputs(record.cell, record.zx, record.zh):
-        found[name] = Equation("", "")
-    for name in record.cell.states:
-        found[f"{name}_prev"] = Equation("", "What the cell hands straight back, past W_hh.")
-    return found
+    states, inputs = record.cell.states, gate_inputs(record.cell, record.zx, record.zh)
+    names = [*(f"{name}_next" for name in states[1:]), *inputs, *(f"{s}_prev" for s in states)]
+    return DH | dict.fromkeys(names, "")
 
 
 def _numbers(loop: Loop, unit: int) -> dict[str, Array]:

@@ -37,7 +37,7 @@ def run(sources=SOURCES, targets=TARGETS, rooms=(), smoothing=0.0, truncate=0, *
     for call in calls["recurrent_backward"]:
         (call.forward,) = (one for one in calls["recurrent_forward"] if one.cache is call.steps)
         call.dx, call.dinitial = call.result
-        call.x, call.packing, call.W_hh = call.cache.x, call.cache.packing, call.weights.hh.weight
-        call.cell_caches = call.cache.cell_caches
+        call.x, call.packing, call.W_hh = call.steps.x, call.steps.packing, call.weights.hh.weight
+        call.cell_caches = call.steps.cell_caches
         call.dh = np.vstack([dstates[id(cache)][0] for cache in call.cell_caches])
     return SimpleNamespace(**calls, model=model, cache=cache, grads=grads)

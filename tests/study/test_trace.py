@@ -189,10 +189,10 @@ def test_the_steps_shares_add_up_to_the_gradient_of_a_cells_own_weight():
     ("changes", "cause"),
     [
         ({"source": " "}, "blank"),
-        ({"source": None}, "a string or a list of ids, not NoneType"),
+        ({"source": None}, "a string or a list of ids, not None"),
         ({"source": ["a"]}, "whole number, not 'a'"),
         ({"source": [[4, 5]]}, "whole number"),
-        ({"target": 4}, "a string or a list of ids, not int"),
+        ({"target": 4}, "a string or a list of ids, not 4"),
         ({"target": [4, 99]}, "99 is outside the vocabulary"),
         ({"token": 3}, "0 to 2"),
         ({"token": "f"}, "whole number"),
@@ -200,7 +200,7 @@ def test_the_steps_shares_add_up_to_the_gradient_of_a_cells_own_weight():
         ({"truncate": 1.5}, "whole number"),
         ({"seed": "0"}, "whole number"),
         ({"teacher_forcing": None}, "must be a number"),
-        ({"translator": {}}, "a Translator or a Seq2Seq, not dict"),
+        ({"translator": {}}, "a Translator or a Seq2Seq, not {}"),
         ({"translator": speller().model}, "no vocabulary"),
     ],
 )

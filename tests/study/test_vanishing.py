@@ -128,7 +128,7 @@ def test_an_impossible_option_is_refused(cli, option):
         ({"cell": [None]}, "cell must be a string"),
         ({"cell": minis2s.layers.GRU}, "register"),
         ({"device": "tpu"}, "device must be one of"),
-        ({"run": 3}, "expected the path of a run"),
+        ({"run": 3}, "must be the path of a run"),
         ({"run": "missing"}, "missing does not exist"),
         ({"run": "runs/dates", "hidden": 8}, "a trained model has its own cell and hidden size"),
     ],

@@ -8,6 +8,56 @@ const VERDICTS = {
   "differs": "✗ differs",
 };
 
+// The page's words about each built-in cell: its forward pass, and the meaning of each line of its backward pass.
+const FORWARD = {
+  lstm: [
+    "zi, zf, zg, zo = the four blocks of x W_ihᵀ + b_ih + h_prev W_hhᵀ + b_hh",
+    "i = σ(zi), the input gate;  f = σ(zf), the forget gate;  o = σ(zo), the output gate",
+    "g = tanh(zg), the candidate",
+    "c = f · c_prev + i · g",
+    "h = o · tanh(c)",
+  ],
+  gru: [
+    "zx_r, zx_z, zx_n = the three blocks of x W_ihᵀ + b_ih",
+    "zh_r, zh_z, zh_n = the three blocks of h_prev W_hhᵀ + b_hh",
+    "r = σ(zx_r + zh_r), the reset gate;  z = σ(zx_z + zh_z), the update gate",
+    "n = tanh(zx_n + r · zh_n), the candidate",
+    "h = (1 − z) · n + z · h_prev",
+  ],
+  rnn: [
+    "zg = x W_ihᵀ + b_ih + h_prev W_hhᵀ + b_hh",
+    "h = tanh(zg)",
+  ],
+};
+const MEANINGS = {
+  lstm: {
+    c: "c reached the loss through this step's h, and through the next c.",
+    zo: "The output gate scaled tanh(c).",
+    zg: "The candidate was written as far as i allowed.",
+    zf: "The forget gate scaled the old c.",
+    zi: "The input gate scaled the candidate.",
+    c_prev: "Only the forget gate stands between c and the old c.",
+  },
+  gru: {
+    zx_n: "The candidate filled what z did not keep.",
+    zh_n: "zh_n reached the candidate only as far as r allowed.",
+    zx_z: "z chose between old and new. dzh_z is the same.",
+    zx_r: "r scaled zh_n. dzh_r is the same.",
+    h_prev: "z kept this much of the old h, past all weights.",
+  },
+  rnn: {
+    zg: "The only way back leads through tanh, and then W_hh.",
+  },
+};
+
+function meaningOf({ kind, states }, name) {
+  const state = states.find((state) => name === `${state}_next`);
+  if (name === "h") return "h went up and onward, so two gradients add.";
+  if (kind) return MEANINGS[kind][name];
+  if (state) return `What the next step sent back to ${state}.`;
+  return name.endsWith("_prev") ? "What the cell hands straight back, past W_hh." : "";
+}
+
 // From the top layer down, and each from its last step to its first. In the built-in model, the decoder comes first.
 const WALKED = isPair ? data.loops.toSorted((a, b) => b.layer - a.layer || (a.side === "encoder") - (b.side === "encoder"))
   : data.loops.toReversed();
@@ -24,7 +74,7 @@ const checkOf = ({ measured, verdict }) => html("div", { class: "check", "data-v
   html("span", { class: "hint" }, "finite difference "),
   html("span", { class: "term measured" }, number(measured)), " ", html("b", {}, VERDICTS[verdict]));
 
-function equationLine(name, [formula, meaning], line) {
+function equationLine(name, formula, meaning, line) {
   const result = html("b", { class: "term result" }, number(line.result));
   const worked = "expected" in line
     ? [html("span", { class: "term" }, `= ${number(line.expected)},`), " but the cell returned ", result]
@@ -68,8 +118,9 @@ function showWalk() {
   put("place", place);
   put("count", `${chosen.position + 1} of ${WALK.length}`);
   put("origins", origins(entry));
-  put("equations", Object.entries(loop.equations).map(([name, equation]) => equationLine(name, equation, lines[name])));
-  put("forward", loop.forward.map((line) => html("li", {}, html("code", {}, line))));
+  put("equations", Object.entries(loop.equations).map(([name, formula]) =>
+    equationLine(name, formula, meaningOf(loop, name), lines[name])));
+  put("forward", (FORWARD[loop.kind] ?? []).map((line) => html("li", {}, html("code", {}, line))));
   part("known-cell").hidden = !loop.kind;
   part("own-cell").hidden = Boolean(loop.kind);
 }
