@@ -6,6 +6,7 @@ VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 CUDA ?= 13
 DEMO := build/demo
+SHARED := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo notebook test test-full test-gpu gpu-table gpu-extras lint
 
@@ -22,12 +23,14 @@ demo: $(VENV)/.has-package
 notebook: $(VENV)/.has-extra-notebook
 	$(BIN)/python -m tests.notebook
 
+# Each core gets a process. Spare BLAS threads would spin, and take the cores from each other.
+test test-full: export OPENBLAS_NUM_THREADS = 1
 test: $(VENV)/.has-extra-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(SHARED)
 
 # Also every case of the large crossings, of which `test` runs a sample.
 test-full: $(VENV)/.has-extra-test
-	$(BIN)/python -m pytest -m ''
+	$(BIN)/python -m pytest $(SHARED) -m ''
 
 test-gpu: $(VENV)/.has-extra-test gpu-extras
 	$(BIN)/python -m pytest --device cuda

@@ -29,12 +29,12 @@ def require_shape(name: str, array: Any, shape: tuple[int | str, ...], hint: str
     raise InputError(f"{name} must be an array of shape {spelled}, not {given}{hint}")
 
 
-def require_ids(name: str, ids: Array, count: int) -> None:
-    """NumPy would take an id of −1 as the last one. On a GPU, to look would mean waiting."""
+def require_ids(name: str, ids: Array, count: int, may_wait: bool = True) -> None:
+    """NumPy would take an id of −1 as the last one. To look at ids on a GPU means waiting."""
     if ids.dtype.kind not in "iu":
         raise InputError(f"{name}s must be integers, not {ids.dtype}")
-    if device_of(ids) == "cpu" and ids.size:
-        for extreme in (ids.min(), ids.max()):
+    if ids.size and (may_wait or device_of(ids) == "cpu"):
+        for extreme in (int(ids.min()), int(ids.max())):
             if not 0 <= extreme < count:
                 raise InputError(f"{name} {extreme} is outside the vocabulary of {count}")
 

@@ -97,7 +97,9 @@ def attention_forward(
     """y[t] = Σₛ softmax(scores[t])[s] · values[s], over the positions s that are `real` (B, S)."""
     require_shape("values", values, ("B", "S", "M"))
     require_shape("scores", scores, ("B", "T", values.shape[1]))
-    _require_mask(real, values.shape[1])
+    require_shape("real", real, ("B", values.shape[1]))
+    if not reuse or device_of(real) == "cpu":  # to look at a GPU's array means waiting
+        _require_mask(real)
     masked = array_module(scores).where(real[:, None], scores, -float("inf"))
     weights, _ = softmax_forward(masked, reuse=True)
     return matmul(weights, values), AttentionCache(weights, kept(values, reuse))
@@ -111,10 +113,7 @@ def attention_backward(dy: Array, cache: AttentionCache) -> tuple[Array, Array]:
     return softmax_backward(dweights, SoftmaxCache(cache.weights)), dvalues
 
 
-def _require_mask(real: Array, positions: int) -> None:
-    require_shape("real", real, ("B", positions))
-    if real.dtype == bool and device_of(real) != "cpu":  # to look would mean waiting for the GPU
-        return
+def _require_mask(real: Array) -> None:
     if not (real.any(axis=1).all() and (real == real.astype(bool)).all()):
         raise InputError(
             "real must be True or 1 at each token, and False or 0 on padding, with at least one "

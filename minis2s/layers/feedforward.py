@@ -57,7 +57,7 @@ def embedding_forward(
 ) -> tuple[Array, EmbeddingCache]:
     """y[k] = scale · table[ids[k]], from a table (V, E) that has a learned row for each token."""
     ids = array_module(table).asarray(ids)
-    require_ids("id", ids, len(table))
+    require_ids("id", ids, len(table), may_wait=not reuse)
     rows = table[ids]
     y = rows if scale == 1 else scale * rows
     return y, EmbeddingCache(kept(ids, reuse), table, scale)

@@ -50,7 +50,7 @@ def cross_entropy_forward(
     """
     require_shape("logits", logits, ("N", "V"), PACK_IT)
     require_shape("targets", targets, (len(logits),))
-    require_ids("target", targets, logits.shape[1])
+    require_ids("target", targets, logits.shape[1], may_wait=not reuse)
     xp, (tokens, classes) = array_module(logits), logits.shape
     smoothing_term = 0.0
     if smoothing:  # it adds ε (z_target − mean z), since the softmax's denominator cancels

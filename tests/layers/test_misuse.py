@@ -107,3 +107,13 @@ def test_a_loop_keeps_nothing_once_its_cache_is_gone():
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 500 * 40  # less than one slice for each step
+
+
+def test_a_gpu_refuses_an_id_outside_the_table_and_a_mask_with_no_token(cupy):
+    ids, table = cupy.asarray(np.array([0, 3])), cupy.zeros((2, 3))
+    with pytest.raises(InputError, match="id 3 is outside"):
+        layers.embedding_forward(ids, table)
+    with pytest.raises(InputError, match="target 3 is outside"):
+        layers.cross_entropy_forward(table, ids)
+    with pytest.raises(InputError, match="real must be"):
+        layers.attention_forward(table[:, None], table[..., None], table != 0)
