@@ -27,6 +27,7 @@ from minis2s.exercises.handouts import hand_out
 from minis2s.exercises.marking import Marks, files_in, mark_folder
 
 MOST_AT_ONCE = 4  # folders. The answers in each may use 1 GB
+EXIT_STATUS = {"ok": 0, "wrong": 1, "to do": 1, "missing": 1, "broken": 2}  # by the verdict
 STEPS_PER_LINE, TEST_WORDS = 100, 500
 # How a name begins if a spreadsheet may take it for a formula, a number, a date or a truth value.
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
@@ -67,9 +68,9 @@ def run(args: argparse.Namespace) -> int:
 
     for path in hand_out(folder, [EXERCISES[name].file for name in names], args.seed):
         held = [name for name in names if EXERCISES[name].file == path.name]
-        _print_line(f"{path}: {', '.join(held) or 'the rules, and what seq2seq.py imports'}")
+        print(f"{_one_line(path)}: {', '.join(held) or 'the rules, and what seq2seq.py imports'}")
     check = ["exercises", str(folder), "--check", *(["--only", *names] if args.only else [])]
-    _print_line(f"Start at the top. Check with: minis2s {as_typed(*check)}")
+    print(f"Start at the top. Check with: minis2s {_one_line(as_typed(*check))}")
     return 0
 
 
@@ -98,10 +99,7 @@ def _check(args: argparse.Namespace, names: list[str]) -> int:
         _print_marks(*marked[0])
     if args.csv:
         _write_csv(args.csv, marked, names)
-    verdicts = {mark.verdict for _, marks in marked for mark in marks.values()}
-    if "broken" in verdicts:
-        return 2
-    return 0 if verdicts == {"ok"} else 1
+    return max(EXIT_STATUS[mark.verdict] for _, marks in marked for mark in marks.values())
 
 
 def _passed(marks: Marks) -> int:
@@ -146,7 +144,7 @@ def _print_table(marked: list[tuple[Path, Marks]]) -> None:
 
 def _print_marks(folder: Path, marks: Marks) -> None:
     for file, names in groupby(marks, key=lambda name: EXERCISES[name].file):
-        _print_line(folder / file)
+        print(_one_line(folder / file))
         for name in names:
             mark = marks[name]
             aided = f", with our version of {', '.join(mark.borrowed)}" if mark.borrowed else ""
@@ -156,17 +154,13 @@ def _print_marks(folder: Path, marks: Marks) -> None:
             lines += [f"{gradient}: {finding}" for gradient, finding in mark.gradients.items()]
             lines += (f"Hint: {mark.hint}" if mark.gradients else mark.hint).splitlines()
             for line in lines:
-                _print_line(f"      {line}")
+                print(f"      {_one_line(line)}")
     print(f"\n{_passed(marks)} of {len(marks)} pass.")
     if "cell" in _unaided(marks):
-        cell = f"--cell-file {as_typed(folder / 'backward.py')} --cell mine"
-        _print_line(f"Train with your cell: minis2s train dates {cell} --out runs/mine")
+        cell = f"--cell-file {_one_line(as_typed(folder / 'backward.py'))} --cell mine"
+        print(f"Train with your cell: minis2s train dates {cell} --out runs/mine")
     if _unaided(marks).issuperset(small_model.USES):
-        _print_line(f"Train with your BPTT: minis2s exercises {as_typed(folder)} --train")
-
-
-def _print_line(text: object) -> None:
-    print(_one_line(text))
+        print(f"Train with your BPTT: minis2s exercises {_one_line(as_typed(folder))} --train")
 
 
 def _one_line(text: object) -> str:
@@ -190,12 +184,11 @@ def _train(folder: Path) -> int:
             loss = mean(islice(losses, STEPS_PER_LINE))
         print(f"step {done}: mean loss {loss:.3f}", flush=True)
 
-    words = ["drawer", "straw", "live", *small_model.random_words(rng, TEST_WORDS)]
+    examples, words = ["drawer", "straw", "live"], small_model.random_words(rng, TEST_WORDS)
     with redirect_stdout(StringIO()):
-        outputs = small_model.reverse(mine, weights, words)
-    pairs = list(zip(words, outputs, strict=True))
-    for word, output in pairs[:-TEST_WORDS]:
-        print(f"{word} → {output}")
-    right = sum(output == word[::-1] for word, output in pairs[-TEST_WORDS:])
+        outputs = small_model.reverse(mine, weights, examples + words)
+    for word in examples:
+        print(f"{word} → {outputs[word]}")
+    right = sum(outputs[word] == word[::-1] for word in words)
     print(f"It reverses {right} of {TEST_WORDS} random words.")
     return 0

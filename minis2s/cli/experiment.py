@@ -23,7 +23,7 @@ def add_arguments(parser: common.Parser) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = "experiments:"
     for name, own in EXPERIMENTS.items():
-        parser.epilog += f"\n  {name:12}{own.question} ({own.seeds} seeds, {own.steps} steps)"
+        parser.epilog += f"\n  {name:12}{own.draw.__doc__} ({own.seeds} seeds, {own.steps} steps)"
 
 
 def run(args: argparse.Namespace) -> int:

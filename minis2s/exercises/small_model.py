@@ -1,6 +1,4 @@
-"""An encoder-decoder with attention, in which every gradient comes from the student's answers.
-
-It learns to reverse words. `mine` holds the student's functions, by name.
+"""An encoder-decoder with attention that learns to reverse words with the student's gradients.
 
 Shapes: S source steps, T target steps, B words, E embedding features, H hidden units, V symbols.
 """
@@ -9,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import ascii_lowercase
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,20 +25,14 @@ EMBEDDING, HIDDEN, BATCH_SIZE = 16, 48, 32
 STEPS, LEARNING_RATE, CLIP_LIMIT = 500, 0.02, 1.0
 LSTM_WEIGHTS = ("enc_w_ih", "enc_w_hh", "enc_bias", "dec_w_ih", "dec_w_hh", "dec_bias")
 
+Mine = SimpleNamespace  # the student's functions, by name
 Weights = dict[str, Array]
 
 
-class Batch(NamedTuple):
-    source: Array  # (S, B): the word
-    fed: Array  # (T, B): START, then the reversed word
-    target: Array  # (T, B): the reversed word, then END
-
-
-def load_answers(folder: Path) -> SimpleNamespace:
+def load_answers(folder: Path) -> Mine:
     used = [EXERCISES[name] for name in USES]
     defined = run_files(folder, [exercise.file for exercise in used], replaced=[])
-    functions = {name: defined[e.file][name] for e in used for name in e.functions}
-    return SimpleNamespace(**functions)
+    return Mine(**{name: defined[each.file][name] for each in used for name in each.functions})
 
 
 def random_words(rng: np.random.Generator, count: int) -> list[str]:
@@ -48,11 +40,9 @@ def random_words(rng: np.random.Generator, count: int) -> list[str]:
     return ["".join(rng.choice(list(ascii_lowercase), length)) for length in lengths]
 
 
-def make_batch(words: list[str]) -> Batch:
-    backwards = [word[::-1] for word in words]
-    fed = [SYMBOLS[START] + word for word in backwards]
-    target = [word + SYMBOLS[END] for word in backwards]
-    return Batch(_padded_ids(words), _padded_ids(fed), _padded_ids(target))
+def make_batch(words: list[str]) -> tuple[Array, Array]:
+    """Return the source (S, B), and the target (T, B): each word reversed, and then END."""
+    return _padded_ids(words), _padded_ids([word[::-1] + SYMBOLS[END] for word in words])
 
 
 def _padded_ids(texts: list[str]) -> Array:
@@ -70,27 +60,28 @@ def initial_weights(rng: np.random.Generator) -> Weights:
     return weights | {"table": rng.standard_normal((len(SYMBOLS), EMBEDDING))}
 
 
-def forward(mine: SimpleNamespace, w: Weights, batch: Batch) -> tuple[float, Array, Any]:
+def forward(mine: Mine, w: Weights, source: Array, target: Array) -> tuple[float, Array, Any]:
     """Return the mean loss, the logits (T, B, V) and the caches."""
-    source_mask, target_mask = 1.0 * (batch.source != PAD), 1.0 * (batch.target != PAD)
-    ids = np.concatenate([batch.source, batch.fed])  # both sides share one table
+    source_mask, target_mask = 1.0 * (source != PAD), 1.0 * (target != PAD)
+    start = np.full(target.shape[1], START)  # after it, each step is fed the previous target
+    ids = np.vstack([source, start, target[:-1]])  # both sides share one table
 
     x, embedding = mine.embedding_forward(ids.ravel(), w["table"])
-    source, fed = np.split(x.reshape(*ids.shape, EMBEDDING), [len(batch.source)])
+    read, fed = np.split(x.reshape(*ids.shape, EMBEDDING), [len(source)])
     lstm_weights = [w[name] for name in LSTM_WEIGHTS]
-    (memory, decoded), handover = mine.handover_forward(source, source_mask, fed, *lstm_weights)
+    (memory, decoded), handover = mine.handover_forward(read, source_mask, fed, *lstm_weights)
     queries, keys = decoded.swapaxes(0, 1), memory.swapaxes(0, 1)  # attention has B first
     context, attention = mine.attention_forward(queries, keys, keys, source_mask.T)
     features = np.concatenate([decoded, context.swapaxes(0, 1)], axis=2).reshape(-1, 2 * HIDDEN)
     logits, linear = mine.linear_forward(features, w["out_weight"], w["out_bias"])
-    losses, loss = mine.loss_forward(logits, batch.target.ravel())
+    losses, loss = mine.loss_forward(logits, target.ravel())
     mean, masked_mean = mine.masked_mean_forward(losses.reshape(target_mask.shape), target_mask)
 
     caches = embedding, handover, attention, linear, loss, masked_mean
-    return float(mean), logits.reshape(*batch.target.shape, -1), caches
+    return float(mean), logits.reshape(*target.shape, -1), caches
 
 
-def backward(mine: SimpleNamespace, caches: Any) -> Weights:
+def backward(mine: Mine, caches: Any) -> Weights:
     """`parts` lets an answer return a single gradient alone or in a tuple, as marking does."""
     embedding, handover, attention, linear, loss, masked_mean = caches
     (dlosses,) = parts(mine.masked_mean_backward(1.0, masked_mean))
@@ -100,21 +91,19 @@ def backward(mine: SimpleNamespace, caches: Any) -> Weights:
     dqueries, dkeys, dvalues = mine.attention_backward(dcontext.swapaxes(0, 1), attention)
     ddecoded = ddecoded + dqueries.swapaxes(0, 1)  # it was a feature and a query
     dmemory = (dkeys + dvalues).swapaxes(0, 1)  # it was the keys and the values
-    dsource, dfed, *dlstm_weights = mine.handover_backward((dmemory, ddecoded), handover)
-    dx = np.concatenate([dsource, dfed]).reshape(-1, EMBEDDING)
+    dread, dfed, *dlstm_weights = mine.handover_backward((dmemory, ddecoded), handover)
+    dx = np.concatenate([dread, dfed]).reshape(-1, EMBEDDING)
     (dtable,) = parts(mine.embedding_backward(dx, embedding))
 
     grads = dict(zip(LSTM_WEIGHTS, dlstm_weights, strict=True))
     return grads | {"out_weight": dout_weight, "out_bias": dout_bias, "table": dtable}
 
 
-def train(
-    mine: SimpleNamespace, w: Weights, rng: np.random.Generator, steps: int
-) -> Iterator[float]:
+def train(mine: Mine, w: Weights, rng: np.random.Generator, steps: int) -> Iterator[float]:
     """Update `w` with Adam, on new random words at each step. Yield each step's loss."""
     adam = Adam(w)
     for step in range(1, steps + 1):
-        loss, _, caches = forward(mine, w, make_batch(random_words(rng, BATCH_SIZE)))
+        loss, _, caches = forward(mine, w, *make_batch(random_words(rng, BATCH_SIZE)))
         grads = backward(mine, caches)
         clipped = mine.clip_gradients(list(grads.values()), CLIP_LIMIT)
         adam.lr = LEARNING_RATE * min(1, 2 * (1 - step / steps))  # it falls to 0 in the second half
@@ -122,12 +111,12 @@ def train(
         yield loss
 
 
-def reverse(mine: SimpleNamespace, w: Weights, words: list[str]) -> list[str]:
+def reverse(mine: Mine, w: Weights, words: list[str]) -> dict[str, str]:
     """Greedy decoding: the decoder is fed its own best symbols, and never sees the answer."""
     source = _padded_ids(words)
-    fed = np.full((1, len(words)), START)
-    for _ in range(LONGEST + 1):
-        _, logits, _ = forward(mine, w, Batch(source, fed, fed))  # the loss is not used
-        fed = np.vstack([fed, logits[-1].argmax(axis=1)])
-    texts = ["".join(SYMBOLS[k] for k in column) for column in fed[1:].T]
-    return [text.partition(SYMBOLS[END])[0] for text in texts]
+    output = np.full((LONGEST + 1, len(words)), END)
+    for t in range(len(output)):
+        _, logits, _ = forward(mine, w, source, output[: t + 1])  # the loss is not used
+        output[t] = logits[t].argmax(axis=1)
+    texts = ["".join(SYMBOLS[k] for k in column) for column in output.T]
+    return {word: text.partition(SYMBOLS[END])[0] for word, text in zip(words, texts, strict=True)}

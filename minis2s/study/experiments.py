@@ -6,6 +6,7 @@ one that the encoder read, so the model must remember it through all the steps i
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -55,22 +56,31 @@ RunsBySetting = Mapping[str, list[Run]]
 
 
 class Experiment(NamedTuple):
-    question: str
     settings: Mapping[str, dict[str, Any]]  # for each name, what it changes in RECIPE
+    draw: Callable[["Figure", RunsBySetting], None]  # its docstring is the question, for --help
     seeds: int
     steps: int
-    draw: Callable[["Figure", RunsBySetting], None]
 
 
 def run_seed(experiment: Experiment, seed: int, device: str) -> Iterator[Run]:
     """Train once with each setting. All get the same pairs, and every step gets new ones."""
     rng = np.random.default_rng([seed, PAIRS])
     validation = random_pairs(HELD_OUT, rng)
+    sources, targets = zip(*validation, strict=True)
     training = random_pairs(experiment.steps * RECIPE.batch_size, rng)
     for setting, options in experiment.settings.items():
         recipe = RECIPE.with_options({**options, "seed": seed})
         model = Seq2Seq(recipe.model_config(VOCAB_SIZE, VOCAB_SIZE), seed=seed, device=device)
-        yield _train(setting, Stepper(model, recipe, training), validation)
+        stepper, steps = Stepper(model, recipe, training), []
+        with suppress(DivergedError):  # that is a result too: the run keeps the weights that it has
+            for first in range(0, len(training), recipe.batch_size):
+                steps.append(stepper.step(range(first, first + recipe.batch_size)))
+        losses, norms = [step.loss for step in steps], [step.gradient_norm for step in steps]
+
+        outputs = greedy_search(model, sources, limits=[len(target) + 1 for target in targets])
+        right = sum(output == target for output, target in zip(outputs, targets, strict=True))
+        valid_loss = mean_loss(model, validation, HELD_OUT)
+        yield Run(setting, seed, losses, norms, valid_loss, accuracy=right / HELD_OUT)
 
 
 def random_pairs(count: int, rng: np.random.Generator) -> Examples:
@@ -79,24 +89,6 @@ def random_pairs(count: int, rng: np.random.Generator) -> Examples:
         source = rng.integers(len(SPECIALS), VOCAB_SIZE, size=int(length)).tolist()
         examples.append(Example(source, source[::-1]))
     return examples
-
-
-def _train(setting: str, stepper: Stepper, validation: Examples) -> Run:
-    model, recipe = stepper.model, stepper.recipe
-    losses, norms = [], []
-    for first in range(0, len(stepper.examples), recipe.batch_size):
-        try:
-            step = stepper.step(range(first, first + recipe.batch_size))
-        except DivergedError:  # that is a result too: the run ends with the weights that it has
-            break
-        losses.append(step.loss)
-        norms.append(step.gradient_norm)
-
-    sources, targets = zip(*validation, strict=True)
-    outputs = greedy_search(model, sources, limits=[len(target) + 1 for target in targets])
-    right = sum(output == target for output, target in zip(outputs, targets, strict=True))
-    valid_loss = mean_loss(model, validation, HELD_OUT)
-    return Run(setting, recipe.seed, losses, norms, valid_loss, accuracy=right / len(validation))
 
 
 def _name(**options: Any) -> str:
@@ -117,9 +109,11 @@ PLAIN_RNN = {"cell": "rnn", "hidden": 64, "optimizer": "sgd"}
 RATES = (0.5, 1.0, 2.0, 4.0)
 SHOWN_RATE = 2.0  # the runs that are drawn step by step
 CLIP_LIMIT = 0.5
+CLIPPING_SETTINGS = _grid(PLAIN_RNN, lr=RATES, clip=(0, CLIP_LIMIT))
 
 
 def draw_clipping(figure: "Figure", runs: RunsBySetting) -> None:
+    """What does gradient clipping do for a plain RNN?"""
     figure.set_size_inches(11, 4.2)
     norms, losses, finals = figure.subplots(1, 3)
     for clip, colour, marker in ((0, ORANGE, "s"), (CLIP_LIMIT, BLUE, "o")):
@@ -146,9 +140,11 @@ def draw_clipping(figure: "Figure", runs: RunsBySetting) -> None:
 LONGEST = max(LENGTHS) + 2  # steps of the encoder, with <sos> and <eos>: such a chunk cuts nothing
 CHUNKS = (1, 2, 3, 4, 6, LONGEST)
 STYLES = {"none": ("without attention", ORANGE, "s"), "dot": ("with attention", BLUE, "o")}
+TRUNCATION_SETTINGS = _grid({"lr": 0.02}, attention=STYLES, truncate=CHUNKS)
 
 
 def draw_truncation(figure: "Figure", runs: RunsBySetting) -> None:
+    """How short can the chunks of truncated BPTT be?"""
     figure.set_size_inches(7, 4.2)
     axes = figure.subplots()
     for attention, (label, colour, marker) in STYLES.items():
@@ -157,13 +153,9 @@ def draw_truncation(figure: "Figure", runs: RunsBySetting) -> None:
         axes.plot(CHUNKS, percent, marker, color=colour, markersize=4, alpha=0.6)
         axes.plot(CHUNKS, np.median(percent, axis=1), color=colour, label=label)
     axes.set_xticks(CHUNKS, [f"{k} (no cut)" if k == LONGEST else str(k) for k in CHUNKS])
-    axes.set(
-        title=f"Reversing {min(LENGTHS)} to {max(LENGTHS)} symbols: each seed, and the median",
-        xlabel="steps in a chunk of truncated BPTT",
-        ylabel="outputs that are wholly right, in %",
-        xlim=(0.6, LONGEST + 0.6),
-        ylim=(-3, 103),
-    )
+    axes.set_title(f"Reversing {min(LENGTHS)} to {max(LENGTHS)} symbols: each seed, and the median")
+    axes.set(xlabel="steps in a chunk of truncated BPTT", xlim=(0.6, LONGEST + 0.6))
+    axes.set(ylabel="outputs that are wholly right, in %", ylim=(-3, 103))
     axes.legend(loc="lower right")
 
 
@@ -189,56 +181,30 @@ def _correct_name(bug: str) -> str:
 
 
 def draw_bugs(figure: "Figure", runs: RunsBySetting) -> None:
+    """Does the loss still fall when the gradient is wrong?"""
     figure.set_size_inches(9, 6.4)
     axes = figure.subplots()
-    final = {setting: [run.valid_loss for run in own] for setting, own in runs.items()}
-    names = sorted(BUGS, key=lambda name: -np.median(final[name]))
-    rows = np.arange(len(names))
+    names = sorted(BUGS, key=lambda name: -np.median([run.valid_loss for run in runs[name]]))
+    rows = [name for name in names for _ in runs[name]]
+    planted = [run.valid_loss for name in names for run in runs[name]]
+    correct = [run.valid_loss for name in names for run in runs[_correct_name(name)]]
+    axes.plot(planted, rows, "o", color=ORANGE, ms=5, alpha=0.7, label="with the bug", zorder=3)
+    axes.plot(correct, rows, "|", color=BLUE, ms=11, label="the same model without it")
 
-    correct = axes.plot(
-        [final[_correct_name(name)] for name in names], rows, "|", color=BLUE, ms=11
-    )
-    planted = axes.plot([final[name] for name in names], rows, "o", color=ORANGE, ms=5, alpha=0.7)
-    first_losses = [run.losses[0] for own in runs.values() for run in own]
-    untrained = axes.axvline(float(np.mean(first_losses)), color=GREY)
-    guessing = axes.axvline(GUESSING_LOSS, color=GREY, linestyle="--")
-
-    steps = max(len(run.losses) for own in runs.values() for run in own)
-    axes.set_yticks(rows, names)
+    every = [run for own in runs.values() for run in own]
+    axes.axvline(GUESSING_LOSS, color=GREY, linestyle="--", label="best without reading the source")
+    axes.axvline(float(np.mean([run.losses[0] for run in every])), color=GREY, label="untrained")
+    steps = max(len(run.losses) for run in every)
     axes.set(title="A mark for each seed", xlabel=f"validation loss after {steps:,} steps")
     axes.set_xlim(left=-0.05)  # so that a mark at 0 does not hide in the frame
-    labels = {
-        planted[0]: "with the bug",
-        correct[0]: "the same model without it",
-        guessing: "best without reading the source",
-        untrained: "untrained",
-    }
-    figure.legend(labels, labels.values(), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
 
 
 BUG_SETTINGS = {_correct_name(bug): WIDE_ENOUGH | _needs(bug) for bug in BUGS}
 BUG_SETTINGS |= {bug: WIDE_ENOUGH | _needs(bug) | {"plant": bug} for bug in BUGS}
 
 EXPERIMENTS = {
-    "clipping": Experiment(
-        question="what does gradient clipping do for a plain RNN?",
-        settings=_grid(PLAIN_RNN, lr=RATES, clip=(0, CLIP_LIMIT)),
-        seeds=5,
-        steps=600,
-        draw=draw_clipping,
-    ),
-    "truncation": Experiment(
-        question="how short can the chunks of truncated BPTT be?",
-        settings=_grid({"lr": 0.02}, attention=STYLES, truncate=CHUNKS),
-        seeds=4,
-        steps=400,
-        draw=draw_truncation,
-    ),
-    "bugs": Experiment(
-        question="does the loss still fall when the gradient is wrong?",
-        settings=BUG_SETTINGS,
-        seeds=3,
-        steps=200,
-        draw=draw_bugs,
-    ),
+    "clipping": Experiment(CLIPPING_SETTINGS, draw_clipping, seeds=5, steps=600),
+    "truncation": Experiment(TRUNCATION_SETTINGS, draw_truncation, seeds=4, steps=400),
+    "bugs": Experiment(BUG_SETTINGS, draw_bugs, seeds=3, steps=200),
 }

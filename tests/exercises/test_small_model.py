@@ -10,11 +10,11 @@ from tests.exercises.answers import edit
 def test_the_small_models_gradients_agree_with_finite_differences(solved, rng):
     mine, weights = small_model.load_answers(solved), small_model.initial_weights(rng)
     batch = small_model.make_batch(["abc", "z", "hello"])
-    _, _, caches = small_model.forward(mine, weights, batch)
+    _, _, caches = small_model.forward(mine, weights, *batch)
     grads = small_model.backward(mine, caches)
 
     def loss(_):
-        return small_model.forward(mine, weights, batch)[0]
+        return small_model.forward(mine, weights, *batch)[0]
 
     assert check_gradients(loss, weights, grads, max_entries=5).ok
 
