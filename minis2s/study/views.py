@@ -53,7 +53,7 @@ def describe_loop(
         "gates": {gate: base64.b64encode(values).decode() for gate, values in gates.items()},
         "cuts": loop.cuts,
         "callEnds": np.cumsum([call.packing.longest for call in loop.calls]) - 1,
-        "usesZh": not np.array_equal(other_zh, record.state),
+        "usesZh": bool(kind) or not np.array_equal(other_zh, record.state),
         "radii": spectral_radii(loop.record, loop.weights) if has_radii else None,
         **walk(loop, uncut, unit, show_progress),
     }
