@@ -95,12 +95,9 @@ def _key(row: Result, result: Result) -> Key:
 
 def describe_model(result: Result) -> str:
     """Such as "cell lstm, layers 2, bidirectional". What is switched off is left out."""
-    parts = []
-    for name, value in result["model"].items():
-        if value and value != "none" and name != "steps":
-            words = name.replace("_", " ")
-            parts.append(words if value is True else f"{words} {value}")
-    return ", ".join(parts)
+    model = {name.replace("_", " "): value for name, value in result["model"].items()}
+    shown = [name for name in model if model[name] and model[name] != "none" and name != "steps"]
+    return ", ".join(name if model[name] is True else f"{name} {model[name]}" for name in shown)
 
 
 def describe_hardware(result: Result, name: str) -> str:
@@ -143,9 +140,9 @@ def sweep_table(series: Sequence[Series]) -> str:
         lines += [f"{each.label}: {each.hardware}", *(f"  {note}" for note in each.notes)]
 
     keys = list(dict.fromkeys(key for each in series for key in each.rows))
-    steps = sorted(key for key in keys if key.work == "train_step")
+    keys.sort(key=lambda key: key if key.work == "train_step" else ())  # the steps last, by size
     table = []
-    for key, each in product([key for key in keys if key not in steps] + steps, series):
+    for key, each in product(keys, series):
         if row := each.rows.get(key):
             cells = {
                 "work": key.work,
@@ -249,7 +246,7 @@ def _verdict(series: Series, base: Series) -> str:
         return f"{text} It is {outcomes[0]} at every size that both have."
     x_name, lines = _along_one_size(steps)
     for line, keys in lines.items():
-        outcome = {getattr(key, SIZES[x_name]): races[key][1] for key in keys}
+        outcome = {x: races[key][1] for x, key in keys.items()}
         runs = [f"{how} at {', '.join(map(str, xs))}" for how, xs in groupby(outcome, outcome.get)]
         text += f"\n  {line}, by {x_name}: {'; '.join(runs)}."
         for low, high in pairwise(x for x in outcome if outcome[x] != "a tie"):
@@ -258,13 +255,13 @@ def _verdict(series: Series, base: Series) -> str:
     return text
 
 
-def _along_one_size(keys: Collection[Key]) -> tuple[str, dict[str, list[Key]]]:
-    """The name of the size with the most values, and the keys that differ only in that size."""
+def _along_one_size(keys: Collection[Key]) -> tuple[str, dict[str, dict[int, Key]]]:
+    """The size with the most values, and for each choice of the others, the key at each value."""
     x_name = max(SIZES, key=lambda name: len({getattr(key, SIZES[name]) for key in keys}))
-    lines = defaultdict(list)
+    lines: dict[str, dict[int, Key]] = defaultdict(dict)
     for key in sorted(keys):
         others = [f"{name} {getattr(key, SIZES[name])}" for name in SIZES if name != x_name]
-        lines[", ".join(others)].append(key)
+        lines[", ".join(others)][getattr(key, SIZES[x_name])] = key
     return x_name, lines
 
 
@@ -272,13 +269,12 @@ def draw_sweep(figure: "Figure", series: Sequence[Series]) -> None:
     """The size with the most values is on the x axis. The other two choose a line's colour."""
     steps = {key for each in series for key in each.rows if key.work == "train_step"}
     x_name, lines = _along_one_size(steps)
-    ticks = sorted({getattr(key, SIZES[x_name]) for key in steps})
+    ticks = sorted({x for keys in lines.values() for x in keys})
     legend, panels = {}, figure.subplots(1, len(PLOTTED))
     for axes, (meaning, (field, factor)) in zip(panels, PLOTTED.items(), strict=True):
         for (k, each), (j, line) in product(enumerate(series), enumerate(lines)):
-            if keys := [key for key in lines[line] if key in each.rows]:
-                x = [getattr(key, SIZES[x_name]) for key in keys]
-                y = [factor * each.rows[key][field] for key in keys]
+            if x := [size for size, key in lines[line].items() if key in each.rows]:
+                y = [factor * each.rows[lines[line][size]][field] for size in x]
                 label = f"{each.label}, {line}"
                 (legend[label],) = axes.loglog(x, y, LINES[k % len(LINES)], color=f"C{j}")
         axes.set(xlabel=x_name, ylabel=meaning)

@@ -21,7 +21,9 @@ from minis2s.backend import Array, Recorder, device_module, matmul, to_host
 from minis2s.bench import machine
 from minis2s.bench.suite import Case, Plan, Result, TrainingStep, Work, begin
 from minis2s.cells import BUILT_IN
-from minis2s.model import context, noise, readout
+from minis2s.model import noise
+from minis2s.model.context import bridge_backward, bridge_forward, memory_backward, memory_forward
+from minis2s.model.readout import readout_backward, readout_forward
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.training import optimizers
 
@@ -40,13 +42,8 @@ PARTS: dict[str, list[Any]] = {  # and the functions that do each
     "per-step products": [],
     "large products": [],
     "cell": [layers.recurrent_forward, layers.recurrent_backward],  # all but the loop's products
-    "bridge": [context.bridge_forward, context.bridge_backward],
-    "attention": [
-        context.memory_forward,
-        context.memory_backward,
-        readout.readout_forward,
-        readout.readout_backward,
-    ],
+    "bridge": [bridge_forward, bridge_backward],
+    "attention": [memory_forward, memory_backward, readout_forward, readout_backward],
     "output layer": [layers.linear_forward, layers.linear_backward],  # unless in another part
     "loss": [layers.cross_entropy_forward, layers.cross_entropy_backward],
     "clipping": [optimizers.global_norm],

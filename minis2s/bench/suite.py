@@ -1,9 +1,10 @@
 """Time the code that training runs, on random tokens. The result is what `--json` prints."""
 
 import platform
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from itertools import product
+from statistics import median_high
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,9 +84,8 @@ def softmax(case: Case, model: Seq2Seq) -> Work:
     targets, dlosses = model.batch(*case.pairs()).targets, xp.ones(case.tokens, config.dtype)
     # The gradient overwrites the logits, and so serves as the logits of the next call.
     logits = xp.zeros((case.tokens, config.target_vocab_size), config.dtype)
-    return lambda: cross_entropy_backward(
-        dlosses, cross_entropy_forward(logits, targets, reuse=True)[1]
-    )
+    forward = partial(cross_entropy_forward, logits, targets, reuse=True)
+    return lambda: cross_entropy_backward(dlosses, forward()[1])
 
 
 class TrainingStep:
@@ -109,13 +109,8 @@ def decode(case: Case, model: Seq2Seq) -> Work:
 
 
 def workloads(cell: str) -> dict[str, Callable[[Case, Seq2Seq], Work]]:
-    return {
-        f"{cell}_forward": encoder_forward,
-        f"{cell}_bptt": encoder_bptt,
-        "softmax": softmax,
-        "train_step": TrainingStep,
-        "decode": decode,
-    }
+    of_the_encoder = {f"{cell}_forward": encoder_forward, f"{cell}_bptt": encoder_bptt}
+    return {**of_the_encoder, "softmax": softmax, "train_step": TrainingStep, "decode": decode}
 
 
 @cache
@@ -134,13 +129,11 @@ def gflop(work: str, case: Case) -> float:
 
 
 class Plan(NamedTuple):
-    """A model, and the sizes at which it is timed. Each list of sizes is sorted."""
+    """A model, and the sizes at which it is timed."""
 
     recipe: Recipe
     vocabularies: tuple[int, int]
-    hidden: Sequence[int]
-    batch_size: Sequence[int]
-    length: Sequence[int]
+    sizes: dict[str, list[int]]  # hidden, batch_size and length, each sorted
     seconds: float  # on each row, beyond its first five repeats
     half_embeddings: bool  # whether the embeddings are always half as wide as the hidden state
     fill_the_gpu: bool  # whether the sweep goes on to larger sizes, if there is a GPU
@@ -153,18 +146,18 @@ class Plan(NamedTuple):
 
     def main_case(self) -> Case:
         """The one size at which the parts of a step are timed."""
-        hidden, length = self.hidden[len(self.hidden) // 2], self.length[len(self.length) // 2]
-        return self.case(hidden, self.batch_size[-1], length)
+        hidden, batch_size, length = self.sizes.values()
+        return self.case(median_high(hidden), max(batch_size), median_high(length))
 
 
 def begin(plan: Plan, device: str, announce: Callable[[str], None]) -> Result:
     """Describe the model and the devices: the CPU, and the GPU too unless `device` is "cpu"."""
     backend.keep_freed_memory()
-    recipe = plan.recipe
+    recipe, lengths = plan.recipe, plan.sizes["length"]
     names = ["cell", "layers", "bidirectional", "attention", "tie_weights"]
     names += ["dropout", "label_smoothing", "optimizer"]
     model = {name: getattr(recipe, name) for name in names}
-    model["steps"] = plan.length[0] if len(plan.length) == 1 else None
+    model["steps"] = lengths[0] if len(lengths) == 1 else None
     widths = f"{recipe.source_embedding} and {recipe.target_embedding}"
     model["embeddings"] = "half of hidden" if plan.half_embeddings else widths
     model["source_vocabulary"], model["vocabulary"] = plan.vocabularies
@@ -194,15 +187,15 @@ def begin(plan: Plan, device: str, announce: Callable[[str], None]) -> Result:
 
 def run_suite(plan: Plan, device: str, announce: Callable[[str], None]) -> Result:
     """The training step at every size, and the other workloads at one size."""
-    steps = [plan.case(*size) for size in product(plan.hidden, plan.batch_size, plan.length)]
+    cases = [plan.case(*size) for size in product(*plan.sizes.values())]  # this checks the sizes
     result: Result = begin(plan, device, announce) | {"results": [], "replayed": [], "left_out": []}
-    has_gpu, larger = "cuda" in result["devices"], []
+    has_gpu, main, larger = "cuda" in result["devices"], plan.main_case(), []
     if has_gpu and plan.fill_the_gpu:
-        sizes = [(hidden, GPU_BATCH_SIZE) for hidden in plan.hidden]
-        sizes += [(GPU_HIDDEN, plan.batch_size[-1]), (GPU_HIDDEN, GPU_BATCH_SIZE)]
-        larger = [plan.case(*size, plan.length[0]) for size in sizes]
-    jobs = [(work, plan.main_case()) for work in workloads(plan.recipe.cell)]
-    jobs += [("train_step", case) for case in steps + larger if case != plan.main_case()]
+        sizes = [(hidden, GPU_BATCH_SIZE) for hidden in plan.sizes["hidden"]]
+        sizes += [(GPU_HIDDEN, main.recipe.batch_size), (GPU_HIDDEN, GPU_BATCH_SIZE)]
+        larger = [plan.case(*size, main.length) for size in sizes]
+    jobs = [(work, main) for work in workloads(plan.recipe.cell)]
+    jobs += [("train_step", case) for case in cases + larger if case != main]
 
     for column, (work, case) in product(["cpu", "cuda", REPLAYED] if has_gpu else ["cpu"], jobs):
         if column == REPLAYED and work != "train_step":
@@ -238,7 +231,11 @@ def measure(work: str, case: Case, device: str, seconds: float, peak: float) -> 
     _, _, working = allocated(run, xp)  # this warms up once more
     times = repeated(run, xp, seconds)
     if case.recipe.graphs and isinstance(run, TrainingStep):
-        working += _graph_bytes(run.stepper.gradients, len(times))
+        replay: Any = run.stepper.gradients
+        if replay.fallback or replay.replays <= len(times):  # so these are the times of eager steps
+            reason = replay.fallback or "a graph would need too much memory"
+            raise LeftOutError(f"NOT REPLAYED, since {reason}")
+        working += replay.recorder.pool_bytes
     inputs = [to_host(model.params.flat), *map(np.stack, case.pairs())]
     transfer = 0.0 if xp is np else timed(lambda: [xp.asarray(part) for part in inputs], xp)
     low, median, high = np.quantile(times, [0.25, 0.5, 0.75]).tolist()
@@ -257,14 +254,6 @@ def measure(work: str, case: Case, device: str, seconds: float, peak: float) -> 
         "first_call_seconds": warm_up[0],
         "transfer_seconds": transfer,
     }
-
-
-def _graph_bytes(gradients: Any, timed_steps: int) -> int:
-    """The memory of the graph. An eager step's time must never be shown as that of a replay."""
-    if gradients.fallback or gradients.replays <= timed_steps:
-        reason = gradients.fallback or "a graph would need too much memory"
-        raise LeftOutError(f"NOT REPLAYED, since {reason}")
-    return int(gradients.recorder.pool_bytes)
 
 
 def check_agreement(case: Case) -> dict[str, float]:

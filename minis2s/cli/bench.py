@@ -99,15 +99,10 @@ def _plan(args: argparse.Namespace) -> Plan:
     require_at_least("seconds", seconds, 0)
 
     options = common.given_options(args, MODEL_OPTIONS)
-    own_model = bool(args.run or args.preset)
-    return Plan(
-        recipe.with_options(options | PLAIN_TRAINING),
-        vocabularies,
-        **sizes,
-        seconds=seconds,
-        half_embeddings=not own_model and "embedding" not in options,
-        fill_the_gpu=not own_model and not own_sizes,
-    )
+    recipe = recipe.with_options(options | PLAIN_TRAINING)
+    half_embeddings = not (args.run or args.preset or "embedding" in options)
+    fill_the_gpu = not (args.run or args.preset or own_sizes)
+    return Plan(recipe, vocabularies, sizes, seconds, half_embeddings, fill_the_gpu)
 
 
 def _read_run(run: Path) -> tuple[Recipe, tuple[int, int], dict[str, list[int]]]:
