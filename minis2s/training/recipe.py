@@ -46,7 +46,7 @@ class Recipe(Architecture, TextOptions):
     similar_lengths: bool = option(False, "batch pairs by length")
     unigram_bias: bool = option(False, "start the output bias at the tokens' log frequencies")
     teacher_forcing: float = option(0.5, "probability of feeding the decoder the true token")
-    label_smoothing: float = option(0.0, "amount of label smoothing")
+    label_smoothing: float = option(0.0, "amount of label smoothing", least=0)
     optimizer: str = option("adam", "the rule that updates the weights", choices=OPTIMIZERS)
     lr: float = option(0.001, "learning rate", least=0)
     schedule: str = option("constant", "how the learning rate changes", choices=SCHEDULES)
@@ -58,10 +58,8 @@ class Recipe(Architecture, TextOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 <= self.label_smoothing < 1:
-            raise InputError(
-                f"label_smoothing must be at least 0 and below 1, not {self.label_smoothing}"
-            )
+        if self.label_smoothing >= 1:
+            raise InputError(f"label_smoothing must be below 1, not {self.label_smoothing}")
         if self.lr == 0:
             raise InputError("lr must be above 0, or nothing is learned")
         require_between("teacher_forcing", self.teacher_forcing, 0, 1)
@@ -81,21 +79,16 @@ class Recipe(Architecture, TextOptions):
         return replace(self, **options)
 
     def model_config(self, source_vocab_size: int, target_vocab_size: int) -> ModelConfig:
-        return ModelConfig(
-            source_vocab_size=source_vocab_size,
-            target_vocab_size=target_vocab_size,
-            **self.architecture(),
-        )
+        sizes = {"source_vocab_size": source_vocab_size, "target_vocab_size": target_vocab_size}
+        return ModelConfig(**sizes | self.architecture())
 
 
-def choose_for_training(
-    asked: str, config: ModelConfig, recipe: Recipe, examples: Examples
-) -> Choice:
+def choose_for_training(asked: str, config: ModelConfig, recipe: Recipe, pairs: Examples) -> Choice:
     """Steps that are already done count too, so an interrupted run resumes on the same device."""
     epochs: float = recipe.epochs
     if recipe.max_steps is not None:
-        epochs = min(epochs, recipe.max_steps * recipe.batch_size / len(examples))
-    tokens = PASSES * epochs * examples.tokens_of_one_side()
+        epochs = min(epochs, recipe.max_steps * recipe.batch_size / len(pairs))
+    tokens = PASSES * epochs * pairs.tokens_of_one_side()
     return choose_device(asked, count_entries(Layout(config).shapes), tokens)
 
 
@@ -144,31 +137,8 @@ DATASET_OPTIONS: dict[tuple[str | None, str], dict[str, Any]] = {
     ("multi30k", "attention"): {"lowercase": True},
 }
 
-# What `attention` changes for fewer pairs than this.
-FEW_PAIRS = 10_000
-FEW_PAIRS_OPTIONS = {
-    "hidden": 128,
-    "embedding": 128,
-    "embedding_range": 0.25,
-    "batch_size": 32,
-    "lr": 0.004,
-}
-
-# What changes besides, if those few pairs are short strings, such as words and their phones.
-SHORT_STRINGS_OPTIONS = {
-    "hidden": 192,
-    "attention": "additive",  # when it copies a long word, it skips fewer letters than `dot`
-    "dropout": 0.4,
-    "label_smoothing": 0.2,
-    # The validation loss soon rises, as the model grows sure of a few wrong answers. But the
-    # number of right answers goes on rising, until the learning rate has fallen to 0.
-    "keep_last": True,
-}
-
-# This many short strings are enough to train a second layer. With far fewer, it does harm.
-ENOUGH_FOR_TWO_LAYERS = 2_500
-TWO_LAYERS_OPTIONS = {"layers": 2, "hidden": 160, "dropout": 0.3, "epochs": 24}
-
+FEW_PAIRS = 10_000  # with fewer than this, `attention` takes a smaller model
+ENOUGH_FOR_TWO_LAYERS = 2_500  # short strings; with far fewer, a second layer does harm
 # A small file needs more epochs to make enough steps: as many as show the model this many pairs.
 PAIRS_TO_SEE = 30_000
 SHORT_STRINGS_TO_SEE = 40_000
@@ -189,16 +159,24 @@ def choose_preset(asked: str | None, dataset: str | None, options: dict[str, Any
 
 
 def preset_recipe(preset: str, dataset: str | None, training: Corpus) -> Recipe:
-    options = dict(DATASET_OPTIONS.get((dataset, preset), {}))
+    recipe = PRESETS[preset].with_options(DATASET_OPTIONS.get((dataset, preset), {}))
     if dataset in TASKS:
-        options["tokenizer"] = "char"
+        recipe = recipe.with_options({"tokenizer": "char"})
     count = len(training.pairs)
-    if preset == "attention" and count < FEW_PAIRS:
-        are_short = are_short_strings(training.sources(), training.targets())
-        epochs = (SHORT_STRINGS_TO_SEE if are_short else PAIRS_TO_SEE) // count
-        options |= FEW_PAIRS_OPTIONS | {"epochs": min(max(FEWEST_EPOCHS, epochs), MOST_EPOCHS)}
-        if are_short:
-            options |= SHORT_STRINGS_OPTIONS
-        if are_short and count >= ENOUGH_FOR_TWO_LAYERS:
-            options |= TWO_LAYERS_OPTIONS
-    return PRESETS[preset].with_options(options)
+    if preset != "attention" or count >= FEW_PAIRS:
+        return recipe
+
+    are_short = are_short_strings(training.sources(), training.targets())
+    epochs = (SHORT_STRINGS_TO_SEE if are_short else PAIRS_TO_SEE) // count
+    recipe = replace(recipe, epochs=min(max(FEWEST_EPOCHS, epochs), MOST_EPOCHS))
+    recipe = replace(recipe, hidden=128, source_embedding=128, target_embedding=128)
+    recipe = replace(recipe, embedding_range=0.25, batch_size=32, lr=0.004)
+    if are_short:  # such as words and their phones
+        # When it copies a long word, additive attention skips fewer letters than `dot`.
+        recipe = replace(recipe, attention="additive", hidden=192, dropout=0.4, label_smoothing=0.2)
+        # The validation loss soon rises, as the model grows sure of a few wrong answers. But the
+        # number of right answers goes on rising, until the learning rate has fallen to 0.
+        recipe = replace(recipe, keep_last=True)
+    if are_short and count >= ENOUGH_FOR_TWO_LAYERS:
+        recipe = replace(recipe, layers=2, hidden=160, dropout=0.3, epochs=24)
+    return recipe

@@ -203,18 +203,10 @@ def _recipe_from_model(trained: Translator, preset: Recipe, options: Options) ->
         "reverse_source": trained.source_vocab.reverse,
     }
     recipe = replace(preset, **kept).with_options(options)
-    for name, value in kept.items():
-        if getattr(recipe, name) != value and name not in MAY_CHANGE_IN_A_MODEL:
-            raise InputError(
-                f"--from keeps the model's {flag(name)}, which is {value}, so it "
-                f"cannot be {getattr(recipe, name)}"
-            )
-    for name in ONLY_FOR_A_NEW_MODEL:
-        if name in options:
-            raise InputError(
-                f"--from keeps the model's vocabularies and weights, so {flag(name)} "
-                "has no effect: leave it out"
-            )
+    problems = _changes(kept, asdict(recipe), MAY_CHANGE_IN_A_MODEL)
+    problems += [f"{flag(name)} has no effect" for name in ONLY_FOR_A_NEW_MODEL if name in options]
+    if problems:
+        raise InputError(f"--from keeps a model's weights and vocabularies: {'; '.join(problems)}")
     return recipe
 
 
@@ -223,12 +215,11 @@ def _resumed_recipe(saved: Saved, preset: str | None, options: Options) -> Recip
     recipe = replace(saved.recipe, max_steps=None).with_options(options)
     before = {"preset": saved.origin.preset, **asdict(saved.recipe)}
     now = {"preset": preset or saved.origin.preset, **asdict(recipe)}
-    changes = []
-    for name, value in now.items():
-        if value != before[name] and name not in MAY_CHANGE_ON_RESUME:
-            changes.append(f"{flag(name)} was {before[name]} and is now {value}")
-    if changes:
-        raise InputError(
-            f"cannot resume: {'; '.join(changes)}. For a new run, choose another --out"
-        )
+    if changes := "; ".join(_changes(before, now, MAY_CHANGE_ON_RESUME)):
+        raise InputError(f"cannot resume: {changes}. For a new run, choose another --out")
     return recipe
+
+
+def _changes(before: Options, now: Options, allowed: Sequence[str]) -> list[str]:
+    changed = [name for name in before if now[name] != before[name] and name not in allowed]
+    return [f"{flag(name)} was {before[name]} and is now {now[name]}" for name in changed]

@@ -45,7 +45,7 @@ def test_it_resumes_exactly_even_when_the_first_model_is_gone(trained_run, tmp_p
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("--hidden 8", "--hidden, which is 64"),
+        ("--hidden 8", "--hidden was 64"),
         ("--tokenizer char", "--source-tokenizer"),
         ("--no-lowercase", "--lowercase"),
         ("--min-count 2", "--min-count has no effect"),
