@@ -9,7 +9,7 @@ from typing import Any, NoReturn, get_args
 
 from minis2s.backend import DEVICES
 from minis2s.data.datasets import NAMES
-from minis2s.data.reading import FORMATS, ReadOptions
+from minis2s.data.reading import FORMATS
 from minis2s.errors import InputError, flag, if_out_of_memory
 from minis2s.model.config import Architecture
 from minis2s.training.recipe import BOTH_SIDES, Recipe, TextOptions
@@ -21,6 +21,7 @@ METAVARS = {int: "N", float: "X", str: "NAME"}
 SIZES = ("hidden", "embedding", "source_embedding", "target_embedding", "layers", "distance")
 CHOICES_LISTED = 5  # more would crowd the help
 
+SEARCH_OPTIONS = [field.name for field in fields(SearchOptions)]
 RECIPE = {field.name: field for field in fields(Recipe)}
 TEXT_OPTIONS = ["tokenizer", *(field.name for field in fields(TextOptions))]
 MODEL_OPTIONS = ["embedding", *(field.name for field in fields(Architecture))]
@@ -66,10 +67,6 @@ def add_data(parser: Parser) -> None:
     add("--pattern", metavar="REGEX", help="for any other lines: two groups, source and target")
 
 
-def reading_options(args: argparse.Namespace) -> ReadOptions:
-    return ReadOptions(args.encoding, args.format, args.columns, args.header, args.pattern)
-
-
 def run_cell_file(path: str) -> Path:
     try:
         run_user_file(Path(path))
@@ -98,11 +95,7 @@ def add_shared(parser: Parser, *flags: str) -> None:
 def add_search_options(parser: Parser) -> None:
     group = parser.add_argument_group("search")
     for field in fields(SearchOptions):
-        _add_field(group, field.name, field, default=field.default)
-
-
-def search_options(args: argparse.Namespace) -> SearchOptions:
-    return SearchOptions(args.beam, args.length_penalty, args.batch_size)
+        _add_field(group, field.name, field)
 
 
 def add_model_options(parser: Parser) -> None:

@@ -5,6 +5,7 @@ import json
 
 from minis2s.cli import common
 from minis2s.cli.output import progress_bar, say
+from minis2s.data.reading import READ_OPTIONS
 from minis2s.translation.scores import SPLITS, score
 
 TABLE = """\
@@ -24,16 +25,14 @@ exact matches            {exact_match:.1%}"""
 def add_arguments(parser: common.Parser) -> None:
     parser.add_argument("run", metavar="RUN", help=common.RUN_HELP)
     common.add_data(parser)
-    parser.add_argument(
-        "--split", choices=SPLITS, help="the part of a named data set to score; default: test"
-    )
+    parser.add_argument("--split", choices=SPLITS, help="which of a named data set; default: test")
     common.add_search_options(parser)
     common.add_shared(parser, "--json", "--cell-file", "--device")
 
 
 def run(args: argparse.Namespace) -> int:
-    options, reading = common.search_options(args), common.reading_options(args)
+    options = common.given_options(args, ["split", "device", *READ_OPTIONS, *common.SEARCH_OPTIONS])
     with progress_bar("scoring") as show:
-        scores = score(args.run, args.data, args.split, reading, options, args.device, say, show)
+        scores = score(args.run, args.data, options, say, show)
     print(json.dumps(scores) if args.json else TABLE.format(**scores))
     return 0

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from minis2s.cli import common
 from minis2s.cli.output import progress_bar, say
+from minis2s.data.reading import READ_OPTIONS
 from minis2s.diagnosis.bugs import BUGS
 from minis2s.training.parallel import Ranks, run_ranks
 from minis2s.training.recipe import PRESETS
@@ -38,17 +39,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _train(args: argparse.Namespace, ranks: Ranks | None) -> int:
     folder = args.out or Path("runs", Path(args.data[0]).name.lstrip(".").split(".")[0])
-    options, reading = common.recipe_options(args), common.reading_options(args)
+    given = common.recipe_options(args) | common.given_options(args, READ_OPTIONS)
     prepared = prepare(
-        args.data,
-        args.valid,
-        args.preset,
-        args.device,
-        options,
-        reading,
-        folder,
-        args.resume,
-        args.start_from,
+        args.data, args.valid, args.preset, args.device, given, folder, args.resume, args.start_from
     )
     trainer = prepared.trainer
     if ranks:

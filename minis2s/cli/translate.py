@@ -19,7 +19,7 @@ from minis2s.data.examples import MAX_TOKENS
 from minis2s.data.reading import ReadOptions, decode_lines, read_lines
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, printable, warn
-from minis2s.translation.translator import Search, moved
+from minis2s.translation.translator import Search, SearchOptions, moved
 from minis2s.translation.weight_files import load
 
 BATCHES_AT_ONCE = 8  # read together, so that each batch can hold lines of similar length
@@ -37,15 +37,15 @@ def add_arguments(parser: common.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = common.search_options(args)
+    options = SearchOptions(**common.given_options(args, common.SEARCH_OPTIONS))
     encoding = ReadOptions(args.encoding).encoding  # which checks it
-    if args.n_best is not None and not 1 <= args.n_best <= args.beam:
-        raise InputError(f"--n-best must be from 1 to --beam, {args.beam}, not {args.n_best}")
+    if args.n_best is not None and not 1 <= args.n_best <= options.beam:
+        raise InputError(f"--n-best must be from 1 to --beam, {options.beam}, not {args.n_best}")
     if not results_are_read():
         raise InputError("standard output is closed, so the translations would be lost")
     translator = load(args.run, choose_device(args.device).device)
     weights, vocabulary = translator.model.params.flat.size, translator.source_vocab
-    device, note = choose_device(args.device, weights, _work(args.file, vocabulary, args.beam))
+    device, note = choose_device(args.device, weights, _work(args.file, vocabulary, options.beam))
     search = Search(moved(translator, device), options)
     waiting: list[str] = []
 
@@ -124,6 +124,4 @@ class Watched(io.RawIOBase):
             paused = True
         if paused:
             self.before_waiting()
-        data = self.stream.read1(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+        return int(self.stream.readinto1(buffer))

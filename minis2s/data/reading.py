@@ -30,6 +30,7 @@ KINDS = {".csv": "csv", ".tsv": "tsv", ".json": "jsonl", ".jsonl": "jsonl", ".nd
 DELIMITERS = {"tsv": "\t", "quoted-tsv": "\t", "csv": ",", "semicolon": ";"}
 WORDS = {"tsv": "tab", "quoted-tsv": "tab", "csv": "comma", "semicolon": "semicolon"}
 FORMATS = (*DELIMITERS, "jsonl")
+READ_OPTIONS = ("encoding", "format", "columns", "header", "pattern")  # those that a user can give
 QUOTED_CELL = re.compile(r'(?:^|(?<=[,;\t\n])) *"[^"]*(?:""[^"]*)*"')
 QUOTED_BETWEEN_TABS = re.compile(r'(?<![^\t\n]) *"([^"]*(?:""[^"]*)*)" *(?![^\t\n])')
 
@@ -59,6 +60,11 @@ class ReadOptions:
             object.__setattr__(self, "columns", [str(c).strip().lower() for c in columns])
         if self.pattern is not None and self.format is not None:
             raise InputError("give either --pattern or --format, not both")
+
+    @classmethod
+    def take_from(cls, options: dict[str, Any]) -> "ReadOptions":
+        """Remove from a command's options those that say how to read its files."""
+        return cls(**{name: options.pop(name) for name in READ_OPTIONS if name in options})
 
     def after(self, training_file: TrainingFile | None) -> "ReadOptions":
         return replace(self, like=training_file or TrainingFile())

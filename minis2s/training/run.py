@@ -43,25 +43,19 @@ def train(
     device: str = "cpu",
     resume: bool = False,
     start_from: PathLike | Translator | None = None,
-    encoding: str = "UTF-8",
-    format: str | None = None,
-    columns: Sequence[str | int] | None = None,
-    header: bool | None = None,
-    pattern: str | None = None,
     callback: Callable[[Step], object] | None = None,
     **options: Any,
 ) -> Translator:
     """Do what `minis2s train` does, and return the best model. It prints nothing, but it warns.
 
-    `options` are the command's, with underscores: `hidden=64, batch_size=32`.
+    `options` are the command's, with underscores: `batch_size=32, columns=["de", "en"]`.
     `start_from` is its `--from`. `callback` is called after each step with a `Step`, which has the
     loss, the model and the gradients.
     """
     if callback is not None and not callable(callback):
         raise wrong_type("callback", callback, "a function of one step")
     folder = checked_path("out", out)
-    reading = ReadOptions(encoding, format, columns, header, pattern)
-    prepared = prepare(data, valid, preset, device, options, reading, folder, resume, start_from)
+    prepared = prepare(data, valid, preset, device, options, folder, resume, start_from)
     prepared.trainer.callback = callback
     with run_folder.writing_to(folder, prepared) as events:
         for _ in events:
@@ -80,14 +74,15 @@ def prepare(
     preset: str | None,
     device: str,
     options: Options,
-    reading: ReadOptions | None = None,
     folder: Path | None = None,
     resume: bool = False,
     start_from: PathLike | Translator | None = None,
 ) -> Prepared:
     """All that can be wrong with the input shows up here, before anything is written."""
-    valid = None if valid is None else checked_data("valid", valid)
-    files = Files(checked_data("data", data), valid, reading or ReadOptions())
+    data = checked_data("data", data)
+    own_validation = data if dataset_name(data) else None
+    valid = own_validation if valid is None else checked_data("valid", valid)
+    files = Files(data, valid, ReadOptions.take_from(options))
     choose_device(device)  # a missing GPU is reported before the data is read
     saved = run_folder.read_saved(folder) if folder and checked("resume", resume, bool) else None
     if folder and not saved and any((folder / name).exists() for name in (LAST, BEST, METRICS)):
@@ -106,7 +101,7 @@ def prepare(
         like = trained.training_file if trained else None
         files = files._replace(reading=files.reading.after(like))
         # The recipe depends on the data, but a plainly bad option need not wait for a download.
-        preset = choose_preset(preset, dataset_name(files.data), options)
+        preset = choose_preset(preset, dataset_name(data), options)
         splits, recipe, (source, target) = _plan_new_run(files, preset, options, trained)
         training_file = splits.training.file or like
     training, examples = encode_corpus(splits.training, source, target)

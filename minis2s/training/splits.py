@@ -11,7 +11,7 @@ import numpy as np
 
 from minis2s.data.columns import LABEL, UnclearError, role
 from minis2s.data.corpus import Corpus, as_typed
-from minis2s.data.datasets import Data, dataset_name, load_split
+from minis2s.data.datasets import Data, load_split
 from minis2s.data.examples import MANY_TOKENS, without_long_pairs
 from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import lacks_word_spaces
@@ -42,17 +42,14 @@ Record = dict[str, Any]  # what a run saves of its data
 
 class Files(NamedTuple):
     data: Data
-    valid: Data | None  # None: the data set's own, or a share of the training pairs
+    valid: Data | None  # None: a share of the training pairs is held out
     reading: ReadOptions
-
-    def validation_data(self) -> Data | None:
-        return self.valid or (self.data if dataset_name(self.data) else None)
 
     def load(self) -> tuple[Corpus, Corpus | None]:
         """Return (training, validation). The second is None if it is still to be held out."""
-        training, valid = load_split(self.data, "train", self.reading), self.validation_data()
+        training = load_split(self.data, "train", self.reading)
         reading = self.reading.after(training.file or self.reading.like)
-        return training, load_split(valid, "valid", reading) if valid else None
+        return training, load_split(self.valid, "valid", reading) if self.valid else None
 
 
 class Splits(NamedTuple):
@@ -100,10 +97,10 @@ def hold_out(corpus: Corpus, seed: int, by_source: bool = True) -> Splits:
 def find_again(files: Files, record: Record, seed: int) -> Splits:
     """The pairs of a saved run, read and split as they were when it began."""
     corpora = _readings(files.data, "train", files.reading, record["training"])
-    if valid := files.validation_data():
+    if files.valid:
         splits = _unchanged("training", record, (Splits(corpus, corpus) for corpus in corpora))
         reading = files.reading.after(splits.training.file)
-        corpora = _readings(valid, "valid", reading, record["validation"])
+        corpora = _readings(files.valid, "valid", reading, record["validation"])
         return _unchanged("validation", record, (Splits(splits.training, c) for c in corpora))
 
     corpora = (without_long_pairs(corpus, record.get("long_lines", ())) for corpus in corpora)

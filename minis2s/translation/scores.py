@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -28,45 +28,26 @@ SPLITS = ("valid", "test")
 LOSS_PASSES = 2  # one for each perplexity; a search costs a pass for each place in its beam
 LONGEST_NGRAM = 4  # BLEU counts n-grams of up to this many tokens
 
+Say = Callable[[str], object]  # shows a note
 
-def evaluate(
-    run: PathLike | Translator,
-    data: Data,
-    *,
-    split: str | None = None,
-    beam: int = 1,
-    length_penalty: float = SearchOptions.length_penalty,
-    batch_size: int | None = None,
-    device: str = "cpu",
-    encoding: str = "UTF-8",
-    format: str | None = None,
-    columns: Sequence[str | int] | None = None,
-    header: bool | None = None,
-    pattern: str | None = None,
-) -> dict[str, Any]:
+
+def evaluate(run: PathLike | Translator, data: Data, **options: Any) -> dict[str, Any]:
     """Return the scores that `minis2s evaluate --json` prints.
 
-    `split` is for a named data set, and is "test" by default. `device` is for a path: a
-    translator stays where it is.
+    `options` are the command's, with underscores: `split="valid", beam=5, columns=["de", "en"]`.
+    `device` is for a path, and is "cpu" by default. A translator stays where it is.
     """
-    if split is not None:
-        require_one_of("split", split, SPLITS)
-    options = SearchOptions(beam, length_penalty, batch_size)
-    reading = ReadOptions(encoding, format, columns, header, pattern)
-    return score(run, checked_data("data", data), split, reading, options, device)
+    return score(run, checked_data("data", data), options, ignore, ignore)
 
 
 def score(
-    run: PathLike | Translator,
-    data: Data,
-    split: str | None,
-    reading: ReadOptions,
-    options: SearchOptions,
-    device: str,
-    say: Callable[[str], object] = ignore,
-    show_progress: Progress = ignore,
+    run: PathLike | Translator, data: Data, options: dict[str, Any], say: Say, show: Progress
 ) -> dict[str, Any]:
     """The losses are over all pairs, and the translations' scores over the distinct sources."""
+    split, device = options.pop("split", None), options.pop("device", "cpu")
+    if split is not None:
+        require_one_of("split", split, SPLITS)
+    reading, searching = ReadOptions.take_from(options), SearchOptions(**options)
     translator = as_translator(run, choose_device(device).device)
     translator.require_usable_weights()
     source_vocab, target_vocab = translator.source_vocab, translator.target_vocab
@@ -79,18 +60,18 @@ def score(
         say(note)
     for warning in warnings:
         warn(warning)
-    passes = LOSS_PASSES + options.beam
+    passes = LOSS_PASSES + searching.beam
     if translator is not run:
         weights = translator.model.params.flat.size
         device, note = choose_device(device, weights, passes * examples.tokens_of_one_side())
         translator = moved(translator, device)
         say(note)
 
-    search = Search(translator, options)
+    search = Search(translator, searching)
     with if_out_of_memory(memory_advice(min(search.batch_size, len(examples)))):
         loss_of = partial(mean_loss, translator.model, examples, search.batch_size)
-        loss = loss_of(free_running=False, show_progress=part_of(show_progress, 0, 1, passes))
-        free_loss = loss_of(free_running=True, show_progress=part_of(show_progress, 1, 1, passes))
+        loss = loss_of(forcing=1, show=part_of(show, 0, 1, passes))
+        free_loss = loss_of(forcing=0, show=part_of(show, 1, 1, passes))
 
     # Pairs whose sources are the same text to the model are one source with several references.
     targets, first_places = defaultdict(list), dict[str, str]()
@@ -99,7 +80,7 @@ def score(
         targets[source].append(target)
         first_places.setdefault(source, f"{corpus.unit} {line}")
     references = [list(dict.fromkeys(texts)) for texts in targets.values()]  # each one once
-    search.show_progress = part_of(show_progress, LOSS_PASSES, options.beam, passes)
+    search.show_progress = part_of(show, LOSS_PASSES, searching.beam, passes)
     hypotheses = search.translate(list(targets), list(first_places.values()))
     search.warn()
 
@@ -125,27 +106,20 @@ def score(
 
 
 def mean_loss(
-    model: Seq2Seq,
-    examples: Examples,
-    batch_size: int,
-    free_running: bool = False,
-    show_progress: Progress = ignore,
+    model: Seq2Seq, examples: Examples, batch_size: int, forcing: int = 1, show: Progress = ignore
 ) -> float:
-    """Cross-entropy per target token, without dropout.
-
-    The decoder is fed the true tokens, or with `free_running` its own argmax.
-    """
+    """Cross-entropy per target token, without dropout, at a teacher forcing of 1 or 0."""
     total, tokens, budget = 0.0, 0, memory_budget(array_module(model.params.flat))
     all_tokens = len(examples.ids(1)) + len(examples)  # with each <eos>
     for indices in sorted_batches(examples.lengths(), batch_size):
         sources, targets = zip(*(examples[k] for k in indices), strict=True)
         for part in parts_within(budget, model.config, framed(sources), framed(targets)):
             batch = model.batch([sources[k] for k in part], [targets[k] for k in part])
-            noise = model.noise(batch, 0, teacher_forcing=0 if free_running else 1, dropout=False)
+            noise = model.noise(batch, 0, teacher_forcing=forcing, dropout=False)
             loss = model.forward(batch, noise)[0]
             total += float(loss.total)
             tokens += loss.tokens
-            show_progress(tokens / all_tokens)
+            show(tokens / all_tokens)
     return total / tokens
 
 
