@@ -20,19 +20,33 @@ COMMANDS = {name: import_module(f"minis2s.cli.{name}") for name in NAMES.split()
 # On Apple's M4, NumPy's Accelerate library reports overflows and divisions by zero that did not
 # happen (numpy/numpy#28687). A loss or a weight that really is not finite is an error anyway.
 FALSE_WARNINGS_ON_MACOS = ".* encountered in matmul"
+AFTER_DIVERGING = ". Saved weights are unchanged; try a lower --lr"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     if sys.platform == "darwin":
         warnings.filterwarnings("ignore", FALSE_WARNINGS_ON_MACOS, RuntimeWarning)
     with guarded_output():
-        return _status_of(sys.argv[1:] if argv is None else argv)
+        try:
+            early_interrupt.hand_back()
+            try:
+                return _run(sys.argv[1:] if argv is None else argv)
+            finally:
+                sys.stdout.flush()  # here, so that a full disk can still change the exit status
+        except (InputError, TooLargeError, DivergedError, CheckFailedError, OSError) as error:
+            advice = AFTER_DIVERGING if isinstance(error, DivergedError) else ""
+            say(f"minis2s: error: {error}{advice}")
+            return BAD_INPUT if isinstance(error, InputError | TooLargeError) else 1
+        except KeyboardInterrupt as interrupt:
+            say(f"interrupted: {interrupt}".removesuffix(": "))
+            return early_interrupt.INTERRUPTED
 
 
 def _run(argv: Sequence[str]) -> int:
     name, arguments = _split_command(argv)
     command = COMMANDS[name]
-    parser = Parser(prog=f"minis2s {name}", description=command.__doc__)
+    # An option cannot be abbreviated, since a new one would break the abbreviation.
+    parser = Parser(prog=f"minis2s {name}", description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
     try:
         args = parser.parse_intermixed_args(arguments)
@@ -49,24 +63,6 @@ def _run(argv: Sequence[str]) -> int:
         return int(command.run(args))
 
 
-def _status_of(argv: Sequence[str]) -> int:
-    try:
-        early_interrupt.hand_back()
-        try:
-            return _run(argv)
-        finally:
-            sys.stdout.flush()  # here, so that a full disk can still change the exit status
-    except (InputError, TooLargeError) as error:
-        return _fail(error, BAD_INPUT)
-    except DivergedError as error:
-        return _fail(f"{error}. Saved weights are unchanged; try a lower --lr", 1)
-    except (CheckFailedError, OSError) as error:
-        return _fail(error, 1)
-    except KeyboardInterrupt as interrupt:
-        say(f"interrupted: {interrupt}".removesuffix(": "))
-        return early_interrupt.INTERRUPTED
-
-
 def _split_command(argv: Sequence[str]) -> tuple[str, Sequence[str]]:
     """Each command has a parser of its own, since only that lets options stand between files."""
     parser = Parser(
@@ -79,8 +75,3 @@ def _split_command(argv: Sequence[str]) -> tuple[str, Sequence[str]]:
     for name, command in COMMANDS.items():
         commands.add_parser(name, help=command.__doc__)
     return parser.parse_args(argv[:1]).command, argv[1:]
-
-
-def _fail(message: object, status: int) -> int:
-    say(f"minis2s: error: {message}")
-    return status

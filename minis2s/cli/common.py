@@ -3,13 +3,13 @@
 import argparse
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from dataclasses import Field, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from minis2s.backend import DEVICES
 from minis2s.data.datasets import NAMES
-from minis2s.data.reading import FORMATS
+from minis2s.data.reading import ReadOptions
 from minis2s.errors import InputError, flag, if_out_of_memory
 from minis2s.model.config import Architecture
 from minis2s.training.recipe import BOTH_SIDES, Recipe, TextOptions
@@ -22,7 +22,7 @@ SIZES = ("hidden", "embedding", "source_embedding", "target_embedding", "layers"
 CHOICES_LISTED = 5  # more would crowd the help
 
 SEARCH_OPTIONS = [field.name for field in fields(SearchOptions)]
-RECIPE = {field.name: field for field in fields(Recipe)}
+RECIPE = [field.name for field in fields(Recipe)]
 TEXT_OPTIONS = ["tokenizer", *(field.name for field in fields(TextOptions))]
 MODEL_OPTIONS = ["embedding", *(field.name for field in fields(Architecture))]
 MODEL_OPTIONS += ["label_smoothing", "teacher_forcing", "seed"]  # these change a forward pass too
@@ -31,15 +31,11 @@ TRAINING_OPTIONS = [name for name in RECIPE if name not in MODEL_OPTIONS + TEXT_
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(allow_abbrev=False, **settings)  # a new flag would break an abbreviation
-
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} --help`)")
 
 
 def given_options(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
-    """Those of these options that the user gave."""
     return {name: getattr(args, name) for name in names if vars(args).get(name) is not None}
 
 
@@ -51,19 +47,15 @@ def advising_on_memory(args: argparse.Namespace) -> AbstractContextManager[None]
 
 
 def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
-    """The options on the command line that override a recipe."""
     return given_options(args, [*BOTH_SIDES, *RECIPE])
 
 
 def add_data(parser: Parser) -> None:
     kinds = f"{', '.join(NAMES)}; a TSV, CSV or JSON file; or a source and a target file"
     parser.add_argument("data", metavar="DATA", nargs="+", help=kinds)
-    add_shared(parser, "--encoding")
-    add = parser.add_argument_group("a file of pairs").add_argument
-    add("--format", choices=FORMATS, help="default: by the file's extension, or else tsv")
+    add = add_options(parser, "files", ["encoding", "format", "header"], ReadOptions).add_argument
     meaning = "the columns to use, by name or by number from 1; 1+3 joins two"
     add("--columns", nargs=2, metavar=("SOURCE", "TARGET"), help=meaning)
-    add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
     add("--pattern", metavar="REGEX", help="for any other lines: two groups, source and target")
 
 
@@ -78,13 +70,11 @@ def run_cell_file(path: str) -> Path:
 
 
 def add_shared(parser: Parser, *flags: str) -> None:
-    encoding = "the text's encoding; default: UTF-8"
     cell_file = "a Python file that defines your own cell and calls minis2s.register_cell"
     device = "where to compute; default: auto, which takes a GPU only for a large job"
     settings: dict[str, dict[str, Any]] = {
         "--json": {"action": "store_true", "help": "print the results as JSON"},
         "--plot": {"type": Path, "metavar": "FILE", "help": "draw the results (png, svg or pdf)"},
-        "--encoding": {"default": "UTF-8", "metavar": "NAME", "help": encoding},
         "--cell-file": {"type": run_cell_file, "metavar": "FILE", "help": cell_file},
         "--device": {"choices": DEVICES, "default": "auto", "help": device},
     }
@@ -92,35 +82,22 @@ def add_shared(parser: Parser, *flags: str) -> None:
         parser.add_argument(name, **settings[name])
 
 
-def add_search_options(parser: Parser) -> None:
-    group = parser.add_argument_group("search")
-    for field in fields(SearchOptions):
-        _add_field(group, field.name, field)
-
-
 def add_model_options(parser: Parser) -> None:
     add_options(parser, "model", MODEL_OPTIONS)
 
 
-def add_options(parser: Parser, title: str, names: Iterable[str]) -> Any:
-    """Return a group of a recipe's options. They have no defaults, since the preset gives those."""
+def add_options(parser: Parser, title: str, names: Iterable[str], owner: Any = Recipe) -> Any:
+    """Return a group of options, from the fields of `owner`. It or a preset gives the defaults."""
     group = parser.add_argument_group(title)
+    known = {field.name: field for field in fields(owner)}
     for name in names:
-        if name in BOTH_SIDES:
-            field = RECIPE[f"source_{name}"]
-            _add_field(group, name, field, help=f"{field.metadata['help']}; the target likewise")
+        field = known[f"source_{name}" if name in BOTH_SIDES else name]
+        meaning = field.metadata["help"] + ("; the target likewise" if name in BOTH_SIDES else "")
+        kind, *_ = get_args(field.type) or (field.type,)  # int, for int | None
+        if kind is bool:
+            group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=meaning)
         else:
-            _add_field(group, name, RECIPE[name])
+            choices = field.metadata["choices"]
+            value = None if choices and len(choices) <= CHOICES_LISTED else METAVARS[kind]
+            group.add_argument(flag(name), type=kind, choices=choices, metavar=value, help=meaning)
     return group
-
-
-def _add_field(group: Any, name: str, field: Field[Any], **settings: Any) -> None:
-    """Make an option of a field that `errors.option` describes."""
-    kind, *_ = get_args(field.type) or (field.type,)  # int, for int | None
-    choices = field.metadata.get("choices")
-    settings.setdefault("help", field.metadata.get("help"))
-    if kind is bool:
-        group.add_argument(flag(name), action=argparse.BooleanOptionalAction, **settings)
-    else:
-        metavar = None if choices and len(choices) <= CHOICES_LISTED else METAVARS[kind]
-        group.add_argument(flag(name), type=kind, choices=choices, metavar=metavar, **settings)

@@ -7,6 +7,7 @@ from minis2s.cli import common
 from minis2s.cli.output import progress_bar, say
 from minis2s.data.reading import READ_OPTIONS
 from minis2s.translation.scores import SPLITS, score
+from minis2s.translation.translator import SearchOptions
 
 TABLE = """\
 pairs                    {pairs:,}
@@ -26,7 +27,7 @@ def add_arguments(parser: common.Parser) -> None:
     parser.add_argument("run", metavar="RUN", help=common.RUN_HELP)
     common.add_data(parser)
     parser.add_argument("--split", choices=SPLITS, help="which of a named data set; default: test")
-    common.add_search_options(parser)
+    common.add_options(parser, "search", common.SEARCH_OPTIONS, SearchOptions)
     common.add_shared(parser, "--json", "--cell-file", "--device")
 
 

@@ -57,29 +57,25 @@ def _train(args: argparse.Namespace, ranks: Ranks | None) -> int:
         if trainer.out_of_patience:
             say(f"stopped early: the validation loss has not improved since epoch {best['epoch']}")
         if trainer.recipe.keep_last and best["step"] == trainer.stepper.planned_steps:
-            lowest = min(trainer.history.log, key=lambda line: line["valid_loss"])
-            say(
-                f"kept the weights of the last epoch, {best['epoch']}, as --keep-last is on. The "
-                f"lowest validation loss was {lowest['valid_loss']:.4f}, in epoch {lowest['epoch']}"
-            )
+            low = min(trainer.history.log, key=lambda line: line["valid_loss"])
+            say(f"kept the weights of the last epoch, {best['epoch']}, as --keep-last is on")
+            say(f"the lowest validation loss was {low['valid_loss']:.4f}, in epoch {low['epoch']}")
         print(f"{folder / BEST}: validation loss {best['valid_loss']:.4f}")
     return 0
 
 
 def _introduce(prepared: Prepared, args: argparse.Namespace) -> None:
     trainer, recipe = prepared.trainer, prepared.trainer.recipe
-    say(
-        f"model: preset {prepared.origin.preset}, {recipe.layers} x {recipe.hidden} {recipe.cell}, "
-        f"{trainer.model.params.flat.size:,} parameters, {recipe.dtype}"
-    )
+    shape = f"{recipe.layers} x {recipe.hidden} {recipe.cell}"
+    size = f"{trainer.model.params.flat.size:,} parameters"
+    say(f"model: preset {prepared.origin.preset}, {shape}, {size}, {recipe.dtype}")
     if recipe.plant:
         say(f"planted: {BUGS[recipe.plant].description}")
     if prepared.saved:
         say(f"resuming after step {trainer.progress.step:,}")
-        return
-    if args.resume:
+    elif args.resume:
         say("nothing is saved yet, so the run starts from the beginning")
-    if args.start_from:
+    if args.start_from and not prepared.saved:
         say(f"starting from the weights and the vocabularies of {args.start_from}")
 
 

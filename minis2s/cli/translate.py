@@ -15,9 +15,8 @@ from minis2s.backend import choose_device
 from minis2s.cli import common
 from minis2s.cli.output import progress_bar, results_are_read, say
 from minis2s.data.corpus import MAX_CHARACTERS
-from minis2s.data.examples import MAX_TOKENS
+from minis2s.data.examples import MAX_TOKENS, beginning
 from minis2s.data.reading import ReadOptions, decode_lines, read_lines
-from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, printable, warn
 from minis2s.translation.translator import Search, SearchOptions, moved
 from minis2s.translation.weight_files import load
@@ -32,21 +31,26 @@ def add_arguments(parser: common.Parser) -> None:
     add("run", metavar="RUN", help=common.RUN_HELP)
     add("file", metavar="FILE", nargs="?", default="-", help="the text; default: standard input")
     add("--n-best", type=int, metavar="N", help="print the N best as JSON; at most --beam")
-    common.add_search_options(parser)
-    common.add_shared(parser, "--encoding", "--cell-file", "--device")
+    common.add_options(parser, "search", common.SEARCH_OPTIONS, SearchOptions)
+    common.add_options(parser, "input", ["encoding"], ReadOptions)
+    common.add_shared(parser, "--cell-file", "--device")
 
 
 def run(args: argparse.Namespace) -> int:
     options = SearchOptions(**common.given_options(args, common.SEARCH_OPTIONS))
-    encoding = ReadOptions(args.encoding).encoding  # which checks it
+    encoding = ReadOptions(**common.given_options(args, ["encoding"])).encoding
     if args.n_best is not None and not 1 <= args.n_best <= options.beam:
         raise InputError(f"--n-best must be from 1 to --beam, {options.beam}, not {args.n_best}")
     if not results_are_read():
         raise InputError("standard output is closed, so the translations would be lost")
     translator = load(args.run, choose_device(args.device).device)
     weights, vocabulary = translator.model.params.flat.size, translator.source_vocab
-    device, note = choose_device(args.device, weights, _work(args.file, vocabulary, options.beam))
-    search = Search(moved(translator, device), options)
+    # The lines are translated as they are read, so a file's size stands in for its tokens.
+    size = os.path.getsize(args.file) if os.path.isfile(args.file) else 0
+    tokens = size if vocabulary.tokenizer in ("char", "letter") else size // BYTES_PER_WORD
+    work = None if args.file == "-" else options.beam * tokens
+    device, note = choose_device(args.device, weights, work)
+    search = Search(moved(translator, device), options, in_parts=True)
     waiting: list[str] = []
 
     def answer() -> None:
@@ -61,12 +65,10 @@ def run(args: argparse.Namespace) -> int:
     for number, line in enumerate(lines, start=1):
         if not results_are_read():  # as under `| head`
             break
-        waiting.append(_beginning(line, vocabulary))
+        waiting.append(beginning(line, vocabulary))
         if waiting[-1] != line:
-            warn(
-                f"line {number} is over {MAX_TOKENS:,} tokens or {MAX_CHARACTERS:,} characters "
-                "long, so only its beginning is translated"
-            )
+            limits = f"{MAX_TOKENS:,} tokens or {MAX_CHARACTERS:,} characters"
+            warn(f"line {number} is over {limits} long, so only its beginning is translated")
         if len(waiting) >= BATCHES_AT_ONCE * search.batch_size:
             answer()
     answer()
@@ -82,14 +84,6 @@ def _results(search: Search, sentences: list[str], n_best: int | None) -> list[s
     return [printable(json.dumps(entries, ensure_ascii=False)) for entries in lists]
 
 
-def _work(file: str, vocabulary: Vocabulary, beam: int) -> int | None:
-    """The lines are translated as they are read, so a file's size stands in for its tokens."""
-    if file == "-":
-        return None
-    size = os.path.getsize(file) if os.path.isfile(file) else 0
-    return beam * (size if vocabulary.tokenizer in ("char", "letter") else size // BYTES_PER_WORD)
-
-
 def _input_lines(file: str, encoding: str, before_waiting: Callable[[], None]) -> Iterator[str]:
     if file != "-":
         lines = read_lines(Path(file), encoding)
@@ -98,14 +92,6 @@ def _input_lines(file: str, encoding: str, before_waiting: Callable[[], None]) -
         raise InputError("standard input is closed: give a FILE to translate")
     stream = Watched(sys.stdin.buffer, before_waiting)
     return decode_lines(stream, "standard input", encoding)
-
-
-def _beginning(line: str, vocabulary: Vocabulary) -> str:
-    """As much of the line as fits both limits. A character gives at most four tokens."""
-    line = line[:MAX_CHARACTERS]
-    while len(line) > MAX_TOKENS // 4 and (count := len(vocabulary.split(line))) > MAX_TOKENS:
-        line = line[: len(line) * MAX_TOKENS // count]
-    return line
 
 
 class Watched(io.RawIOBase):

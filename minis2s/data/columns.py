@@ -148,11 +148,9 @@ class Table:
             return trimmed(cells) == self.header
         row = [cell.lower() for cell in trimmed(cells)]
         if row != self.names and sorted(filter(None, row)) == sorted(filter(None, self.names)):
-            raise InputError(
-                f"{self.at(line)} repeats the header of {self.unit} {self.header_line} with its "
-                "columns in another order. If tables were joined, give them all the same order. "
-                "If all rows are pairs, give --no-header"
-            )
+            problem = f"{self.at(line)} repeats the header of {self.unit} {self.header_line}"
+            advice = "Give joined tables the same order, or --no-header if all rows are pairs"
+            raise InputError(f"{problem} with its columns in another order. {advice}")
         return row == self.names
 
     def _text(self, line: int, cells: list[Any], side: list[int]) -> str:
@@ -166,12 +164,11 @@ class Table:
 
     def _check_surplus(self, line: int, surplus: list[Any], is_pair: bool) -> None:
         """Refuse a row if a side may be in the cells past the last column, or under other keys."""
-        if not self.keys_line and not _are_numbers(self.asked) and trimmed(surplus):
-            raise InputError(
-                f"{self.at(line)} has {self.width + len(trimmed(surplus))} columns where the "
-                f"table has {self.width}, so a sentence may be split in two: mend it, or give "
-                "--columns by number, such as 1 2, to leave out the rest"
-            )
+        count = self.width + len(trimmed(surplus))
+        if not self.keys_line and not _are_numbers(self.asked) and count > self.width:
+            problem = f"{self.at(line)} has {count} columns where the table has {self.width}"
+            advice = "mend it, or give --columns by number, such as 1 2, to leave out the rest"
+            raise InputError(f"{problem}, so a sentence may be split in two: {advice}")
         if self.keys_line and not self.asked:
             has_inner_side = any("." in self.names[k] for k in self.chosen)
             rivals = [key for key in surplus if role(key) and (has_inner_side or "." not in key)]
@@ -277,7 +274,6 @@ class Table:
         return name if name and name.isprintable() and self.names.count(name) == 1 else str(k + 1)
 
     def _describe(self) -> str:
-        """Each column with its first cell."""
         shown = range(min(self.width, corpus.MOST_SHOWN + 1))
         firsts = [next(iter(self._column(k)), "")[:CHARACTERS_SHOWN] for k in shown]
         return corpus.listed([f"{self._label(k)} ({firsts[k]!r})" for k in shown])

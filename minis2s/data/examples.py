@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.data.corpus import Corpus
+from minis2s.data.corpus import MAX_CHARACTERS, Corpus
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError
+from minis2s.symbols import EOS
 
 MAX_TOKENS = 1000  # of a sentence; BPTT keeps every step's values, so this bounds the memory
 MANY_TOKENS = f"pair(s) with a side of over {MAX_TOKENS:,} tokens"
@@ -50,6 +51,18 @@ class Examples:
         is_on_side = np.arange(2 * len(self)) % 2 == side
         return np.compress(is_on_side.repeat(np.diff(self._ends)), self._ids)
 
+    def log_frequencies(self, vocab_size: int) -> Array:
+        """Centred logits of how often each target token occurs.
+
+        With a bias of zero, a model first learns these frequencies by driving its tanh units to ±1,
+        where they pass little gradient, and is slow to recover.
+        """
+        counts = np.bincount(self.ids(1), minlength=vocab_size)
+        counts[EOS] = len(self)
+        logits: Array = np.log1p(counts)
+        logits -= logits.mean()
+        return logits
+
     def tokens_of_one_side(self) -> float:
         """The mean of both sides, since a side's tokens meet only that side's weights."""
         return len(self._ids) / 2
@@ -60,26 +73,27 @@ class Examples:
         return list(zip(targets, sources, strict=True))
 
 
-def encode_corpus(
-    corpus: Corpus, source: Vocabulary, target: Vocabulary
-) -> tuple[Corpus, Examples]:
+def encode_corpus(whole: Corpus, source: Vocabulary, target: Vocabulary) -> tuple[Corpus, Examples]:
     """The pairs that are not too long, as text and as ids."""
-    corpus = without_long_pairs(corpus, long_lines(corpus, source, target))
+    corpus = without_long_pairs(whole, long_lines(whole, source, target))
     examples = Examples()
     for text, translation in corpus.pairs:
         examples.append(Example(source.encode(text), target.encode(translation)))
     return corpus, examples
 
 
+def beginning(text: str, vocabulary: Vocabulary) -> str:
+    """As much of the text as fits both limits. A character gives at most four tokens."""
+    text = text[:MAX_CHARACTERS]
+    while len(text) > MAX_TOKENS // 4 and (count := len(vocabulary.split(text))) > MAX_TOKENS:
+        text = text[: len(text) * MAX_TOKENS // count]
+    return text
+
+
 def long_lines(corpus: Corpus, source: Vocabulary, target: Vocabulary) -> list[int]:
-    """The lines of the pairs that have too many tokens."""
-
-    def is_long(text: str, vocabulary: Vocabulary) -> bool:
-        is_short = len(text) <= MAX_TOKENS // 4  # a character gives at most four tokens
-        return not is_short and len(vocabulary.split(text)) > MAX_TOKENS
-
-    pairs = zip(corpus.lines, corpus.pairs, strict=True)
-    return [line for line, pair in pairs if is_long(pair[0], source) or is_long(pair[1], target)]
+    fitting = ((beginning(a, source), beginning(b, target)) for a, b in corpus.pairs)
+    rows = zip(corpus.lines, corpus.pairs, fitting, strict=True)
+    return [line for line, pair, part in rows if part != pair]
 
 
 def without_long_pairs(corpus: Corpus, lines: Collection[int]) -> Corpus:

@@ -15,7 +15,7 @@ from statistics import median_high
 from typing import Any
 
 from minis2s.data.columns import SAMPLE, TITLE_ROWS, Row, Table, has_names, labels
-from minis2s.data.corpus import AROUND_GROUPS, NOT_TEXT, Corpus, TrainingFile, collect_pairs, listed
+from minis2s.data.corpus import AROUND_GROUPS, NOT_TEXT, Corpus, TrainingFile, collect_pairs
 from minis2s.errors import InputError, check_fields, checked_list, option
 
 MAX_SIZE = 500_000_000  # characters in a file of pairs, unpacked: over 100 times Multi30k
@@ -25,12 +25,14 @@ MAX_JSON = 100_000_000  # characters of one value, which takes several times tha
 LONG_LINE = 1000  # characters, past which a pattern that backtracks would be slow
 PATTERN_SECONDS = 2  # for one such line
 CUT_OFF = "pair(s) without the end that --pattern cuts off"
+WHOLE_ROW = "quoted cell(s) with a whole row inside, as after a stray quotation mark"
 
 KINDS = {".csv": "csv", ".tsv": "tsv", ".json": "jsonl", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 DELIMITERS = {"tsv": "\t", "quoted-tsv": "\t", "csv": ",", "semicolon": ";"}
 WORDS = {"tsv": "tab", "quoted-tsv": "tab", "csv": "comma", "semicolon": "semicolon"}
 FORMATS = (*DELIMITERS, "jsonl")
 READ_OPTIONS = ("encoding", "format", "columns", "header", "pattern")  # those that a user can give
+AS_WRITTEN: Any = {"parse_int": str, "parse_float": str, "strict": False}  # JSON's numbers and tabs
 QUOTED_CELL = re.compile(r'(?:^|(?<=[,;\t\n])) *"[^"]*(?:""[^"]*)*"')
 QUOTED_BETWEEN_TABS = re.compile(r'(?<![^\t\n]) *"([^"]*(?:""[^"]*)*)" *(?![^\t\n])')
 
@@ -39,10 +41,10 @@ QUOTED_BETWEEN_TABS = re.compile(r'(?<![^\t\n]) *"([^"]*(?:""[^"]*)*)" *(?![^\t\
 class ReadOptions:
     """How to read files. What is None follows from the file."""
 
-    encoding: str = "UTF-8"
-    format: str | None = option(None, "the file's format", choices=FORMATS)
+    encoding: str = option("UTF-8", "the text's encoding; default: UTF-8")
+    format: str | None = option(None, "default: by the extension, or else tsv", choices=FORMATS)
     columns: Sequence[Any] | None = None  # the source's and the target's name, or number
-    header: bool | None = None
+    header: bool | None = option(None, "whether a row names the columns")
     pattern: str | None = None
     exact_repeats: bool = False  # to resume old runs: any other repeat of the header is a pair
     like: TrainingFile = field(default_factory=TrainingFile)  # if the file is for a trained model
@@ -84,7 +86,11 @@ def read_pairs(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
 
     path, file = paths[0], str(paths[0])
     kind = KINDS.get(Path(path.name.lower().removesuffix(".gz")).suffix, "")
-    if inherited := _inherited(reading, kind):
+    # The training file's options hold, unless the user or this file's name asks for another format.
+    before = reading.like.given if kind in ("", reading.like.kind) else {}
+    left_open = ["header"] if reading.header is None else []
+    left_open += ["format", "pattern"] if reading.format is None and reading.pattern is None else []
+    if inherited := {name: before[name] for name in left_open if name in before}:
         reading = replace(reading, **inherited)
         file += f" (with the {' and the '.join(f'--{name}' for name in inherited)} of training)"
     table, form = Table(file, reading.exact_repeats), None
@@ -105,16 +111,6 @@ def read_pairs(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
     return corpus._replace(reading=settled, file=remembered)
 
 
-def _inherited(reading: ReadOptions, kind: str) -> dict[str, Any]:
-    """The training file's options, unless the user or this file's name asks for another format."""
-    before = reading.like.given
-    names = ["header"] if reading.header is None else []
-    if reading.format is None and reading.pattern is None:
-        names += ["format", "pattern"]
-    is_alike = kind in ("", reading.like.kind)
-    return {name: before[name] for name in names if name in before and is_alike}
-
-
 def _encoding(paths: Sequence[Path], reading: ReadOptions) -> str:
     """The training file's is only for text that is not UTF-8, since cp1252 would garble that."""
     before = reading.like.given.get("encoding")
@@ -133,10 +129,8 @@ def _aligned(paths: Sequence[Path], reading: ReadOptions) -> Corpus:
     sources, targets = (_all_lines(path, reading.encoding) for path in paths)
     surplus = sources[len(targets) :] + targets[len(sources) :]
     if any(map(str.strip, surplus)):  # blank lines after the other's end shift nothing
-        raise InputError(
-            f"{paths[0]} has {len(sources):,} lines but {paths[1]} has {len(targets):,}: "
-            "the two files must be aligned line by line"
-        )
+        problem = f"{paths[0]} has {len(sources):,} lines but {paths[1]} has {len(targets):,}"
+        raise InputError(f"{problem}: the two files must be aligned line by line")
     rows = enumerate(zip_longest(sources, targets, fillvalue=""), start=1)
     corpus = collect_pairs(rows, f"{paths[0]} and {paths[1]}")
     return corpus._replace(reading=given, file=TrainingFile(given) if given else None)
@@ -149,10 +143,8 @@ def _all_lines(path: Path, encoding: str, limit: int = MAX_LINE) -> list[str]:
         lines.append(line)
         size += len(line)
         if len(line) > limit:
-            raise InputError(
-                f"{path}, line {len(lines)} is longer than the limit of {limit:,} characters: "
-                "put each sentence or pair on a line of its own"
-            )
+            problem = f"{path}, line {len(lines)} is longer than the limit of {limit:,} characters"
+            raise InputError(f"{problem}: put each sentence or pair on a line of its own")
         if size > MAX_SIZE or len(lines) > MAX_ROWS:
             most = f"{MAX_SIZE:,} characters" if size > MAX_SIZE else f"{MAX_ROWS:,} lines"
             raise InputError(f"{path} holds more than the limit of {most}: use a part of it")
@@ -191,10 +183,8 @@ def decode_lines(stream: Any, name: str, encoding: str, limit: int = MAX_LINE) -
 
 
 def _fill_by_delimiter(table: Table, lines: list[str], form: str) -> None:
-    if form == "tsv":  # a quotation mark is an ordinary character here
-        table.fill(enumerate((line.split("\t") for line in lines), start=1))
-    else:
-        table.fill(_quoted_rows(table, lines, DELIMITERS[form]))
+    plain = enumerate((line.split("\t") for line in lines), start=1)  # a quotation mark is text
+    table.fill(plain if form == "tsv" else _quoted_rows(table, lines, DELIMITERS[form]))
     bare = [line for line, cells in table.sample if len(cells) == 1]
     if bare and (len(bare) == len(table.sample) or 2 * len(bare) > len(table.sample) + TITLE_ROWS):
         raise InputError(
@@ -223,10 +213,8 @@ def _find_delimiter(lines: list[str], file: str, reading: ReadOptions) -> str:
     if reading.like.format in best:
         return reading.like.format
     if len(best) > 1 and any(scores[best[0]]):
-        raise InputError(
-            f"{file} splits into columns at the {' and at the '.join(WORDS[f] for f in best)} "
-            f"alike: give --format {' or --format '.join(best)}"
-        )
+        problem = f"{file} splits alike at the {' and at the '.join(WORDS[f] for f in best)}"
+        raise InputError(f"{problem}: give --format {' or --format '.join(best)}")
     return best[0]
 
 
@@ -246,10 +234,8 @@ def _find_format(table: Table, lines: list[str], kind: str, reading: ReadOptions
         note = "removed the quotation marks around cells; --format tsv keeps them"
         table.notes.append(f"{table.file}: {note}")
         return "quoted-tsv"
-    table.warnings.append(
-        f"{table.file} has quotation marks around some cells, and they are kept as text: "
-        "to remove them, give --format quoted-tsv"
-    )
+    warning = "kept the quotation marks around some cells as text; --format quoted-tsv removes them"
+    table.warnings.append(f"{table.file}: {warning}")
     return "tsv"
 
 
@@ -258,25 +244,18 @@ def _quoted_rows(table: Table, lines: list[str], delimiter: str) -> Iterator[Row
     tidied = (spaces_after_quote.sub(r"\1", line).replace("\r", " ") + "\n" for line in lines)
     csv.field_size_limit(MAX_SIZE)  # its own limit would refuse a file for one long cell
     reader = csv.reader(tidied, delimiter=delimiter, skipinitialspace=True, strict=True)
-    start, suspects = 1, []
+    start = 1
     try:
         for cells in reader:
             in_a_row = max(1, len(cells) - 1)
-            if any("\n" in cell and cell.count(delimiter) >= in_a_row for cell in cells):
-                suspects.append(f"{start} to {reader.line_num}")
+            rows = (text for text in cells if "\n" in text and text.count(delimiter) >= in_a_row)
+            table.note_flaw(WHOLE_ROW, start, next(rows, ""))
             is_excels_note = start == 1 and "".join(cells).strip() == "sep="
             yield start, [] if is_excels_note else cells
             start = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(
-            f"{table.at(start)} is not valid CSV ({error}): close each quoted cell, and "
-            "double the quotation marks inside it"
-        ) from None
-    if suspects:
-        table.warnings.append(
-            f"{table.file}: a quoted cell holds what looks like a whole row, on lines "
-            f"{listed(suspects)}. If these are rows, remove the stray quotation marks"
-        )
+        advice = "close each quoted cell, and double the quotation marks inside it"
+        raise InputError(f"{table.at(start)} is not valid CSV ({error}): {advice}") from None
 
 
 def _fill_by_pattern(table: Table, lines: list[str], pattern: str) -> None:
@@ -297,10 +276,9 @@ def _fill_by_pattern(table: Table, lines: list[str], pattern: str) -> None:
         try:
             found = engine.fullmatch(line, **limit) or engine.match(line, **limit)
         except TimeoutError:
-            raise InputError(
-                f"{table.at(number)} takes --pattern over {PATTERN_SECONDS} seconds: shorten "
-                "the line, or write a pattern whose parts cannot match the same text"
-            ) from None
+            problem = f"{table.at(number)} takes --pattern over {PATTERN_SECONDS} seconds"
+            advice = "shorten the line, or write a pattern whose parts cannot match the same text"
+            raise InputError(f"{problem}: {advice}") from None
         if not found:
             return [line]
         (start, end), (second_start, second_end) = sorted(map(found.span, groups))
@@ -342,10 +320,8 @@ def _fill_from_json(table: Table, lines: list[str], reading: ReadOptions) -> Non
 def _records(lines: list[str], file: str, reading: ReadOptions) -> list[Any]:
     """One JSON value is an array of records, one record, a key for each column, or a dictionary."""
     if sum(map(len, lines)) > MAX_JSON:
-        raise InputError(
-            f"{file} is one JSON value, longer than the limit of {MAX_JSON:,} characters: "
-            "put one object on each line"
-        )
+        problem = f"{file} is one JSON value, longer than the limit of {MAX_JSON:,} characters"
+        raise InputError(f"{problem}: put one object on each line")
     whole = _parse("\n".join(lines), file)
     is_flat = isinstance(whole, dict) and not any(isinstance(x, dict) for x in whole.values())
     if is_flat and reading.header is False:  # its keys are text, so they must stay as they are
@@ -403,14 +379,9 @@ def _object(entries: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse(text: str, file: str, first_line: int = 1, hook: Any = _object) -> Any:
-    """Numbers stay as they were written."""
     try:
-        return json.loads(
-            text, parse_int=str, parse_float=str, strict=False, object_pairs_hook=hook
-        )
+        return json.loads(text, **AS_WRITTEN, object_pairs_hook=hook)
     except (ValueError, RecursionError) as error:
         line = first_line + getattr(error, "lineno", 1) - 1
-        raise InputError(
-            f"{file}, line {line} is not valid JSON ({getattr(error, 'msg', error)}): "
-            "put one object on each line, or all of them in one array"
-        ) from None
+        problem = f"{file}, line {line} is not valid JSON ({getattr(error, 'msg', error)})"
+        raise InputError(f"{problem}: put one object on each line, or all in one array") from None

@@ -11,14 +11,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from minis2s.backend import Array
-from minis2s.errors import InputError, checked, checked_list, require_one_of, wrong_type
+from minis2s.errors import InputError, checked, checked_list, require_one_of
 from minis2s.symbols import SPECIALS, UNK
-
-if TYPE_CHECKING:
-    import regex
 
 # Sentencepiece keeps two characters for itself: ▁ is its space, and ▅ its unknown character.
 # Normalised text holds no white space but " ", so other kinds are free to stand in for those two,
@@ -73,7 +70,7 @@ def join_words(tokens: Iterable[str]) -> str:
 
 
 @cache
-def pattern(expression: str) -> "regex.Pattern[str]":
+def pattern(expression: str) -> Any:
     import regex  # unlike `re`, it keeps combining marks, such as Hindi's vowels, in their word
 
     return regex.compile(expression)
@@ -118,11 +115,10 @@ class Vocabulary:
 
     def __post_init__(self) -> None:
         require_one_of("tokenizer", self.tokenizer, TOKENIZERS if self.subwords else RULES)
-        self.tokens = checked_list("a vocabulary", self.tokens, "a list of strings")
+        tokens = checked_list("a vocabulary", self.tokens, "a list of strings")
+        self.tokens = [checked("each token of a vocabulary", token, str) for token in tokens]
         if (first := self.tokens[: len(SPECIALS)]) != list(SPECIALS):
             raise InputError(f"a vocabulary must begin with {', '.join(SPECIALS)}, not {first}")
-        if not all(isinstance(token, str) for token in self.tokens):
-            raise InputError("a vocabulary must be a list of strings")
         self.lowercase = checked("lowercase", self.lowercase, bool)
         self._rule = open_subwords(self.subwords)[0] if self.subwords else RULES[self.tokenizer]
         # The specials cannot be looked up, so "<eos>" in a sentence is a token like any other.
@@ -178,9 +174,7 @@ class Vocabulary:
 
     def split(self, text: str) -> list[str]:
         """The tokens of a text, in the order in which the model reads them."""
-        if not isinstance(text, str):
-            raise wrong_type("a sentence", text, "a string")
-        tokens = self._rule.split(normalize(text, self.lowercase))
+        tokens = self._rule.split(normalize(checked("a sentence", text, str), self.lowercase))
         return tokens[::-1] if self.reverse else tokens
 
     def encode(self, text: str) -> list[int]:

@@ -78,9 +78,9 @@ class Recipe(Architecture, TextOptions):
             options.setdefault("tie_weights", False)
         return replace(self, **options)
 
-    def model_config(self, source_vocab_size: int, target_vocab_size: int) -> ModelConfig:
-        sizes = {"source_vocab_size": source_vocab_size, "target_vocab_size": target_vocab_size}
-        return ModelConfig(**sizes | self.architecture())
+    def model_config(self, source_size: int, target_size: int) -> ModelConfig:
+        shape = self.architecture()
+        return ModelConfig(source_vocab_size=source_size, target_vocab_size=target_size, **shape)
 
 
 def choose_for_training(asked: str, config: ModelConfig, recipe: Recipe, pairs: Examples) -> Choice:

@@ -5,18 +5,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from minis2s.backend import Array, array_module, choose_device, device_of, release_memory
+from minis2s.backend import array_module, choose_device, device_of, release_memory
 from minis2s.data.corpus import Corpus
 from minis2s.data.datasets import Data, PathLike, checked_data, dataset_name
-from minis2s.data.examples import Examples, encode_corpus, long_lines, without_long_pairs
+from minis2s.data.examples import encode_corpus, long_lines, without_long_pairs
 from minis2s.data.reading import ReadOptions
 from minis2s.data.text_kinds import suitable_tokenizer
 from minis2s.data.vocabulary import Vocabulary
 from minis2s.errors import InputError, checked, checked_path, flag, if_out_of_memory, wrong_type
-from minis2s.model.seq2seq import Seq2Seq, copy_model
-from minis2s.symbols import EOS, SPECIALS
+from minis2s.model.seq2seq import Seq2Seq
+from minis2s.symbols import SPECIALS
 from minis2s.training import run_folder
 from minis2s.training.recipe import Recipe, choose_for_training, choose_preset, preset_recipe
 from minis2s.training.run_folder import METRICS, Origin, Prepared, Saved
@@ -112,15 +110,14 @@ def prepare(
     with if_out_of_memory("the model does not fit: lower --hidden, --embedding or --layers"):
         if trained and saved:
             translator = moved(trained, device)
-        elif trained:
-            model = copy_model(trained.model, device, dropout=recipe.dropout, dtype=recipe.dtype)
-            length_ratio = max(trained.length_ratio, fit_length_ratio(examples))
-            translator = Translator(model, source, target, length_ratio)
         else:
             model = Seq2Seq(config, seed=recipe.seed, device=device)
-            if recipe.unigram_bias:
-                model.params["decoder.fc_out.bias"] = _log_frequencies(examples, len(target))
             translator = Translator(model, source, target, fit_length_ratio(examples))
+            if trained:
+                model.params.load(trained.model.params)
+                translator.length_ratio = max(translator.length_ratio, trained.length_ratio)
+            elif recipe.unigram_bias:
+                model.params["decoder.fc_out.bias"] = examples.log_frequencies(len(target))
         translator.training_file = training_file
         trainer = Trainer(translator, recipe, examples, held_out)
         if folder and saved:
@@ -146,8 +143,7 @@ def _plan_new_run(
         else:
             recipe = recipe.with_options(options)
             source, target = _build_vocabularies(splits.training, recipe, preset)
-        too_long = long_lines(corpus, source, target) if validation is None else []
-        if not too_long:
+        if validation or not (too_long := long_lines(corpus, source, target)):
             break
         corpus = without_long_pairs(corpus, too_long)
     recipe = replace(recipe, source_tokenizer=source.tokenizer, target_tokenizer=target.tokenizer)
@@ -164,28 +160,13 @@ def _build_vocabularies(training: Corpus, recipe: Recipe, preset: str) -> Vocabu
             return Vocabulary.learn(texts, recipe.lowercase, recipe.subwords)
         vocabulary = Vocabulary.build(texts, tokenizer, recipe.lowercase, recipe.min_count)
         if len(vocabulary) == len(SPECIALS):
-            raise InputError(
-                f"no {side} token occurs {recipe.min_count} times, so the vocabulary would be "
-                "empty: lower --min-count, or use --tokenizer char"
-            )
+            problem = f"no {side} token occurs {recipe.min_count} times, so the vocabulary is empty"
+            raise InputError(f"{problem}: lower --min-count, or use --tokenizer char")
         return vocabulary
 
     source = build("source", sources, targets, recipe.source_tokenizer)
     target = build("target", targets, sources, recipe.target_tokenizer)
     return replace(source, reverse=recipe.reverse_source), target
-
-
-def _log_frequencies(examples: Examples, vocab_size: int) -> Array:
-    """Centred logits of how often each target token occurs.
-
-    With a bias of zero, a model first learns these frequencies by driving its tanh units to ±1,
-    where they pass little gradient, and is slow to recover.
-    """
-    counts = np.bincount(examples.ids(1), minlength=vocab_size)
-    counts[EOS] = len(examples)
-    logits: Array = np.log1p(counts)
-    logits -= logits.mean()
-    return logits
 
 
 def _recipe_from_model(trained: Translator, preset: Recipe, options: Options) -> Recipe:

@@ -17,10 +17,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from minis2s.atomic import rename, replacing
-from minis2s.backend import Array, array_module, device_of
+from minis2s.backend import Array, array_module
 from minis2s.errors import InputError, TrainingWarning, if_out_of_memory, warn
-from minis2s.model.batch import framed
-from minis2s.model.budget import bytes_needed
 from minis2s.training.recipe import Recipe
 from minis2s.training.step import diverged
 from minis2s.training.trainer import History, Line, Progress, Trainer, Validated
@@ -39,6 +37,10 @@ SECONDS_FOR_A_LOG = 0.5  # the wait for a program that has it open, which may la
 # Saving takes about 20 µs for each line of the log. So that a long log does not slow a run of
 # short epochs, a run waits this long for each line past the first hundred before it saves again.
 SECONDS_PER_LINE, FREE_LINES = 0.002, 100
+TOO_LARGE = (
+    "a batch does not fit beside the model: lower --batch-size. If even one pair does not fit, "
+    "lower --hidden, --embedding or --layers, shorten the longest pairs, or give --device cpu"
+)
 
 
 class Origin(NamedTuple):
@@ -78,21 +80,8 @@ def writing_to(
                 say(note)
             for warning in prepared.warnings:
                 warn(warning)
-        gradients = prepared.trainer.stepper.gradients
-        with if_out_of_memory(_memory_advice(prepared.trainer)), gradients.holding_memory():
+        with if_out_of_memory(TOO_LARGE), prepared.trainer.stepper.gradients.holding_memory():
             yield _saving(folder, prepared, signals)
-
-
-def _memory_advice(trainer: Trainer) -> str:
-    """A smaller batch helps only if the longest pair fits on its own."""
-    target, source = max(trainer.training.lengths() + trainer.validation.lengths(), key=sum)
-    needed = bytes_needed(trainer.model.config, framed([[0] * source]), framed([[0] * target]))
-    advice = "lower --hidden, --embedding or --layers, or shorten the longest pairs"
-    if device_of(trainer.model.params.flat) == "cuda":
-        advice += ", or give --device cpu"
-    if trainer.recipe.batch_size > 1 and needed < trainer.stepper.gradients.budget:
-        return f"a batch does not fit beside the model: lower --batch-size. Or {advice}"
-    return f"even one pair does not fit beside the model: {advice}"
 
 
 def _saving(folder: Path, prepared: Prepared, signals: list[int]) -> Iterator[Progress | Validated]:
@@ -163,14 +152,10 @@ def locked(folder: Path) -> AbstractContextManager[object]:
 
 
 def save(folder: Path, trainer: Trainer, origin: Origin) -> None:
-    state = {
-        **origin._asdict(),
-        "recipe": asdict(trainer.recipe),
-        "progress": trainer.progress._asdict(),
-        **{field.name: getattr(trainer.history, field.name) for field in fields(History)},
-    }
-    metadata = {"training": state}
-    weight_files.write_file(folder / LAST, trainer.translator, _moments(trainer), metadata)
+    state = origin._asdict() | vars(trainer.history)
+    state |= {"recipe": asdict(trainer.recipe), "progress": trainer.progress._asdict()}
+    moments = _moments(trainer)
+    weight_files.write_file(folder / LAST, trainer.translator, moments, {"training": state})
     _keep_best(folder, trainer)
     for path, text in _logs(folder, trainer).items():
         try:
@@ -206,20 +191,18 @@ def _keep_best(folder: Path, trainer: Trainer) -> None:
 def _repair(folder: Path, trainer: Trainer, origin: Origin) -> None:
     """Before a resumed run goes on, write again whatever is behind the saved state, or is lost."""
     best, step = trainer.history.best, trainer.progress.step
+    problem = f"{folder / BEST} was missing or damaged"
     if _opens(folder / BEST):
         logs = _logs(folder, trainer)
         if all((path.read_bytes() if path.exists() else b"") == logs[path] for path in logs):
             return
     elif best is None or best["step"] == step or (folder / DISPLACED).exists():
-        warn(f"{folder / BEST} was missing or damaged, and is restored", TrainingWarning)
+        warn(f"{problem}, and is restored", TrainingWarning)
     else:
         trainer.history.best_since = step
-        warn(
-            f"{folder / BEST} was missing or damaged, so the best weights are lost: those of epoch "
-            f"{best['epoch']}, with a validation loss of {best['valid_loss']:.4f}. The latest "
-            f"weights, of step {step:,}, take their place",
-            TrainingWarning,
-        )
+        lost = f"those of epoch {best['epoch']}, with a validation loss of {best['valid_loss']:.4f}"
+        outcome = f"The latest weights, of step {step:,}, take their place"
+        warn(f"{problem}, so the best weights are lost: {lost}. {outcome}", TrainingWarning)
     save(folder, trainer, origin)
 
 
@@ -238,10 +221,9 @@ def read_saved(folder: Path) -> Saved | None:
     with weight_files.open_file(folder / LAST) as file:
         state = json.loads(file.metadata()["training"])
         origin = Origin(state["preset"], state["data"])
-        progress = Progress(**state["progress"])
         history = History(**{f.name: state[f.name] for f in fields(History) if f.name in state})
         recipe = Recipe(**Recipe.with_plain_switches(state["recipe"]))
-        return Saved(origin, recipe, progress, history)
+        return Saved(origin, recipe, Progress(**state["progress"]), history)
 
 
 def restore(folder: Path, trainer: Trainer, saved: Saved) -> None:

@@ -130,11 +130,9 @@ def _readings(data: Data, split: str, usual: ReadOptions, record: Record) -> Ite
             continue
         if is_old and way and "columns" in corpus.reading:
             form, columns, header = (corpus.reading[k] for k in ("format", "columns", "header"))
-            warning = (
-                f"a new run would read {corpus.name} differently, or refuse it. This run goes on "
-                f"as it began, with --format {form} --columns {as_typed(*columns)} "
-                f"{'--header' if header else '--no-header'}"
-            )
+            flags = "--format", form, "--columns", *columns, "--header" if header else "--no-header"
+            warning = f"a new run would read {corpus.name} differently, or refuse it. "
+            warning += f"This run goes on as it began, with {as_typed(*flags)}"
             corpus = corpus._replace(warnings=[*corpus.warnings, warning])
         yield corpus
     if len(refusals) == len(ways):
@@ -152,10 +150,8 @@ def _unchanged(name: str, record: Record, candidates: Iterable[Splits]) -> Split
     how = f"there were {record[name]['pairs']:,} pairs, and there are now {counts[0]:,}"
     if counts[0] == record[name]["pairs"]:
         how = "there are as many pairs as before, but their text or order differs"
-    raise InputError(
-        f"cannot resume: the {name} data has changed: {how}. Give the files that the run began "
-        "with, and the same --valid, --format, --columns, --header or --pattern"
-    )
+    advice = "Give the files that the run began with, and the same --valid and options to read them"
+    raise InputError(f"cannot resume: the {name} data has changed: {how}. {advice}")
 
 
 def _sha256(corpus: Corpus) -> str:
@@ -179,25 +175,19 @@ def summarize(splits: Splits, trainer: Trainer, from_a_model: bool) -> tuple[lis
             notes.append(f"example {side}: {' '.join(tokens[:TOKENS_SHOWN])}{more}")
 
     for k, (side, vocabulary) in enumerate(zip(SIDES, vocabularies, strict=True)):
-        texts = [pair[k] for pair in training.pairs]
+        texts, held_out = ([pair[k] for pair in corpus.pairs] for corpus in (training, validation))
         in_training = vocabulary.unknown_share(texts, trainer.training.ids(k))
-        held_out = [pair[k] for pair in validation.pairs]
         in_validation = vocabulary.unknown_share(held_out, trainer.validation.ids(k))
-        notes.append(
-            f"{side} vocabulary: {len(vocabulary):,} ({vocabulary.tokenizer}); unknown tokens: "
-            f"{in_training:.1%} in training, {in_validation:.1%} in validation"
-        )
+        size = f"{len(vocabulary):,} ({vocabulary.tokenizer})"
+        shares = f"{in_training:.1%} in training, {in_validation:.1%} in validation"
+        notes.append(f"{side} vocabulary: {size}; unknown tokens: {shares}")
         if from_a_model:
+            advice = "train a new model without --from"
+            unknown = f"of the {side} tokens are unknown to the model, which cannot learn them"
             if in_training >= TOO_MANY_UNKNOWN:
-                raise InputError(
-                    f"half or more of the {side} tokens in {training.name} are unknown to the "
-                    "model, and --from keeps its vocabularies: train a new model without --from"
-                )
+                raise InputError(f"{training.name}: half or more {unknown}: {advice}")
             if in_training > NOTICEABLY_UNKNOWN or in_validation > MANY_UNKNOWN:
-                warnings.append(
-                    f"the model cannot learn the {side} tokens that are unknown to it: if they "
-                    "matter, train a new model without --from"
-                )
+                warnings.append(f"some {unknown}. If they matter, {advice}")
         elif vocabulary.tokenizer in ("word", "space"):
             advice = f"try --{side}-tokenizer char, or subword"
             if lacks_word_spaces(texts):

@@ -65,8 +65,6 @@ class Validated(NamedTuple):
 
 @dataclass
 class History:
-    """What a run remembers of its past."""
-
     log: list[Line] = field(default_factory=list)  # a line for each validation
     steps: list[Line] = field(default_factory=list)  # step 1, and every `stride`-th after it
     stride: int = 1
@@ -144,7 +142,6 @@ class Trainer:
         return shuffled_batches(lengths, recipe.batch_size, rng, recipe.similar_lengths)
 
     def step(self, indices: Indices, upcoming: Indices | None = None) -> None:
-        """Train on these pairs, and note the result."""
         start = time.perf_counter()
         step = self.stepper.step(indices, upcoming)
         self.progress = self.progress.after(step, time.perf_counter() - start)

@@ -12,6 +12,7 @@ from minis2s.translation.translator import Translator
 
 Tokens = Sequence[str] | Mapping[str, int] | Mapping[int, str]
 
+PARTS = {"source": "encoder", "target": "decoder"}
 CELLS = {4: "lstm", 3: "gru", 1: "rnn"}  # by the number of gates that are stacked in W_hh
 CLASSIC = (
     "from_pytorch reads the model of the pytorch-seq2seq tutorial's notebook 1, with an LSTM, a "
@@ -41,12 +42,10 @@ def from_pytorch(
         model.params.load(tensors)
     except InputError as error:
         raise InputError(f"the weights do not fit the classic model: {error}. {CLASSIC}") from None
-    for side, vocabulary, name in (("source", source, "encoder"), ("target", target, "decoder")):
-        if len(vocabulary) != (rows := len(tensors[f"{name}.embedding.weight"])):
-            raise InputError(
-                f"{side}_tokens has {len(vocabulary):,} tokens, but the {name}'s embedding has "
-                f"{rows:,} rows: give the vocabularies that it was trained with, the source's first"
-            )
+    for (side, part), size in zip(PARTS.items(), (len(source), len(target)), strict=True):
+        if size != (rows := len(tensors[f"{part}.embedding.weight"])):
+            problem = f"{side}_tokens has {size:,} tokens, but its embedding has {rows:,} rows"
+            raise InputError(f"{problem}: give the model's own vocabularies, the source's first")
     return Translator(model, source, target)
 
 
@@ -88,19 +87,14 @@ def _config(tensors: dict[str, Array]) -> ModelConfig:
             raise InputError(f"the weights lack {name}, and begin {list(tensors)[:3]}. {CLASSIC}")
         return tensors[name].shape
 
-    source_size, source_width = shape("encoder.embedding.weight")
-    target_size, target_width = shape("decoder.embedding.weight")
+    sizes: dict[str, Any] = {}
+    for side, part in PARTS.items():
+        sizes[f"{side}_vocab_size"], sizes[f"{side}_embedding"] = shape(f"{part}.embedding.weight")
     stacked, hidden = shape("encoder.rnn.weight_hh_l0")
     if "encoder.rnn.weight_hh_l0_reverse" in tensors:
         raise InputError(f"the encoder is bidirectional, as in notebook 3. {CLASSIC}")
-    if shape("decoder.rnn.weight_ih_l0")[1] == target_width + hidden:
+    if shape("decoder.rnn.weight_ih_l0")[1] == sizes["target_embedding"] + hidden:
         raise InputError(f"the decoder reads the context at each step, as in notebook 2. {CLASSIC}")
-    return ModelConfig(
-        source_vocab_size=source_size,
-        target_vocab_size=target_size,
-        source_embedding=source_width,
-        target_embedding=target_width,
-        cell=CELLS.get(stacked // hidden, "lstm"),
-        hidden=hidden,
-        layers=sum(name.startswith("encoder.rnn.weight_hh_l") for name in tensors),
-    )
+    layers = sum(name.startswith("encoder.rnn.weight_hh_l") for name in tensors)
+    cell = CELLS.get(stacked // hidden, "lstm")
+    return ModelConfig(cell=cell, hidden=hidden, layers=layers, **sizes)

@@ -29,6 +29,7 @@ LOSS_PASSES = 2  # one for each perplexity; a search costs a pass for each place
 LONGEST_NGRAM = 4  # BLEU counts n-grams of up to this many tokens
 
 Say = Callable[[str], object]  # shows a note
+References = list[list[str]]  # one or more for each source
 
 
 def evaluate(run: PathLike | Translator, data: Data, **options: Any) -> dict[str, Any]:
@@ -49,7 +50,6 @@ def score(
         require_one_of("split", split, SPLITS)
     reading, searching = ReadOptions.take_from(options), SearchOptions(**options)
     translator = as_translator(run, choose_device(device).device)
-    translator.require_usable_weights()
     source_vocab, target_vocab = translator.source_vocab, translator.target_vocab
     corpus = load_split(data, split or "test", reading.after(translator.training_file))
     if split and not dataset_name(data):
@@ -67,7 +67,7 @@ def score(
         translator = moved(translator, device)
         say(note)
 
-    search = Search(translator, searching)
+    search = Search(translator, searching, in_parts=False)
     with if_out_of_memory(memory_advice(min(search.batch_size, len(examples)))):
         loss_of = partial(mean_loss, translator.model, examples, search.batch_size)
         loss = loss_of(forcing=1, show=part_of(show, 0, 1, passes))
@@ -81,20 +81,18 @@ def score(
         first_places.setdefault(source, f"{corpus.unit} {line}")
     references = [list(dict.fromkeys(texts)) for texts in targets.values()]  # each one once
     search.show_progress = part_of(show, LOSS_PASSES, searching.beam, passes)
-    hypotheses = search.translate(list(targets), list(first_places.values()))
-    search.warn()
+    search.places = list(first_places.values())
+    hypotheses = search.translate(list(targets))
 
-    target_tokens, unknown = len(examples.ids(1)), int((examples.ids(1) == UNK).sum())
+    tokens, unknown = len(examples.ids(1)), int((examples.ids(1) == UNK).sum())
     if unknown:
-        warn(
-            f"the model does not know {unknown:,} of {target_tokens:,} tokens of the references. "
-            "The loss counts them all as <unk>, so the perplexity looks better than it is"
-        )
+        problem = f"the model does not know {unknown:,} of {tokens:,} tokens of the references"
+        warn(f"{problem}. The loss counts them as <unk>, so the perplexity looks better than it is")
     source_ids = np.array([k for source in targets for k in source_vocab.encode(source)])
     return {
         "pairs": len(examples),
         "sources": len(references),
-        "tokens": target_tokens + len(examples),  # with each <eos>
+        "tokens": tokens + len(examples),  # with each <eos>
         "source_unknown": source_vocab.unknown_share(list(targets), source_ids),
         "target_unknown": target_vocab.unknown_share(corpus.targets(), examples.ids(1)),
         "cut": search.cut,
@@ -127,10 +125,7 @@ def perplexity(loss: float) -> float:
     return math.exp(min(loss, math.log(sys.float_info.max) - 1))  # JSON has no infinity
 
 
-def text_scores(
-    hypotheses: list[str], references: list[list[str]], lowercase: bool
-) -> dict[str, Any]:
-    """BLEU, chrF and exact matches. Each hypothesis has a list of references."""
+def text_scores(hypotheses: list[str], references: References, lowercase: bool) -> dict[str, Any]:
     from sacrebleu.metrics.chrf import CHRF
 
     matches = sum(
@@ -146,7 +141,7 @@ def text_scores(
     }
 
 
-def _corpus_score(metric: Any, hypotheses: list[str], references: list[list[str]]) -> float:
+def _corpus_score(metric: Any, hypotheses: list[str], references: References) -> float:
     """sacreBLEU's own `corpus_score` needs every list of references padded to the longest."""
     statistics = []
     for hypothesis, texts in zip(hypotheses, references, strict=True):
@@ -156,7 +151,7 @@ def _corpus_score(metric: Any, hypotheses: list[str], references: list[list[str]
     return float(metric._aggregate_and_compute(statistics).score)
 
 
-def _bleu(references: list[list[str]], lowercase: bool) -> Any:
+def _bleu(references: References, lowercase: bool) -> Any:
     """BLEU with settings under which a perfect translation scores 100, even of text without spaces.
 
     They follow from the references alone, so two models' scores can be compared.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,7 @@ from minis2s.backend import array_module, device_of
 from minis2s.data.corpus import CHARACTERS_SHOWN, TrainingFile
 from minis2s.data.examples import MAX_TOKENS, Examples, sorted_batches
 from minis2s.data.vocabulary import Vocabulary
-from minis2s.errors import (
-    InputError,
-    check_fields,
-    checked_list,
-    if_out_of_memory,
-    option,
-    require_between,
-    warn,
-)
+from minis2s.errors import InputError, check_fields, checked_list, if_out_of_memory, option, warn
 from minis2s.model.batch import framed
 from minis2s.model.budget import memory_budget, parts_within
 from minis2s.model.search import Hypothesis, Progress, beam_search, greedy_search, ignore, part_of
@@ -48,43 +40,26 @@ class Translator:
     length_ratio: float = 2.0  # n source tokens get at most length_ratio · n + 10 target tokens
     training_file: TrainingFile | None = None
 
-    def translate(
-        self,
-        sentences: Iterable[str],
-        *,
-        beam: int = 1,
-        length_penalty: float = LENGTH_PENALTY,
-        batch_size: int | None = None,
-    ) -> list[str]:
-        """One translation for each sentence, in order. A blank sentence stays blank."""
-        search = Search(self, SearchOptions(beam, length_penalty, batch_size))
-        translations = search.translate(sentences)
-        search.warn()
-        return translations
+    def translate(self, sentences: Iterable[str], **options: Any) -> list[str]:
+        """One translation for each sentence, in order. A blank sentence stays blank.
+
+        `options` are `beam` (1 by default), `length_penalty` and `batch_size`.
+        """
+        return Search(self, SearchOptions(**options), in_parts=False).translate(sentences)
 
     def n_best(
-        self,
-        sentences: Iterable[str],
-        *,
-        beam: int = 5,
-        length_penalty: float = LENGTH_PENALTY,
-        batch_size: int | None = None,
+        self, sentences: Iterable[str], *, beam: int = 5, **options: Any
     ) -> list[list[Translation]]:
         """Up to `beam` different translations of each sentence, best first; none of a blank one."""
-        search = Search(self, SearchOptions(beam, length_penalty, batch_size))
-        lists = search.n_best(sentences)
-        search.warn()
-        return lists
+        return Search(self, SearchOptions(beam, **options), in_parts=False).n_best(sentences)
 
     def require_usable_weights(self) -> None:
         """A NaN makes every score NaN, and a search would then end at once, with no words."""
         for name, tensor in self.model.params.items():
             largest = max(float(tensor.max()), -float(tensor.min()))
             if not largest < LARGEST_WEIGHT:
-                raise InputError(
-                    f"the model is broken: {name} holds {largest:.2g}. "
-                    "If its training diverged, train it again with a lower --lr"
-                )
+                advice = "If its training diverged, train it again with a lower --lr"
+                raise InputError(f"the model is broken: {name} holds {largest:.2g}. {advice}")
 
     def length_limit(self, source: Sequence[int]) -> int:
         return math.ceil(self.length_ratio * len(source)) + SPARE_TOKENS
@@ -106,71 +81,37 @@ def moved(translator: Translator, device: str) -> Translator:
 
 @dataclass(frozen=True)
 class SearchOptions:
-    beam: int = option(1, "beam width; default: 1 (greedy decoding)")
+    beam: int = option(1, "beam width; default: 1 (greedy decoding)", least=1)
     length_penalty: float = option(LENGTH_PENALTY, "rank by log probability / length^X; default: 1")
     batch_size: int | None = option(None, "sentences per batch; default: by the device", least=1)
 
     def __post_init__(self) -> None:
         check_fields(self)
-        require_between("beam", self.beam, 1, MAX_BEAM)
-        require_between("length_penalty", self.length_penalty, 0, 10)
+        if self.beam > MAX_BEAM:
+            raise InputError(f"beam must be at most {MAX_BEAM:,}, not {self.beam}")
+        if not 0 <= self.length_penalty <= 10:
+            raise InputError(f"length_penalty must be from 0 to 10, not {self.length_penalty}")
 
 
 class Search:
-    """The translation of one text, which may come in parts. It counts what deserves a warning."""
+    """The translation of one text. If that comes `in_parts`, call `warn` after the last one."""
 
-    def __init__(self, translator: Translator, options: SearchOptions) -> None:
+    def __init__(self, translator: Translator, options: SearchOptions, in_parts: bool) -> None:
         translator.require_usable_weights()
-        self.translator, self.options = translator, options
+        self.translator, self.options, self.in_parts = translator, options, in_parts
         self.batch_size = options.batch_size or BATCH_SIZES[device_of(translator.model.params.flat)]
         self.show_progress: Progress = ignore  # of each part
+        self.places: Sequence[str] = ()  # of the sentences, if not line 1, 2, 3 and so on
         self.lines = self.tokens = self.unknown_tokens = self.unknown_lines = self.cut = 0
         self.first_unknown = ""
 
-    def translate(self, sentences: Iterable[str], places: Sequence[str] = ()) -> list[str]:
-        """`places` say where the sentences are in their file, if not on line 1, 2, 3 and so on."""
-        lists = self._search(self._encode(sentences, places), greedy=self.options.beam == 1)
+    def translate(self, sentences: Iterable[str]) -> list[str]:
+        lists = self.n_best(sentences, greedy=self.options.beam == 1)
         return [found[0].text if found else "" for found in lists]
 
-    def n_best(self, sentences: Iterable[str]) -> list[list[Translation]]:
-        return self._search(self._encode(sentences, ()), greedy=False)
-
-    def warn(self) -> None:
-        if self.unknown_tokens:
-            lines = "1 line" if self.unknown_lines == 1 else f"{self.unknown_lines:,} lines"
-            warn(
-                f"the model does not know {self.unknown_tokens:,} of {self.tokens:,} tokens, so "
-                f"{lines} may be translated wrongly. The first is {self.first_unknown}"
-            )
-        if self.cut:
-            warn(
-                f"the length limit cut {self.cut:,} of {self.lines:,} translations, since the "
-                "model did not end them. It may need more training"
-            )
-
-    def _encode(self, sentences: Iterable[str], places: Sequence[str]) -> list[list[int]]:
-        sentences = checked_list("sentences", sentences, "a list of strings, in brackets")
-        vocabulary, sources = self.translator.source_vocab, []
-        for k, sentence in enumerate(sentences):
-            ids = vocabulary.encode(sentence)
-            if len(ids) > MAX_TOKENS:
-                raise InputError(
-                    f"sentence {k} has {len(ids):,} tokens, and the limit is {MAX_TOKENS:,}: "
-                    "split it"
-                )
-            sources.append(ids)
-            self.lines += 1
-            self.tokens += len(ids)
-            self.unknown_tokens += ids.count(UNK)
-            self.unknown_lines += UNK in ids
-            if UNK in ids and not self.first_unknown:
-                token = vocabulary.unknown_in(sentence)[0][:CHARACTERS_SHOWN]
-                place = places[k] if places else f"line {self.lines}"
-                self.first_unknown = f"{token!r}, on {place}"
-        return sources
-
-    def _search(self, sources: list[list[int]], greedy: bool) -> list[list[Translation]]:
+    def n_best(self, sentences: Iterable[str], greedy: bool = False) -> list[list[Translation]]:
         """Search batches of similar length, and put the results back in order."""
+        sources = self._encode(sentences)
         model, beam, penalty = self.translator.model, self.options.beam, self.options.length_penalty
         results: list[dict[str, Translation]] = [{} for _ in sources]
         tokens_done, tokens = 0, sum(map(len, sources))
@@ -192,7 +133,36 @@ class Search:
                     text = self.translator.target_vocab.decode(ids)
                     results[k].setdefault(text, Translation(text, log_probability, score))
             tokens_done += size
+        if not self.in_parts:
+            self.warn()
         return [list(by_text.values()) for by_text in results]
+
+    def warn(self) -> None:
+        if self.unknown_tokens:
+            problem = f"the model does not know {self.unknown_tokens:,} of {self.tokens:,} tokens"
+            lines = "1 line" if self.unknown_lines == 1 else f"{self.unknown_lines:,} lines"
+            warn(f"{problem}, so {lines} may be translated wrongly. {self.first_unknown}")
+        if self.cut:
+            problem = f"the length limit cut {self.cut:,} of {self.lines:,} translations"
+            warn(f"{problem}, since the model did not end them. It may need more training")
+
+    def _encode(self, sentences: Iterable[str]) -> list[list[int]]:
+        sentences = checked_list("sentences", sentences, "a list of strings, in brackets")
+        vocabulary, sources = self.translator.source_vocab, []
+        for k, sentence in enumerate(sentences):
+            ids = vocabulary.encode(sentence)
+            if len(ids) > MAX_TOKENS:
+                raise InputError(f"sentence {k} has over {MAX_TOKENS:,} tokens: split it")
+            sources.append(ids)
+            self.lines += 1
+            self.tokens += len(ids)
+            self.unknown_tokens += ids.count(UNK)
+            self.unknown_lines += UNK in ids
+            if UNK in ids and not self.first_unknown:
+                token = vocabulary.unknown_in(sentence)[0][:CHARACTERS_SHOWN]
+                place = self.places[k] if self.places else f"line {self.lines}"
+                self.first_unknown = f"The first is {token!r}, on {place}"
+        return sources
 
     def _batches(self, sources: list[list[int]]) -> Iterator[list[int]]:
         """The indices of the sources that are not blank, in batches that fit the memory budget."""

@@ -189,4 +189,4 @@ def test_the_rows_of_a_quoted_table_count_by_their_first_line(tmp_path):
     (tmp_path / "a.csv").write_text('sep=,\nA title\nsource,target\n"two\nlines",a\nb,\nc,d\n')
     corpus = load_split(tmp_path / "a.csv", "train")
     assert (list(corpus.lines), lines_of(corpus)) == ([4, 7], [1, 2, 3, 4, 6, 7])
-    assert not corpus.warnings
+    assert not corpus.messages()[1][1:]  # only the blank side gets a warning

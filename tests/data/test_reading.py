@@ -220,14 +220,14 @@ def test_bad_files_are_refused_with_the_cause(write, files, reading, message):
 @pytest.mark.parametrize(
     ("text", "lines"),
     [
-        ('Hi,Hallo\nGo,"Geh\ncat,Katze\nNow,Jetzt"\nup,auf\n', "2 to 4"),
-        ('"Go,Geh\nNow",Jetzt\nup,auf\na,"b\nc,d"\n', "1 to 2, 4 to 5"),
-        ('id;de;en\n1;"Geh;Go\n2;Jetzt";Now\n', "2 to 3"),
+        ('Hi,Hallo\nGo,"Geh\ncat,Katze\nNow,Jetzt"\nup,auf\n', "line 2"),
+        ('"Go,Geh\nNow",Jetzt\nup,auf\na,"b\nc,d"\n', "lines 1, 4"),
+        ('id;de;en\n1;"Geh;Go\n2;Jetzt";Now\n', "line 2"),
     ],
 )
 def test_a_quoted_cell_that_holds_a_whole_row_gets_a_warning(write, text, lines):
-    (warning,) = load_split(write("a.csv", text), "train").warnings
-    assert f"on lines {lines}. " in warning
+    (warning,) = load_split(write("a.csv", text), "train").messages()[1]
+    assert f"stray quotation mark, on {lines}. The first has 'G" in warning
 
 
 def test_a_row_of_labels_does_not_choose_the_delimiter(write):
