@@ -4,7 +4,7 @@ To find a student's mistake, marking makes each known one itself, and compares t
 reads the student's code, so the student's style and names do not matter.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import permutations, product
 
 
@@ -15,7 +15,7 @@ class Mistake:
     An edit says what takes the place of some pieces of a solution. A tuple lists alternatives.
     """
 
-    def __init__(self, hint: str, *edits: Mapping[str, str | tuple[str, ...]]) -> None:
+    def __init__(self, hint: str, *edits: Mapping[str, str | Sequence[str]]) -> None:
         self.hint = hint
         self.forms: list[dict[str, str]] = []
         for edit in edits:
@@ -26,9 +26,14 @@ class Mistake:
 STEPS = "reversed(range(len(steps)))"
 SUMS = ("dw_ih += dz.T @ x_t", "dw_hh += dz.T @ h_prev", "dbias += dz.sum(axis=0)")
 OTHER_GATE_ORDERS = list(permutations(range(4)))[1:]
+INTO_CELL = "real * dh, real * dc_next"
+UNMASKED = ("dh, real * dc_next", "real * dh, dc_next", "dh, dc_next")
+ONLY_DY_MASKED = ("real * dy[t] + dh_next, real * dc_next", "real * dy[t] + dh_next, dc_next")
 MASKED_CARRIES = {"= dz @ w_hh": "= real * (dz @ w_hh)", "= dc_prev": "= real * dc_prev"}
-HANDED = "(dmemory, dh0, dc0)"
+KEPT_OR_LOST = {" + dc_kept": (" + dc_kept", ""), "(1 - real) *": ("(1 - real) *", "0 *")}
+HANDED = ("dh0, dc0)", "0 * dh0, dc0)", "0 * dh0, 0 * dc0)")  # both, only c's, or neither
 ONLY_LAST = "(np.arange(len(dmemory)) == len(dmemory) - 1)[:, None, None]"
+WHICH_OUTPUTS = (ONLY_LAST, f"{ONLY_LAST}[::-1]", "1")  # the last, the first, or all
 NORM = "np.linalg.norm(entries)"
 SCALE = "limit / norm if norm > limit else 1.0"
 EACH_NORM = "[np.linalg.norm(grad) for grad in grads]"
@@ -76,18 +81,12 @@ MISTAKES = {
         "dlosses does not reach the right entries. Each token has its own entry of dlosses: which "
         "entries of logits made that token's loss?",
         {"dlosses[:, None]": ("dlosses.sum()", "dlosses.mean()", "dlosses[0]")},
-        {"(p - onehot) * dlosses[:, None]": "p - onehot * dlosses[:, None]"},
-        {"(p - onehot) * dlosses[:, None]": "p * dlosses[:, None] - onehot"},
+        {"(p - onehot)": ("p - onehot", "-onehot + p")},  # dlosses reaches only the second term
     ),
     # The LSTM cell
     "cell-drops-dc-next": Mistake(
         "dc_next is left out, so it is right when dc_next is zero. c was used twice: where?",
         {" + dc_next": ""},
-    ),
-    "dc-next-misplaced": Mistake(
-        "dc_next is sent through the line that makes h. Did the next step get c, or tanh_c?",
-        {"dh * o * (1 - tanh_c**2) + dc_next": "(dh * o + dc_next) * (1 - tanh_c**2)"},
-        {"dh * o * (1 - tanh_c**2) + dc_next": "(dh + dc_next) * o * (1 - tanh_c**2)"},
     ),
     "h-to-c": Mistake(
         "A factor is missing or wrong on the way from h back to c, so it is right when dh is zero. "
@@ -104,15 +103,8 @@ MISTAKES = {
     "activation-derivative": Mistake(
         "The derivative of a gate's activation is missing or wrong. For each wrong gradient, look "
         "up which function made that gate from its z.",
-        {" * (1 - g**2)": "", **{f" * {gate} * (1 - {gate})": "" for gate in "ifo"}},
-        {
-            "(1 - g**2)": "g * (1 - g)",
-            **{f"{gate} * (1 - {gate})": f"(1 - {gate}**2)" for gate in "ifo"},
-        },
-        {
-            "(1 - g**2)": "(1 - g)",
-            **{f"{gate} * (1 - {gate})": f"(1 - {gate})" for gate in "ifo"},
-        },
+        {"(1 - g**2)": ("1", "g * (1 - g)", "(1 - g)")},
+        *({f"{s} * (1 - {s})": ("1", f"(1 - {s}**2)", f"(1 - {s})")} for s in "ifo"),
     ),
     "dc-prev": Mistake(
         "dc_prev is not scaled as it should be. If c_prev grows a little, by how much does c?",
@@ -120,8 +112,7 @@ MISTAKES = {
     ),
     # Padding
     "mask-ignored": Mistake(
-        "The mask is ignored: padding is treated as real tokens. Which lines of the forward "
-        "pass use it?",
+        "The mask is ignored, so padding counts as real tokens. Where did the forward pass use it?",
         {"(1 - real) *": "0 *", "real *": ""},
         {"dmean * mask /": "dmean * np.ones_like(mask) /"},
         {"mask / mask.sum()": "np.ones_like(mask) / mask.size"},
@@ -133,35 +124,14 @@ MISTAKES = {
     "padding-blocks-state": Mistake(
         "Padding stops a state's gradient, so the final state's never reaches a short sentence. "
         "At a step of padding, what are h and c made from?",
-        {" + dh_kept": "", " + dc_kept": ""},
-        {" + dh_kept": ""},
+        {" + dh_kept": "", " + dc_kept": ("", " + dc_kept")},
         {" + dc_kept": ""},
-    ),
-    "padding-passes-dy": Mistake(
-        "The dy of a step of padding flows into the network. What is the output at such a step, "
-        "and does it depend on anything?",
-        {"(1 - real) * dh_next": "(1 - real) * (dy[t] + dh_next)"},
-        {"real * dh,": "dy[t] + real * dh_next,"},
     ),
     "padding-enters-cell": Mistake(
         "At a step of padding, a state's gradient goes back through the cell. Did the forward pass "
         "use the cell's results at such a step?",
-        {"real * dh,": ("dh,", "real * dy[t] + dh_next,")},
-        {"real * dc_next)": "dc_next)"},
-        {"real * dc_next)": "dc_next)", " + dc_kept": ""},
-        {"real * dh, real * dc_next": ("dh, dc_next", "real * dy[t] + dh_next, dc_next")},
-        {"real * dh, real * dc_next": "real * dy[t] + dh_next, dc_next", "(1 - real) *": "0 *"},
-        {"real * dc_next)": "dc_next)", "(1 - real) *": "0 *"},
-        {"real * dh,": "dh,", **MASKED_CARRIES},
-        {"real * dc_next)": "dc_next)", **MASKED_CARRIES},
-        {"real * dh, real * dc_next": "dh, dc_next", **MASKED_CARRIES},
-    ),
-    "final-state-misplaced": Mistake(
-        "dh_final or dc_final enters at the wrong place. Which state is the final one, for a "
-        "sentence that ends before the last step?",
-        {"dy, dh_final, dc_final": "dy, dc_final, dh_final"},
-        {"= dh_final": "= dh_final * steps[-1][1]"},
-        {"= dh_final": "= 0 * dh_final", "dy[t] + dh_next": "dy[t] + dh_next + dh_final"},
+        {INTO_CELL: UNMASKED + ONLY_DY_MASKED, **KEPT_OR_LOST},
+        {INTO_CELL: UNMASKED, **MASKED_CARRIES},
     ),
     # Any loop over time
     "skips-step-0": Mistake(
@@ -173,8 +143,7 @@ MISTAKES = {
         {STEPS: "reversed(range(len(steps) - 1))"},
     ),
     "one-step-only": Mistake(
-        "Only the last step is visited: the loop ends after its first round. Is your `return` "
-        "inside the loop?",
+        "The loop visits only the last step, and then ends. Is your `return` inside the loop?",
         {STEPS: "[len(steps) - 1]"},
     ),
     "loops-forwards": Mistake(
@@ -189,8 +158,7 @@ MISTAKES = {
         {"steps[t]": ("steps[-1 - t]", "steps[t - 1]", "steps[-1]")},
     ),
     "dx-reversed": Mistake(
-        "Every step's dx is computed, but they are stored in reverse order. In which order does "
-        "your loop make them?",
+        "The steps of dx are stored in reverse order. In which order does your loop make them?",
         {"dx[t]": "dx[-1 - t]"},
     ),
     "drops-dh-next": Mistake(
@@ -199,8 +167,7 @@ MISTAKES = {
         {"dy[t] + dh_next": "dy[t]"},
     ),
     "drops-dy": Mistake(
-        "The dy of the earlier steps is dropped: at most the last step's is used. Which steps' h "
-        "are outputs?",
+        "The dy of every step before the last is dropped. Which steps' h are outputs?",
         {"dy[t] + dh_next": ("dy[t] * (t == len(dy) - 1) + dh_next", "dh_next")},
     ),
     "last-dy-twice": Mistake(
@@ -214,8 +181,7 @@ MISTAKES = {
         "new one is added. How many steps read a given state directly?",
         {"dh_next = dz @ w_hh": ("dh_next = dh_next + dz @ w_hh", "dh_next = dh + dz @ w_hh")},
         {"dc_next = dc_prev": "dc_next = dc_next + dc_prev"},
-        {"dh_next = dz": "dh_next = dh_next + dz", "= dc_prev": "= dc_next + dc_prev"},
-        {"dh_next = dz": "dh_next = dh + dz", "= dc_prev": "= dc_next + dc_prev"},
+        {"@ w_hh": ("@ w_hh + dh_next", "@ w_hh + dh"), "= dc_prev": "= dc_next + dc_prev"},
     ),
     "overwrites-sum": Mistake(
         "A parameter's gradient holds one step's share alone: each step overwrites the one before. "
@@ -225,11 +191,7 @@ MISTAKES = {
     ),
     "wrong-h": Mistake(
         "dw_hh pairs each step's dz with the h of another step. Which h did w_hh multiply?",
-        {"h_prev, h = steps[t]": "_, h = steps[t]", "h_prev": "h"},
-        {
-            "h_prev, cell_cache =": "_, cell_cache =",
-            "h_prev": "(cell_cache[3] * cell_cache[5])",
-        },
+        {"dz.T @ h_prev": ("dz.T @ h", "dz.T @ (cell_cache[3] * cell_cache[5])")},  # both are h
         {"dz.T @ h_prev": ("dz.T @ steps[t - 1][1]", "dz.T @ steps[min(t + 1, len(dy) - 1)][1]")},
     ),
     "dh0-is-not-carry": Mistake(
@@ -244,10 +206,10 @@ MISTAKES = {
         "array of the step is that?",
         {"(1 - h**2)": ("1", "(1 - h)", "(1 - h) ** 2", "h * (1 - h)", "(1 - h_prev**2)")},
     ),
-    "tanh-bypassed": Mistake(
-        "Some of the gradient reaches the previous step without passing back through tanh. Follow "
-        "h_prev forwards to h: what does it pass, and in which order?",
-        {"dh_next = dz @ w_hh": "dh_next = dh @ w_hh"},
+    "carry-bypasses": Mistake(
+        "Some of the gradient reaches the previous step without passing back through both tanh and "
+        "w_hh. Follow h_prev forwards to h: what does it pass, and in which order?",
+        {"dh_next = dz @ w_hh": ("dh_next = dh @ w_hh", "dh_next = dz")},
         {"dh * (1 - h**2)": "dy[t] * (1 - h**2) + dh_next"},
     ),
     "w-hh-transposed": Mistake(
@@ -256,15 +218,10 @@ MISTAKES = {
         {"dz @ w_hh": "dz @ w_hh.T"},
         {"dz.T @ h_prev": "h_prev.T @ dz"},
     ),
-    "w-hh-bypassed": Mistake(
-        "The gradient reaches the previous step without passing w_hh. How did h_prev enter z?",
-        {"dh_next = dz @ w_hh": "dh_next = dz"},
-    ),
     # The LSTM's loop
     "one-carry": Mistake(
-        "h and c get the same gradient, where each has its own. Are the two gradients that you "
-        "carry from step to step one array? After `a = b = ...`, changing a in place also "
-        "changes b.",
+        "h and c get the same gradient, where each has its own. Are the two that you carry from "
+        "step to step one array? After `a = b = ...`, changing a in place also changes b.",
         {"dc_next = np.zeros_like(dy[0])": "dc_next = dy[-1]"},
         {"dy[t] + dh_next": "dy[t] + dc_next", "(dh, dc_next)": "(dh, dh)"},
         {"(dh, dc_next)": ("(dh, dh)", "(dh, dh_next)")},
@@ -286,7 +243,7 @@ MISTAKES = {
         "The gradients of h and of c change places. Which one does cell_backward take first, and "
         "which one does it give back?",
         {"(dh, dc_next)": "(dc_next, dh)"},
-        {"(real * dh, real * dc_next)": "(real * dc_next, real * dh)"},
+        {INTO_CELL: "real * dc_next, real * dh"},
         {"dy[t] + dh_next": "dy[t] + dc_next", "(dh, dc_next)": "(dh, dh_next)"},
     ),
     "dy-to-c": Mistake(
@@ -304,69 +261,50 @@ MISTAKES = {
     "not-handed-over": Mistake(
         "The decoder's gradient does not reach the encoder through h, or through c, or through "
         "either. What does the encoder hand to the decoder?",
-        {HANDED: ("(dmemory, 0 * dh0, dc0)", "(dmemory, dh0, 0 * dc0)")},
-        {HANDED: "(dmemory, 0 * dh0, 0 * dc0)"},
+        {"dh0, dc0)": ("0 * dh0, dc0)", "dh0, 0 * dc0)", "0 * dh0, 0 * dc0)")},
     ),
     "states-mixed-up": Mistake(
         "The gradients of h and of c are mixed up on their way to the encoder. In which order "
         "does one function return them, and the other take them?",
-        {HANDED: ("(dmemory, dc0, dh0)", "(dmemory, dh0, dh0)", "(dmemory, dc0, dc0)")},
+        {"dh0, dc0)": ("dc0, dh0)", "dh0, dh0)", "dc0, dc0)")},
     ),
     "handed-to-outputs": Mistake(
         "The gradient of the decoder's initial h is given to the encoder's outputs. Did the "
         "decoder start from an output, or from a state? For a padded sentence they differ.",
-        {HANDED: f"(dmemory + {ONLY_LAST} * dh0, 0 * dh0, dc0)"},
-        {HANDED: f"(dmemory + {ONLY_LAST} * dh0, 0 * dh0, 0 * dc0)"},
-        {HANDED: f"(dmemory + {ONLY_LAST} * dh0, dh0, dc0)"},
-        {HANDED: f"(dmemory + {ONLY_LAST}[::-1] * dh0, 0 * dh0, dc0)"},
-        {HANDED: "(dmemory + dh0, 0 * dh0, dc0)"},
+        *({"(dmemory,": f"(dmemory + {at} * dh0,", "dh0, dc0)": HANDED} for at in WHICH_OUTPUTS),
     ),
     # Attention
     "score-scale": Mistake(
-        "The scaling of the scores is missing or wrong. What else does their line do, besides the "
-        "matrix product?",
+        "The scaling of the scores is missing or wrong. What else does their line do, besides @?",
         {" / np.sqrt(keys.shape[2])": ("", " * np.sqrt(keys.shape[2])", " / keys.shape[2]")},
         {"keys.shape[2]": ("keys.shape[1]", "values.shape[2]")},
     ),
-    "softmax-skipped": Mistake(
-        "The softmax is skipped: the gradient of the weights is used as that of the scores. Which "
-        "lines lie between the two?",
-        {"weights * (dweights - shared)": ("dweights", "dweights * (weights > 0)")},
-    ),
     "softmax-elementwise": Mistake(
-        "The softmax is treated as if each weight depended on its own score alone. When one score "
-        "grows, what happens to the other weights?",
+        "The softmax is skipped, or treated as if each weight depended on its own score alone. "
+        "When one score grows, what happens to the other weights?",
+        {"weights * (dweights - shared)": ("dweights", "dweights * (weights > 0)")},
         {"(dweights - shared)": ("dweights", "(1 - weights) * dweights")},
-    ),
-    "softmax-axis": Mistake(
-        "The softmax's backward pass sums over the wrong axis. Along which axis do the weights "
-        "add up to 1?",
-        {"axis=2": ("axis=0", "axis=1", "axis=(1, 2)", "axis=None")},
     ),
     "softmax-denominator": Mistake(
         "The term that comes from the softmax's denominator is wrong. Write ∂weights[j]/∂scores[k] "
-        "for j ≠ k: which weights are in it, and with which sign?",
+        "for j ≠ k: which weights are in it, with which sign, and along which axis do they lie?",
         {"(weights * dweights).sum": ("dweights.sum", "dweights.mean")},
         {"(weights * dweights).sum": "(weights * dweights).mean"},
+        {"axis=2": ("axis=0", "axis=1", "axis=(1, 2)", "axis=None")},
         {"dweights - shared": "dweights + shared"},
         {"weights * (dweights - shared)": ("weights * dweights - shared", "dweights - shared")},
     ),
     # The mean loss
     "wrong-count": Mistake(
-        "Padding gets no gradient, as it should, but the divisor is missing or wrong. How many "
-        "losses is this the mean of?",
+        "The mask is right, but the divisor is missing or wrong. How many losses are averaged?",
         {"mask.sum()": ("1", "mask.size", "mask.shape[0]", "mask.shape[1]")},
         {"sum()": ("sum(axis=0)", "sum(axis=1, keepdims=True)")},
     ),
     # Clipping
     "clips-each-array": Mistake(
-        "Each array is clipped by its own norm. What does that do to the direction of the whole "
-        "gradient?",
+        "Each array, or each entry, is clipped on its own. What does that do to the direction of "
+        "the whole gradient?",
         {"grad * scale": "grad * min(1, limit / np.linalg.norm(grad))"},
-    ),
-    "clips-each-entry": Mistake(
-        "Each entry is cut off at the limit. What does that do to the gradient's direction, and "
-        "is its norm then within the limit?",
         {"grad * scale": "np.clip(grad, -limit, limit)"},
     ),
     "wrong-norm": Mistake(
@@ -386,9 +324,5 @@ MISTAKES = {
     "scales-up": Mistake(
         "A gradient whose norm is below the limit is made larger. When should clipping act?",
         {SCALE: "limit / norm if norm < limit else 1.0"},
-    ),
-    "wrong-factor": Mistake(
-        "The norm is right, but the factor is not. What is the norm of what you return?",
-        {"limit / norm": ("norm / limit", "1 / norm", "limit")},
     ),
 }
