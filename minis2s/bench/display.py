@@ -48,14 +48,14 @@ class Key(NamedTuple):
     length: int
 
 
-class Series(NamedTuple):
+class Series:
     """The rows of one way of computing, such as the CPU of one machine."""
 
-    label: str
-    model: str
-    hardware: str
-    notes: list[str]
-    rows: dict[Key, Result]
+    def __init__(self, result: Result, name: str, prefix: str) -> None:
+        device, field = ("cuda", "replayed") if name == REPLAYED else (name, "results")
+        self.label, self.notes = prefix + name, notes_on(result, name)
+        self.model, self.hardware = describe_model(result), describe_hardware(result, device)
+        self.rows = {_key(row, result): row for row in result[field] if row["device"] == device}
 
 
 def read_series(paths: list[Path]) -> list[Series]:
@@ -75,17 +75,10 @@ def read_series(paths: list[Path]) -> list[Series]:
 
 
 def series_of(result: Result, prefix: str = "") -> list[Series]:
-    columns: dict[str, list[Result]] = {name: [] for name in result["devices"]}
-    for row in result["results"]:
-        columns[row["device"]].append(row)
-    if "cuda" in columns and "replayed" in result:  # the first release did not replay
-        columns[REPLAYED] = result["replayed"]
-    found, model = [], describe_model(result)
-    for name, rows in columns.items():
-        hardware = describe_hardware(result, "cuda" if name == REPLAYED else name)
-        keyed = {_key(row, result): row for row in rows}
-        found.append(Series(prefix + name, model, hardware, notes_on(result, name), keyed))
-    return found
+    names = list(result["devices"])
+    if "cuda" in names and "replayed" in result:  # the first release did not replay
+        names.append(REPLAYED)
+    return [Series(result, name, prefix) for name in names]
 
 
 def _key(row: Result, result: Result) -> Key:

@@ -4,6 +4,7 @@ Shapes: S source steps, T target steps, B words, E embedding features, H hidden 
 """
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 from string import ascii_lowercase
 from types import SimpleNamespace
@@ -46,10 +47,8 @@ def make_batch(words: list[str]) -> tuple[Array, Array]:
 
 
 def _padded_ids(texts: list[str]) -> Array:
-    ids = np.full((max(map(len, texts)), len(texts)), PAD)
-    for column, text in enumerate(texts):
-        ids[: len(text), column] = [SYMBOLS.index(symbol) for symbol in text]
-    return ids
+    steps = zip_longest(*texts, fillvalue=SYMBOLS[PAD])
+    return np.array([[SYMBOLS.index(symbol) for symbol in step] for step in steps])
 
 
 def initial_weights(rng: np.random.Generator) -> Weights:

@@ -37,10 +37,8 @@ def hand_out(folder: Path, names: Sequence[str], seed: int | None) -> list[Path]
         names = ["backward.py", *names]
     missing = [folder / name for name in FILES if name in names and not (folder / name).exists()]
     if not missing:
-        raise InputError(
-            f"{folder} already holds the exercises: add --check to check them, or delete "
-            "find_the_bug.py to get another bug"
-        )
+        advice = "add --check to check them, or delete find_the_bug.py to get another bug"
+        raise InputError(f"{folder} already holds the exercises: {advice}")
     seed = random.randrange(1000) if seed is None else seed
     try:
         folder.mkdir(parents=True, exist_ok=True)
