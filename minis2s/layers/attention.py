@@ -96,8 +96,8 @@ def attention_forward(
 ) -> tuple[Array, AttentionCache]:
     """y[t] = Σₛ softmax(scores[t])[s] · values[s], over the positions s that are `real` (B, S)."""
     require_shape("values", values, ("B", "S", "M"))
-    require_shape("scores", scores, ("B", "T", values.shape[1]))
-    require_shape("real", real, ("B", values.shape[1]))
+    require_shape("scores", scores, (len(values), "T", values.shape[1]))
+    require_shape("real", real, values.shape[:2])
     if not reuse or device_of(real) == "cpu":  # to look at a GPU's array means waiting
         _require_mask(real)
     masked = array_module(scores).where(real[:, None], scores, -float("inf"))
@@ -123,4 +123,4 @@ def _require_mask(real: Array) -> None:
 
 def _require_queries_and_keys(queries: Array, keys: Array) -> None:
     require_shape("keys", keys, ("B", "S", "H"))
-    require_shape("queries", queries, ("B", "T", keys.shape[2]))
+    require_shape("queries", queries, (len(keys), "T", keys.shape[2]))

@@ -27,6 +27,7 @@ def linear_forward(
 ) -> tuple[Array, LinearCache]:
     """y = x Wᵀ + b"""
     require_shape("x", x, ("...", weights.weight.shape[1]))
+    require_shape("the bias", weights.bias, weights.weight.shape[:1])
     cache = LinearCache(kept(x, reuse), weights.weight)
     y = matmul(x, weights.weight.T, out)
     y += weights.bias
@@ -40,7 +41,7 @@ def linear_backward(
     require_shape("the x of the forward pass", cache.x, ("N", "E"), PACK_IT)
     require_shape("dy", dy, (len(cache.x), len(cache.weight)))
     require_gradient("grads.weight", getattr(grads, "weight", None), cache.weight)
-    ones = array_module(dy).ones(len(dy), dy.dtype)
+    ones = array_module(dy).ones(len(dy), cache.weight.dtype)
     matmul(ones, dy, out=grads.bias, add=add)  # db = Σₖ dy[k]
     matmul(dy.T, cache.x, out=grads.weight, add=add)  # dW = dyᵀ x
     return matmul(dy, cache.weight)  # dx = dy W

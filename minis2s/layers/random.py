@@ -12,7 +12,14 @@ import numpy as np
 from minis2s.backend import Array, device_module, kernels, map_leaves
 from minis2s.backend.shapes import count_gates
 from minis2s.backend.trees import Tree
-from minis2s.errors import Seed, checked, require_at_least, require_between, seeded_generator
+from minis2s.errors import (
+    Seed,
+    checked,
+    require_at_least,
+    require_between,
+    seeded_generator,
+    wrong_type,
+)
 from minis2s.layers.cell import Cell
 from minis2s.layers.feedforward import LinearWeights
 from minis2s.layers.loop_types import LoopWeights, RecurrentWeights, WeightsWithCell
@@ -85,4 +92,6 @@ def _sizes(**sizes: int) -> list[int]:
 
 def _placed(weights: Tree, dtype: Any, device: str) -> Tree:
     xp = device_module(device)
+    if np.dtype(dtype).kind != "f":
+        raise wrong_type("dtype", dtype, "float32 or float64")
     return map_leaves(lambda weight: xp.asarray(weight, dtype=dtype), weights)

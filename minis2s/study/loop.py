@@ -114,15 +114,13 @@ class Loop:
     def only(self, sequence: int) -> "Loop":
         """The same loop with a batch of one. Its record has a row for each step."""
         calls = [call for call in self.calls if sequence in call.packing.grid.sequence]
-        return self if len(self.lengths) == 1 else Loop([call.only(sequence) for call in calls])
+        return Loop([call.only(sequence) for call in calls])
 
     def require_backward(self) -> None:
-        passes = {call.backward_passes for call in self.calls}
-        if passes != {1}:
-            found = "no backward pass" if 0 in passes else "more than one backward pass"
+        if flaw := max(call.flaw for call in self.calls):
             raise InputError(
-                f"the tape saw {found} for a call of this loop: inside `with minis2s.record()`, "
-                "give each cache of recurrent_forward to recurrent_backward once"
+                f"the tape saw {flaw} for a call of a loop. Inside `with minis2s.record()`, give "
+                "each cache to recurrent_backward once, before any update. Run other passes outside"
             )
 
     def _named(self, arrays: Callable[[Record], dict[str, Array]]) -> dict[str, Array]:

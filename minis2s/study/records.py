@@ -1,13 +1,14 @@
 """One call of a time loop as a tape keeps it, and all that passed through it.
 
 A tape keeps only what went into the call and came out. The rest follows by running the plain loop
-again on those arguments, with a cell that records. That happens on the host, in float64.
+again on those arguments, with a cell that records. That happens on the host.
 
 Shapes: N packed rows, B sequences, E input features, H hidden units, G gates.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ from minis2s.layers.loop_types import LoopWeights
 from minis2s.layers.packing import Packing, plan_packing
 from minis2s.layers.recurrent import backward_through_time, forward_through_time
 from minis2s.study.equations import Twin
+
+NO_BACKWARD = "no backward pass"
 
 
 class Record(NamedTuple):
@@ -82,24 +85,27 @@ class Call:
     cell: Cell
     by_row: dict[str, Any]  # x and dx (N, E), dy (N, H), and the norms (N,) that a report draws
     by_sequence: dict[str, State]  # initial, final, dinitial and dfinal, (B, H) for each state
+    dtype: Any  # in which it ran; its arrays are kept in float64
     truncate: int = 0
-    backward_passes: int = 0
+    flaw: str = NO_BACKWARD  # why its gradients cannot be shown, if they cannot
 
     def only(self, sequence: int) -> "Call":
-        """The same call with a batch of one."""
+        """The same call with a batch of one, in float64 for finite differences."""
         rows = self.packing.grid.sequence == sequence
         return replace(
             self,
+            dtype=np.float64,
             packing=plan_packing(np.array([rows.sum()])),
             by_row=map_leaves(itemgetter(rows), self.by_row),
             by_sequence=map_leaves(itemgetter([sequence]), self.by_sequence),
         )
 
     def replay(self) -> Record:
-        x, dy, cell = self.by_row["x"], self.by_row["dy"], recording(self.cell)
-        initial, dfinal = self.by_sequence["initial"], self.by_sequence["dfinal"]
-        _, cache = forward_through_time(x, self.packing, initial, self.weights, cell)
-        dcell = zeros_like(self.weights.cell)
+        rows, states, cell = self.by_row, self.by_sequence, recording(self.cell)
+        given = rows["x"], rows["dy"], states["initial"], states["dfinal"], self.weights
+        x, dy, initial, dfinal, weights = map_leaves(partial(np.asarray, dtype=self.dtype), given)
+        _, cache = forward_through_time(x, self.packing, initial, weights, cell)
+        dcell = zeros_like(weights.cell)
         dzx, dzh, dnext = backward_through_time(dy, dfinal, cache, cell, dcell, self.truncate)
         dnext = tuple(part[self.packing.sequences :] for part in dnext)
 

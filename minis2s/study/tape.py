@@ -20,7 +20,7 @@ from minis2s.layers.door import TAPES
 from minis2s.layers.loop_types import LoopCache, LoopWeights
 from minis2s.layers.packing import Packing, plan_packing
 from minis2s.study.loop import Loop, checked_index, require_room
-from minis2s.study.records import Call
+from minis2s.study.records import NO_BACKWARD, Call
 from minis2s.study.views import Page, describe_loop, render
 from minis2s.study.walk import busiest_unit
 
@@ -98,7 +98,8 @@ class _Recorder:
         by_row = {"x": x, "dy": np.zeros(cache.h_prev.shape)}
         by_sequence = {"initial": initial, "final": final, "dfinal": zeros_like(initial)}
         weights = self._copy_once(cache.weights)
-        self._add(cache, Call(_on_host(cache.packing), weights, cell, by_row, by_sequence))
+        call = Call(_on_host(cache.packing), weights, cell, by_row, by_sequence, cache.x.dtype)
+        self._add(cache, call)
 
     def saw_backward(
         self, cache: LoopCache, cell: Cell, truncate: int, at_the_ends: Any, inside: Any
@@ -115,7 +116,9 @@ class _Recorder:
             if cell is not call.cell:
                 call.cell = cell._replace(forward=call.cell.forward)
             call.truncate, self.tape._loops = truncate, None
-            call.backward_passes += 1
+            call.flaw = "" if call.flaw == NO_BACKWARD else "more than one backward pass"
+            if self._copy_once(cache.weights) is not call.weights:
+                call.flaw = "the weights change before the backward pass"
 
     def saw_join(self, caches: Sequence[LoopCache], joined: LoopCache) -> None:
         """Argmax feeding has made one cache of its spans, whose states were sorted by length."""
@@ -124,7 +127,9 @@ class _Recorder:
         by_row = join_trees(np.concatenate, [span.by_row for span in spans])
         initial = tuple(part[packing.inverse] for part in spans[0].by_sequence["initial"])
         by_sequence = {"initial": initial, "final": (), "dfinal": zeros_like(initial)}
-        self._add(joined, Call(packing, spans[0].weights, spans[0].cell, by_row, by_sequence))
+        self._add(
+            joined, replace(spans[0], packing=packing, by_row=by_row, by_sequence=by_sequence)
+        )
 
     def _add(self, cache: LoopCache, call: Call) -> None:
         self.calls[cache] = call
@@ -184,7 +189,10 @@ def _labels(tokens: Any, loops: dict[int, Loop], count: int) -> dict[int, list[s
 
 
 def row_norms(rows: Any) -> Array:
-    norms: Array = np.sqrt(np.vecdot(rows, rows))
+    """Each row is scaled first, since the squares of a vanishing gradient would round to zero."""
+    scale = np.abs(rows).max(axis=-1, initial=np.finfo(float).tiny)
+    scaled = rows / scale[..., None]
+    norms: Array = scale * np.sqrt(np.vecdot(scaled, scaled))
     return norms
 
 

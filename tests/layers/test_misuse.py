@@ -117,3 +117,20 @@ def test_a_gpu_refuses_an_id_outside_the_table_and_a_mask_with_no_token(cupy):
         layers.cross_entropy_forward(table, ids)
     with pytest.raises(InputError, match="real must be"):
         layers.attention_forward(table[:, None], table[..., None], table != 0)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda ones: layers.dot_forward(ones((1, 2, 3)), ones((4, 5, 3))),
+        lambda ones: layers.attention_forward(ones((4, 2, 5)), ones((1, 5, 3)), ones((1, 5))),
+        lambda ones: layers.attention_forward(ones((4, 2, 5)), ones((4, 5, 3)), ones((1, 5))),
+        lambda ones: layers.linear_forward(
+            ones((3, 2)), layers.LinearWeights(ones((3, 2)), ones((3, 1)))
+        ),
+        lambda ones: layers.linear_weights(2, 2, 0, dtype=int),
+    ],
+)
+def test_what_would_broadcast_or_round_to_zero_is_refused(mistake):
+    with pytest.raises(InputError, match="must be"):
+        mistake(np.ones)

@@ -258,3 +258,46 @@ def test_with_the_manuals_residual_connection_the_trace_equals_pytorchs(torch, m
             assert_close(traced.gradients["h"][k], [h.grad.numpy() for h, _ in steps])
     sent_down = page_data(minis2s.inspect(model, [4, 5, 6], [7, 8]))["flow"][-1]["decoder"]["dx"][1]
     assert_close(sent_down, kept[1][1][0][0].grad.norm(dim=1), 1e-6)
+
+
+def long_rnn(scale, dtype="float64", seed=0):
+    """Its y, and its tape, with a loss on the last state alone."""
+    rng, cell = np.random.default_rng(seed), layers.RNN
+    weights = layers.recurrent_weights(2, 32, cell, rng, dtype=dtype)
+    weights.hh.weight[...] *= scale
+    x, packing = layers.pack(0.1 * rng.normal(size=(200, 1, 2)))
+    with minis2s.record() as tape:
+        y, final, cache = layers.recurrent_forward(x, packing, None, weights, cell)
+        layers.recurrent_backward(None, final, cache, weights, cell, layers.zeros_like(weights))
+    return y, tape
+
+
+@pytest.mark.parametrize("scale", [3, 3.5, 5])
+def test_a_chaotic_loop_keeps_its_own_values_and_is_not_taken_for_a_bug(scale):
+    y, tape = long_rnn(scale, "float32")
+    assert_close(tape.loops[0].values["h"][:, 0], y, 0)
+    assert "differs" not in {line["verdict"] for line in lines_of(page_data(tape.report()))}
+
+
+def test_a_gradient_whose_square_is_zero_is_still_drawn():
+    norms = page_data(long_rnn(0.2)[1].report())["loops"][0]["norms"]["dh"]
+    assert 0 < norms[0] < 1e-170
+
+
+def test_a_large_loss_hides_no_bug_and_shows_none():
+    for cell, is_wrong in [("forget bias", False), ("forgets f", True)]:
+        case = Pass(OWN_CELLS[cell])
+        case.dy *= 1e6
+        verdicts = [line["verdict"] for line in lines_of(page_data(case.tape().report(2)))]
+        assert (verdicts.count("differs") > 10) == is_wrong
+        assert is_wrong or set(verdicts) <= {"agrees", "too small to measure"}
+
+
+def test_an_update_before_the_backward_pass_is_named():
+    case = Pass()
+    with minis2s.record() as tape:
+        y, _, cache = layers.recurrent_forward(case.x[0], [3], None, case.weights, case.cell)
+        case.weights.hh.weight[...] += 1
+        layers.recurrent_backward(y, None, cache, case.weights, case.cell, Pass().weights)
+    with pytest.raises(InputError, match="the weights change before the backward pass"):
+        tape.report()

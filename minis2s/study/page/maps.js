@@ -3,7 +3,7 @@
 const GATE_NAMES = {
   lstm: { i: "input gate", f: "forget gate", g: "candidate", o: "output gate" },
   gru: { r: "reset gate", z: "update gate", n: "candidate" },
-  rnn: { g: "hidden state" },
+  rnn: { g: "hidden state, h =" },
 };
 const TANH_GATES = ["g", "n"];  // of the built-in cells; their other gates are sigmoids
 const SATURATED = 0.05;  // a value this close to an end of its range has under a fifth of the full slope

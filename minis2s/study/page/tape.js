@@ -3,7 +3,7 @@
 function drawTapeHeading() {
   const describe = ({ kind, hidden, tokens, callEnds }) => `${kind?.toUpperCase() ?? "a cell of your own"}, ` +
     `${hidden} units, ${stepsText(tokens.length)}${callEnds.length > 1 ? ` in ${callEnds.length} calls` : ""}`;
-  putRows([["Sequence", `${data.sequence} of the batch; each loop ran again in float64`],
+  putRows([["Sequence", `${data.sequence} of the batch; for the equations, the Jacobians and the gates, each loop ran again in float64`],
     ...data.loops.map((loop) => [loop.name, describe(loop)])]);
 }
 
