@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from traceback import walk_tb
 from types import CodeType, FrameType, ModuleType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,22 +21,18 @@ from minis2s.exercises.child import Child, Reply, Terminal
 from minis2s.exercises.handouts import FILES
 from minis2s.user_code import describe_failure, run_user_file
 
+MESSAGE_CHARACTERS = 1000  # a message may quote the student's own exception
 PACKAGE = os.path.dirname(os.path.dirname(solutions.__file__)) + os.sep
 OUR_ANSWERS = re.compile(r"\w+_backward|clip_gradients|clip_factor")  # their names in the package
 SOLUTIONS = {each.ours[each.functions[-1]].__code__ for each in EXERCISES.values()}
 
 
 class Answer(NamedTuple):
-    """Which code is run for one exercise."""
+    """Which code is run for one exercise, in the child's folder."""
 
     name: str
-    folder: Path
     files: tuple[str, ...]  # the student's files to run, in order. The last holds the exercise
     replaced: tuple[str, ...] = ()  # the exercises whose functions give way to ours
-
-    @property
-    def path(self) -> Path:
-        return self.folder / self.files[-1]
 
 
 class Outcome(NamedTuple):
@@ -55,26 +51,21 @@ class Attempt:
         self.child, self.answer = child, answer
         self.problem = problem = Problem(EXERCISES[answer.name], case)
         reply = child.call(_call, answer, problem.arguments, problem.upstream)
-        self.outcome = outcome_of(reply, answer.path)
+        self.outcome = outcome_of(reply, answer.files[-1])
         self.printed = reply.printed
         self.right = problem.right
-        self.found = dict(zip(problem.names, self.outcome.returned, strict=False))
-        self.wrong = [name for name in problem.names if not self.gives(name, self.right)]
-
-    def gives(self, name: str, gradients: dict[str, Any]) -> bool:
-        return agrees(self.found.get(name), gradients[name])
+        self.found = found = dict(zip(problem.names, self.outcome.returned, strict=False))
+        self.wrong = [name for name in self.right if not agrees(found.get(name), self.right[name])]
 
     def but(self, **changes: Any) -> "Attempt":
         """The same functions on a changed case."""
         return Attempt(self.child, self.answer, self.problem.case.but(**changes))
 
 
-def outcome_of(reply: Reply, path: Path) -> Outcome:
-    if reply.cause is None:
-        return cast(Outcome, reply.value)
-    line = reply.lines.get(str(path))
-    where = f"{path}, line {line}" if line else path
-    return Outcome(reply.cause, f"{where}: {reply.message}")
+def outcome_of(reply: Reply, file: str) -> Outcome:
+    where = f"{file}, line {reply.lines[file]}" if file in reply.lines else file
+    outcome = Outcome(reply.cause, f"{where}: {reply.message}") if reply.cause else reply.value
+    return outcome._replace(message=outcome.message[:MESSAGE_CHARACTERS])
 
 
 # What follows runs in the child.
@@ -84,11 +75,9 @@ def run_files(folder: Path, files: Sequence[str], replaced: Sequence[str]) -> di
     """Return the names that each file defines. A file may import those before it, or else ours."""
     defined, home = {}, os.getcwd()
     for file in FILES[: FILES.index(files[-1]) + 1]:
-        try:
-            with redirect_stdout(Terminal()):
-                names = run_user_file(folder / file) if file in files else dict(vars(solutions))
-        finally:
-            os.chdir(home)  # in case the file has left it
+        with redirect_stdout(Terminal()):
+            names = run_user_file(folder / file) if file in files else dict(vars(solutions))
+        os.chdir(home)  # in case the file has left it
         for name in replaced:
             if EXERCISES[name].file == file:
                 names |= EXERCISES[name].ours
@@ -101,22 +90,23 @@ def run_files(folder: Path, files: Sequence[str], replaced: Sequence[str]) -> di
 _run_files_once = lru_cache(maxsize=1)(run_files)
 
 
-def try_files(folder: Path, files: tuple[str, ...], replaced: tuple[str, ...]) -> Outcome:
+def try_files(files: tuple[str, ...], replaced: tuple[str, ...]) -> Outcome:
     try:
-        _run_files_once(folder, files, replaced)
+        _run_files_once(Path(), files, replaced)
     except InputError as error:
         return Outcome("error", str(error))
     except BaseException:
-        return Outcome("error", f"{folder / files[-1]} ends the program when it is run")
+        return Outcome("error", f"{files[-1]} ends the program when it is run")
     return Outcome()
 
 
 def _call(answer: Answer, arguments: dict[str, Any], upstream: dict[str, Any]) -> Outcome:
-    names = _run_files_once(answer.folder, answer.files, answer.replaced)[answer.files[-1]]
+    path = Path(answer.files[-1])
+    names = _run_files_once(Path(), answer.files, answer.replaced)[path.name]
     for name in EXERCISES[answer.name].functions:
         if not callable(names.get(name)):
             advice = "Write the exercises to a new folder, and copy it from there."
-            return Outcome("missing", f"{answer.path} has no {name}. {advice}")
+            return Outcome("missing", f"{path} has no {name}. {advice}")
 
     *forward, backward = (names[name] for name in EXERCISES[answer.name].functions)
     watched = arguments | upstream
@@ -142,9 +132,10 @@ def _call(answer: Answer, arguments: dict[str, Any], upstream: dict[str, Any]) -
         changed = [name for name in watched if _contents(watched[name]) != before[name]]
         outcome = outcome._replace(returned=returned, changed=changed)
     except NotImplementedError:
-        return Outcome("to do", _where_to_start(backward, answer.path))
+        summary, _, _ = (backward.__doc__ or "Write this function.").partition("\n")
+        return Outcome("to do", f"{path}, line {backward.__code__.co_firstlineno}: {summary}")
     except BaseException as error:
-        outcome = outcome._replace(cause="error", message=_explain(error, answer.path))
+        outcome = outcome._replace(cause="error", message=_explain(error, path))
     finally:
         sys.settrace(None)
 
@@ -173,11 +164,6 @@ def _contents(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [_contents(part) for part in value]
     return None
-
-
-def _where_to_start(function: Any, path: Path) -> str:
-    summary, _, _ = (function.__doc__ or "").partition("\n")
-    return f"{path}, line {function.__code__.co_firstlineno}: {summary}".removesuffix(": ")
 
 
 def _explain(error: BaseException, path: Path) -> str:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cache
-from itertools import chain
+from itertools import permutations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,6 @@ from minis2s.exercises.handouts import FILES
 from minis2s.exercises.mistakes import MISTAKES
 
 PRINTED_LINES = 40  # enough for a few lines at each step of the first case
-HINT_CHARACTERS = 1000  # a hint may quote the student's own exception
 BY_STEP = ("dx", "dsource", "dtarget")  # with three axes, these hold a matrix for each step
 LISTED_STEPS = 6
 WHERE_TO_LOOK = (
@@ -41,6 +40,7 @@ class Mark(NamedTuple):
 
 
 Marks = dict[str, Mark]  # by the exercise's name
+Finding = tuple[str, str]  # a cause and its hint
 
 
 def files_in(folder: Path) -> list[str]:
@@ -54,14 +54,17 @@ def mark_folder(folder: Path, names: Collection[str]) -> Marks:
     replaced: tuple[str, ...] = ()
     with closing(Child(folder)) as child:  # so the current folder changes no mark
         for file in FILES:
-            failure = _failure_to_run(child, folder, (*running, file), replaced)
+            failure: Mark | None = Mark("missing", f"To write {folder / file}, leave out --check.")
+            if file in files_in(folder):
+                outcome = outcome_of(child.call(try_files, (*running, file), replaced), file)
+                failure = Mark("broken", outcome.message) if outcome.cause else None
             if not failure:
                 running += (file,)
             for name in (name for name in EXERCISES if EXERCISES[name].file == file):
                 if name not in names:
                     replaced += (name,)
                     continue
-                answer = Answer(name, Path(), running, replaced)
+                answer = Answer(name, running, replaced)
                 mark = failure or mark_answer(child, answer)
                 if mark.verdict != "ok":
                     replaced += (name,)
@@ -71,17 +74,6 @@ def mark_folder(folder: Path, names: Collection[str]) -> Marks:
                     mark = own if own.verdict == "ok" else mark
                 marks[name] = mark
     return marks
-
-
-def _failure_to_run(
-    child: Child, folder: Path, files: tuple[str, ...], replaced: tuple[str, ...]
-) -> Mark | None:
-    """The mark of every exercise in the last of these files, if it is missing or does not run."""
-    path = folder / files[-1]
-    if path.name not in files_in(folder):
-        return Mark("missing", f"To write {path}, leave out --check.")
-    outcome = outcome_of(child.call(try_files, Path(), files, replaced), Path(path.name))
-    return Mark("broken", outcome.message[:HINT_CHARACTERS]) if outcome.cause else None
 
 
 def mark_answer(child: Child, answer: Answer) -> Mark:
@@ -99,31 +91,26 @@ def mark_answer(child: Child, answer: Answer) -> Mark:
 
 def _judge(attempt: Attempt) -> Mark:
     outcome, problem, names = attempt.outcome, attempt.problem, attempt.problem.names
-    message = outcome.message[:HINT_CHARACTERS]
     if outcome.cause in ("to do", "missing"):
-        return Mark(outcome.cause, message)
+        return Mark(outcome.cause, outcome.message)
     found, right = outcome.results, problem.results
     if found is not None and (len(found) != len(right) or not all(map(agrees, found, right))):
-        hint = (
-            f"{problem.exercise.name}_forward no longer computes what was handed out. Undo your "
-            "changes to it, and to the functions that it calls."
-        )
+        hint = f"{problem.exercise.name}_forward no longer computes what was handed out. "
+        hint += "Undo your changes to it, and to the functions that it calls."
         return Mark("wrong", hint, "forward-changed")
     if outcome.cause:
-        return Mark("wrong", message, outcome.cause)
+        return Mark("wrong", outcome.message, outcome.cause)
     if len(outcome.returned) != len(names):
         hint = f"Return {', '.join(names)}. This returns {len(outcome.returned)} of them."
         return Mark("wrong", hint, "count")
 
     gradients = {name: _describe(name, attempt.found[name], attempt.right[name]) for name in names}
     if attempt.wrong:
-        cause, hint = _find_hint(attempt)
+        cause, hint = next(_findings(attempt))
         return Mark("wrong", hint, cause, gradients=gradients)
     if outcome.changed:
-        hint = (
-            f"The numbers are right, but your code changes {outcome.changed[0]}, which the caller "
-            "still needs. `b = a` makes no copy, and `+=`, `*=` and `a[k] = ...` work in place."
-        )
+        hint = f"The numbers are right, but your code changes {outcome.changed[0]}, which the "
+        hint += "caller still needs. `b = a` copies nothing, and `+=` and `a[k] =` work in place."
         return Mark("wrong", hint, "argument-changed", gradients=gradients)
     return Mark("ok")
 
@@ -149,43 +136,31 @@ def _describe(name: str, found: Any, right: Array) -> str:
     return f"wrong {where}; [{index}] is {found[worst]:.6g}, but should be {right[worst]:.6g}"
 
 
-class Hint(NamedTuple):
-    cause: str  # a short name, for the JSON
-    text: str
+def _findings(attempt: Attempt) -> Iterator[Finding]:
+    """What may be the cause of the wrong gradients. The surest finding comes first."""
+    if not attempt.problem.case.lasting:  # if only the long case fails, its length is to blame
+        yield from _wrong_order(attempt)
+        yield from _known_mistake(attempt)
+        yield from _pattern(attempt)
+        yield from _unused_gradient(attempt)
+    yield from _other_sizes(attempt)
+    yield from _empty_step(attempt)
+    yield from _simpler_case(attempt)
+    yield "unknown", WHERE_TO_LOOK
 
 
-def _find_hint(attempt: Attempt) -> Hint:
-    """The surest finding comes first."""
-    if attempt.problem.case.lasting:  # the short cases passed, so only the length is to blame
-        return next(_other_sizes(attempt))
-    found = chain(
-        _wrong_order(attempt),
-        _known_mistake(attempt),
-        _pattern(attempt),
-        _unused_gradient(attempt),
-        _other_sizes(attempt),
-        _empty_step(attempt),
-        _simpler_case(attempt),
-    )
-    return next(found, Hint("unknown", WHERE_TO_LOOK))
-
-
-def _wrong_order(attempt: Attempt) -> Iterator[Hint]:
+def _wrong_order(attempt: Attempt) -> Iterator[Finding]:
     """Some values are right for another place in what is returned."""
-    belongs_to = {
-        name: other
-        for name in attempt.wrong
-        for other in attempt.wrong
-        if attempt.right[other].any() and agrees(attempt.found[name], attempt.right[other])
-    }
-    if len(belongs_to) > 1:
-        places = ", and ".join(
-            f"{other} where {name} belongs" for name, other in belongs_to.items()
-        )
-        yield Hint("return-order", f"The values are returned in the wrong order: {places}.")
+    places = {}
+    for name, other in permutations(attempt.wrong, 2):
+        if attempt.right[other].any() and agrees(attempt.found[name], attempt.right[other]):
+            places[name] = f"{other} where {name} belongs"
+    if len(places) > 1:
+        listed = ", and ".join(places.values())
+        yield "return-order", f"The values are returned in the wrong order: {listed}."
 
 
-def _known_mistake(attempt: Attempt, at_least: int = 1) -> Iterator[Hint]:
+def _known_mistake(attempt: Attempt, at_least: int = 1) -> Iterator[Finding]:
     """The mistake that reproduces the most of the wrong gradients, and `at_least` of them.
 
     One is usually enough, since wrong random numbers do not agree by chance. Zeros do.
@@ -194,13 +169,13 @@ def _known_mistake(attempt: Attempt, at_least: int = 1) -> Iterator[Hint]:
     for cause, mistake in MISTAKES.items():
         for form in mistake.forms:
             made = gradients_with(form, attempt.problem)
-            same = [name for name in made if attempt.gives(name, made)]
+            same = [name for name in made if agrees(attempt.found.get(name), made[name])]
             explained = [name for name in same if name in attempt.wrong]
             if len(explained) >= at_least and any(made[name].any() for name in explained):
-                scores.append((len(explained), len(same), Hint(cause, mistake.hint)))
+                scores.append((len(explained), len(same), cause))
     if scores:
-        *_, best = max(scores, key=lambda score: score[:2])
-        yield best
+        *_, cause = max(scores, key=lambda score: score[:2])
+        yield cause, MISTAKES[cause].hint
 
 
 def gradients_with(form: dict[str, str], problem: Problem) -> Gradients:
@@ -219,35 +194,35 @@ def gradients_with(form: dict[str, str], problem: Problem) -> Gradients:
         return {}
 
 
-def _pattern(attempt: Attempt) -> Iterator[Hint]:
+def _pattern(attempt: Attempt) -> Iterator[Finding]:
     """The first wrong gradient is the right one after a simple change."""
     name = attempt.wrong[0]
     found, right = attempt.found[name], attempt.right[name]
     if not is_floats(found):
-        yield Hint("type", f"Return {name} as one NumPy array of floats.")
+        yield "type", f"Return {name} as one NumPy array of floats."
     elif agrees(found.T, right):
-        yield Hint("transposed", f"The numbers in {name} are right, but it is transposed.")
+        yield "transposed", f"The numbers in {name} are right, but it is transposed."
     elif found.shape != right.shape:
-        yield Hint("shape", f"Print the shapes on the way to {name}. Which axis is gained or lost?")
+        yield "shape", f"Print the shapes on the way to {name}. Which axis is gained or lost?"
     elif not np.isfinite(found).all():
-        yield Hint("not-finite", f"{name} holds NaN or infinity. Can a divisor be zero?")
+        yield "not-finite", f"{name} holds NaN or infinity. Can a divisor be zero?"
     elif not found.any():
         question = "Does its line run, does the given gradient reach it, and is it stored?"
-        yield Hint("zero", f"{name} is all zeros. {question} Is a loop's range empty?")
+        yield "zero", f"{name} is all zeros. {question} Is a loop's range empty?"
     elif agrees(-found, right):
-        yield Hint("sign", f"In {name}, the sign is flipped, and all else is right.")
+        yield "sign", f"In {name}, the sign is flipped, and all else is right."
     elif right.size > 1 and right.any():
         factor = np.vdot(found, right) / np.vdot(right, right)
         if agrees(found, factor * right) and not _ignores(attempt, tuple(attempt.problem.upstream)):
             text = f"{name} is {factor:.4g} times the right value. "
-            yield Hint("factor", text + "Is a constant missing, or is a sum taken as a mean?")
+            yield "factor", text + "Is a constant missing, or is a sum taken as a mean?"
 
 
-def _unused_gradient(attempt: Attempt) -> Iterator[Hint]:
+def _unused_gradient(attempt: Attempt) -> Iterator[Finding]:
     for upstream in attempt.problem.exercise.upstream:
         if name := _ignores(attempt, (upstream,)):
             text = f"Your {name} does not change with {upstream}, so {upstream} is left out. "
-            yield Hint("upstream-unused", text + "Which two factors does the chain rule multiply?")
+            yield "upstream-unused", text + "Which two factors does the chain rule multiply?"
 
 
 def _ignores(attempt: Attempt, upstream: tuple[str, ...]) -> str | None:
@@ -261,32 +236,32 @@ def _ignores(attempt: Attempt, upstream: tuple[str, ...]) -> str | None:
     return None
 
 
-def _other_sizes(attempt: Attempt) -> Iterator[Hint]:
+def _other_sizes(attempt: Attempt) -> Iterator[Finding]:
     exercise, case = attempt.problem.exercise, attempt.problem.case
     if case != exercise.cases[0]:
         text = f"It is right for {exercise.cases[0]}, but not for {case}. "
-        yield Hint("some-inputs", text + "Is a size, a number of steps or a limit in your code?")
+        yield "some-inputs", text + "Is a size, a number of steps or a limit in your code?"
 
     steps = case.sizes.get("T", 1)
     for fewer in reversed(range(3, steps)):  # two steps hide too many other mistakes
         if not attempt.but(T=fewer).wrong:
             text = f"It is right for T = {fewer}, but not for T = {steps}. "
-            yield Hint("fixed-length", text + "Is a number of steps written into your code?")
+            yield "fixed-length", text + "Is a number of steps written into your code?"
 
 
-def _empty_step(attempt: Attempt) -> Iterator[Hint]:
+def _empty_step(attempt: Attempt) -> Iterator[Finding]:
     if "dx" in attempt.wrong and attempt.right["dx"].ndim == 3:
         for t, right in enumerate(attempt.right["dx"]):
             if right.any() and not attempt.found["dx"][t].any():
-                yield Hint("empty-step", f"dx is zero at step {t}. Does any gradient get there?")
+                yield "empty-step", f"dx is zero at step {t}. Does any gradient get there?"
 
 
-def _simpler_case(attempt: Attempt) -> Iterator[Hint]:
+def _simpler_case(attempt: Attempt) -> Iterator[Finding]:
     """A case on which the answer is right, or on which one known mistake explains all of it."""
     for changes, cause, text in _simplifications(attempt.problem):
         simple = attempt.but(**changes)
         if not simple.wrong:
-            yield Hint(cause, f"It is right {text}")
+            yield cause, f"It is right {text}"
         elif simple.found:
             yield from _known_mistake(simple, at_least=len(simple.wrong))
 

@@ -29,13 +29,7 @@ def child():
 @pytest.fixture
 def one_child(child, monkeypatch):
     """Mark each folder in the child that is running already, since a start takes so long."""
-
-    def reused(folder="."):
-        child.call(_forget_files)
-        call = partial(child.call, _call_in, os.path.abspath(folder))
-        return SimpleNamespace(call=call, close=lambda: None)
-
-    monkeypatch.setattr(marking, "Child", reused)
+    monkeypatch.setattr(marking, "Child", partial(_in_folder, child))
 
 
 @pytest.fixture
@@ -48,6 +42,12 @@ def first_cases(monkeypatch):
     """For the tests of whole folders, whose mistakes all show in the first case."""
     for exercise in EXERCISES.values():
         monkeypatch.setattr(exercise, "cases", exercise.cases[:1])
+
+
+def _in_folder(child, folder):
+    child.call(_forget_files)
+    call = partial(child.call, _call_in, os.path.abspath(folder))
+    return SimpleNamespace(call=call, close=lambda: None)
 
 
 def _call_in(folder, function, *arguments):
@@ -66,6 +66,6 @@ def mark(solved, child):
     def mark(name, changes):
         file = EXERCISES[name].file
         edit(solved / file, changes)
-        return mark_answer(child, Answer(name, solved, FILES[: FILES.index(file) + 1]))
+        return mark_answer(_in_folder(child, solved), Answer(name, FILES[: FILES.index(file) + 1]))
 
     return mark
