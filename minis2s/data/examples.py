@@ -1,7 +1,7 @@
 """Pairs as token ids, and which of them go into which batch."""
 
 from array import array
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,12 +39,9 @@ class Examples:
     def __len__(self) -> int:
         return len(self._ends) // 2
 
-    def __getitem__(self, index: int) -> Example:
-        start, middle, end = self._ends[2 * index : 2 * index + 3]
+    def __getitem__(self, k: int) -> Example:
+        start, middle, end = self._ends[2 * k], self._ends[2 * k + 1], self._ends[2 * k + 2]
         return Example(self._ids[start:middle].tolist(), self._ids[middle:end].tolist())
-
-    def __iter__(self) -> Iterator[Example]:
-        return (self[k] for k in range(len(self)))
 
     def ids(self, side: int) -> Array:
         """The ids of all sources (side 0) or of all targets (side 1), end to end."""
@@ -60,8 +57,7 @@ class Examples:
         counts = np.bincount(self.ids(1), minlength=vocab_size)
         counts[EOS] = len(self)
         logits: Array = np.log1p(counts)
-        logits -= logits.mean()
-        return logits
+        return logits - float(logits.mean())
 
     def tokens_of_one_side(self) -> float:
         """The mean of both sides, since a side's tokens meet only that side's weights."""

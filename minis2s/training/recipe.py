@@ -67,10 +67,9 @@ class Recipe(Architecture, TextOptions):
     def with_options(self, options: dict[str, Any]) -> "Recipe":
         """Override some fields. `embedding` and `tokenizer` set whichever side is not given."""
         options = dict(options)
-        for both in BOTH_SIDES:
-            if both in options:
-                value = options.pop(both)
-                options = {f"source_{both}": value, f"target_{both}": value, **options}
+        for both in options.keys() & BOTH_SIDES:
+            value = options.pop(both)
+            options = {f"source_{both}": value, f"target_{both}": value, **options}
         if unknown := options.keys() - {field.name for field in fields(self)}:
             raise InputError(f"there is no training option {', '.join(sorted(unknown))}")
         if str(options.get("attention")) == "none" and self.attention != "none":

@@ -1,6 +1,6 @@
 """Start a run: a new one, one `--from` a trained model, or one that is resumed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ MAY_CHANGE_IN_A_MODEL = ("dropout", "dtype")  # its weights fit whatever these a
 ONLY_FOR_A_NEW_MODEL = ("min_count", "subwords", "unigram_bias")
 
 Options = dict[str, Any]  # only those that the user gave
-Vocabularies = tuple[Vocabulary, Vocabulary]  # the source's and the target's
+Plan = tuple[Splits, Recipe, Vocabulary, Vocabulary]  # the source's vocabulary, and the target's
 
 
 def train(
@@ -100,7 +100,7 @@ def prepare(
         files = files._replace(reading=files.reading.after(like))
         # The recipe depends on the data, but a plainly bad option need not wait for a download.
         preset = choose_preset(preset, dataset_name(data), options)
-        splits, recipe, (source, target) = _plan_new_run(files, preset, options, trained)
+        splits, recipe, source, target = _plan_new_run(files, preset, options, trained)
         training_file = splits.training.file or like
     training, examples = encode_corpus(splits.training, source, target)
     validation, held_out = encode_corpus(splits.validation, source, target)
@@ -126,9 +126,7 @@ def prepare(
     return Prepared(trainer, Origin(preset, splits.record()), saved, [*notes, note], warnings)
 
 
-def _plan_new_run(
-    files: Files, preset: str, options: Options, trained: Translator | None
-) -> tuple[Splits, Recipe, Vocabularies]:
+def _plan_new_run(files: Files, preset: str, options: Options, trained: Translator | None) -> Plan:
     seed = checked("seed", options.get("seed", Recipe.seed), int)
     corpus, validation = files.load()
 
@@ -147,26 +145,22 @@ def _plan_new_run(
             break
         corpus = without_long_pairs(corpus, too_long)
     recipe = replace(recipe, source_tokenizer=source.tokenizer, target_tokenizer=target.tokenizer)
-    return splits, recipe, (source, target)
+    return splits, recipe, source, target
 
 
-def _build_vocabularies(training: Corpus, recipe: Recipe, preset: str) -> Vocabularies:
-    sources, targets = training.sources(), training.targets()
+def _build_vocabularies(training: Corpus, recipe: Recipe, preset: str) -> Iterator[Vocabulary]:
     usual = "subword" if preset == "attention" else "word"  # for text that is made of sentences
-
-    def build(side: str, texts: list[str], other_side: list[str], asked: str | None) -> Vocabulary:
-        tokenizer = asked or suitable_tokenizer(texts, other_side, usual)
+    sources, targets = training.sources(), training.targets()
+    for side, texts, others in (("source", sources, targets), ("target", targets, sources)):
+        tokenizer = getattr(recipe, f"{side}_tokenizer") or suitable_tokenizer(texts, others, usual)
         if tokenizer == "subword":
-            return Vocabulary.learn(texts, recipe.lowercase, recipe.subwords)
-        vocabulary = Vocabulary.build(texts, tokenizer, recipe.lowercase, recipe.min_count)
+            vocabulary = Vocabulary.learn(texts, recipe.lowercase, recipe.subwords)
+        else:
+            vocabulary = Vocabulary.build(texts, tokenizer, recipe.lowercase, recipe.min_count)
         if len(vocabulary) == len(SPECIALS):
             problem = f"no {side} token occurs {recipe.min_count} times, so the vocabulary is empty"
             raise InputError(f"{problem}: lower --min-count, or use --tokenizer char")
-        return vocabulary
-
-    source = build("source", sources, targets, recipe.source_tokenizer)
-    target = build("target", targets, sources, recipe.target_tokenizer)
-    return replace(source, reverse=recipe.reverse_source), target
+        yield replace(vocabulary, reverse=side == "source" and recipe.reverse_source)
 
 
 def _recipe_from_model(trained: Translator, preset: Recipe, options: Options) -> Recipe:

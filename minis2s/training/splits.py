@@ -200,12 +200,10 @@ def summarize(splits: Splits, trainer: Trainer, from_a_model: bool) -> tuple[lis
 def _counts(training: Corpus, validation: Corpus) -> Iterator[str]:
     """What validation shares with training makes its loss look better than it is."""
     yield f"pairs: {len(training.pairs):,} for training, {len(validation.pairs):,} for validation"
-    shared_pairs = set(validation.pairs).intersection(training.pairs)
-    same_pair = sum(pair in shared_pairs for pair in validation.pairs)
+    sources = {source.lower() for source in validation.sources()}
+    related = {pair for pair in training.pairs if pair[0].lower() in sources}
+    same_pair = sum(pair in related for pair in validation.pairs)
     yield f"validation pairs that also occur in training: {same_pair:,}"
-
-    keys = [source.lower() for source in validation.sources()]
-    shared_keys = set(keys).intersection(map(str.lower, training.sources()))
-    same_source = sum(key in shared_keys for key in keys)
-    if same_source > same_pair:
+    shared = {source.lower() for source, _ in related}
+    if (same_source := sum(text.lower() in shared for text in validation.sources())) > same_pair:
         yield f"validation pairs whose source also occurs in training: {same_source:,}"
