@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks import recurrent_cases
+from benchmarks import form_cases, recurrent_cases
 from minis2s import check_gradients
 from minis2s.diagnosis.bugs import BUGS
 from minis2s.diagnosis.frozen import SMALL, freeze_batch, random_model
@@ -109,6 +109,44 @@ def layer_bug(style, bug, seed):
     return found[0]
 
 
+HABITS = [
+    form_cases.Habits(*values)
+    for values in product(
+        (0.01, 0.5, 30), ("float64", "float32"), (None, "value", "norm"), (False, True)
+    )
+]
+
+
+def form_trial(form, cell, bug, habits, seed):
+    """What became of one layer. Anything but a short word is a failure, and says which."""
+    case = form(np.random.default_rng(seed), cell, bug, habits)
+    report = recurrent_cases.check(case, seed=seed)
+    found, text = recurrent_cases.place(report), report.diagnosis and report.diagnosis.explanation
+    trial = f"{form.__name__}, {cell}, {bug}, {tuple(habits)}, seed {seed}: {text}"
+    if report.ok:
+        return f"false ok: {trial}" if bug or habits.mean else "ok"
+    said = {"clips": habits.clip, "constant factor": habits.mean, "truncated": habits.truncate}
+    if any(words in text and not is_true for words, is_true in said.items()):
+        return f"false sentence: {trial}"
+    if not bug:
+        is_explained = found == ("unknown", None, ()) and "the gradients are right" in text
+        return "explained" if is_explained and any(said.values()) else f"false alarm: {trial}"
+    cause, step, gates = form_cases.BUGS[cell][bug]
+    if found == (cause, step, tuple(gates)):
+        return "placed"
+    is_unknown = found in [("unknown", None, ()), ("unknown", step, tuple(gates))]
+    return "unknown" if is_unknown else f"misplaced: {trial}"
+
+
+def form_trials(rounds):
+    """Each form, cell and set of habits, once right and once with a random bug, in each round."""
+    crossing = list(product(range(rounds), form_cases.FORMS, form_cases.GATES, HABITS))
+    for seed, (_, form, cell, habits) in enumerate(crossing):
+        bug = str(np.random.default_rng(seed).choice(list(form_cases.BUGS[cell])))
+        yield form, cell, None, habits, seed
+        yield form, cell, bug, habits, seed
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=1000, help="right ones")
@@ -116,6 +154,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=10, help="for each planted bug")
     parser.add_argument("--layers", type=int, default=200, help="right ones, of each style")
     parser.add_argument("--layer-seeds", type=int, default=1, help="for each bug in each style")
+    parser.add_argument("--rounds", type=int, default=1, help="of the three forms and all habits")
     args = parser.parse_args()
 
     bugs = [(name, seed, (3, 17)[seed % 2]) for seed in range(args.seeds) for name in BUGS]
@@ -133,6 +172,7 @@ def main():
             ("planted bugs", planted_bug, bugs),
             ("right layers", right_layer, layers),
             ("bugs in layers", layer_bug, layer_bugs),
+            ("the three forms", form_trial, form_trials(args.rounds)),
         ]:
             print(f"{title}: {dict(Counter(pool.starmap(survey, jobs, 1)))}", flush=True)
 

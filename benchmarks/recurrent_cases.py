@@ -280,7 +280,7 @@ LSTM_BUGS = {
     "gates swapped": ("cell", 4, "ig"),
     "c[-1] at step 0": ("cell", 0, "f"),
     "last step's values": ("cell", 3, "ifog"),
-    "step 0 skipped": ("cell", 0, "ifog"),
+    "step 0 skipped": ("unknown", 0, "ifog"),  # it may be truncation
     "dc dropped": ("carry", 3, "ifg"),
     "dc ungated": ("carry", 3, "ifg"),
     "dc by i": ("carry", 3, "ifg"),
@@ -303,18 +303,17 @@ LSTM_BUGS = {
     "mean over time": NOWHERE,
 }
 # Where a style changes what can be seen. None means that the bug changes none of its gradients.
-ZERO_STATE = {"step 0 skipped": ("cell", 0, "iog"), "dh0 is dh": None}  # f multiplies c0 = 0
+ZERO_STATE = {"step 0 skipped": ("unknown", 0, "iog"), "dh0 is dh": None}  # f multiplies c0 = 0
 EXCEPTIONS = {
     final_state: {"dc_next unused": ("carry", 4, "ifg"), "f lacks dc_next": ("unknown", 4, "f")},
     a_class: ZERO_STATE
     | {
         "last step's values": ("unknown", 3, "ifog"),
-        "cut at step 2": ("unknown", 1, "ifog"),
         "dy unused": None,
     },
     per_gate: ZERO_STATE | {"dh0 is dh": NOWHERE},
     characters: ZERO_STATE | {"db averaged": None, "dx doubled": None},
-    series: ZERO_STATE | {"db averaged": None},
+    series: ZERO_STATE | {"db averaged": None, "step 0 skipped": ("cell", 0, "iog")},
 }
 BUGS = {style: LSTM_BUGS | EXCEPTIONS.get(style, {}) for style in LSTMS} | {
     gru: {

@@ -5,6 +5,7 @@ A saved model holds a cell's name, and never its code.
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from traceback import extract_tb
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -191,9 +192,19 @@ def breaches(
     """A message for each array that the cell misuses. A result of the wrong form raises."""
     _require_description(cell)
     step, other = (random_step(cell, hidden, seed, xp, dtype) for seed in (0, 1))
-    with np.errstate(all="ignore"):  # random inputs may lie outside the cell's domain
-        large = Step(cell, *map_leaves(lambda array: LARGE * array, step[1:]))
-        return _changed_arguments(step) or _across_steps(step, other) or _changed_arguments(large)
+    large = Step(cell, *map_leaves(lambda array: LARGE * array, step[1:]))
+    try:
+        with np.errstate(all="ignore"):  # random inputs may lie outside the cell's domain
+            found = _changed_arguments(step) or _across_steps(step, other)
+            return found or _changed_arguments(large)
+    except ValueError as error:  # which NumPy raises for shapes that do not fit
+        if isinstance(error, InputError):
+            raise
+        where = next(f for f in extract_tb(error.__traceback__) if f.filename != __file__)
+        raise InputError(
+            f"{where.filename}, line {where.lineno}: {error}. The cell was tried with {hidden} "
+            "hidden units. If it needs another width, give --hidden, or hidden= in Python"
+        ) from error
 
 
 def _changed_arguments(step: Step) -> dict[str, str]:

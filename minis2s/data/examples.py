@@ -1,7 +1,7 @@
 """Pairs as token ids, and which of them go into which batch."""
 
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,9 @@ class Examples:
     def __getitem__(self, k: int) -> Example:
         start, middle, end = self._ends[2 * k], self._ends[2 * k + 1], self._ends[2 * k + 2]
         return Example(self._ids[start:middle].tolist(), self._ids[middle:end].tolist())
+
+    def __iter__(self) -> Iterator[Example]:
+        return (self[k] for k in range(len(self)))
 
     def ids(self, side: int) -> Array:
         """The ids of all sources (side 0) or of all targets (side 1), end to end."""

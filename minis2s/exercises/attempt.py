@@ -14,11 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minis2s.backend.arrays import Snapshot
+from minis2s.backend.trees import leaves_by_path
 from minis2s.errors import InputError
 from minis2s.exercises import solutions
 from minis2s.exercises.catalogue import EXERCISES, Case, Problem, agrees, is_floats, joined, parts
 from minis2s.exercises.child import Child, Reply, Terminal
 from minis2s.exercises.handouts import FILES
+from minis2s.gradcheck.arrays import snapshot
 from minis2s.user_code import describe_failure, run_user_file
 
 MESSAGE_CHARACTERS = 1000  # a message may quote the student's own exception
@@ -110,7 +113,7 @@ def _call(answer: Answer, arguments: dict[str, Any], upstream: dict[str, Any]) -
 
     *forward, backward = (names[name] for name in EXERCISES[answer.name].functions)
     watched = arguments | upstream
-    before = {name: _contents(value) for name, value in watched.items()}
+    before = {name: snapshot(leaves_by_path(value)) for name, value in watched.items()}
     called: set[CodeType] = set()  # the functions of the package that were used
 
     def note_call(frame: FrameType, *_: Any) -> None:
@@ -126,10 +129,10 @@ def _call(answer: Answer, arguments: dict[str, Any], upstream: dict[str, Any]) -
             if forward:
                 result, cache = forward[0](*given)
                 outcome = Outcome(results=_plain(result))
-                watched["the cache"], before["the cache"] = cache, _contents(cache)
+                watched["the cache"], before["the cache"] = cache, snapshot(leaves_by_path(cache))
                 given = [joined(upstream), cache]
             returned = _plain(backward(*given))
-        changed = [name for name in watched if _contents(watched[name]) != before[name]]
+        changed = [name for name in watched if _differs(watched[name], before[name])]
         outcome = outcome._replace(returned=returned, changed=changed)
     except NotImplementedError:
         summary, _, _ = (backward.__doc__ or "Write this function.").partition("\n")
@@ -155,15 +158,10 @@ def _plain(returned: Any) -> list[Any]:
     ]
 
 
-def _contents(value: Any) -> Any:
-    """All the arrays in a value and how they are nested, in a form that `==` can compare."""
-    if isinstance(value, np.ndarray):
-        return value.shape, value.tobytes()
-    if isinstance(value, dict):
-        return _contents(list(value.values()))
-    if isinstance(value, tuple | list):
-        return [_contents(part) for part in value]
-    return None
+def _differs(value: Any, before: Snapshot[Any]) -> bool:
+    """An array in it has other contents, or was added or removed, as by `steps.pop()`."""
+    now = snapshot(leaves_by_path(value)).arrays
+    return now.keys() != before.arrays.keys() or bool(before.differing(now))
 
 
 def _explain(error: BaseException, path: Path) -> str:

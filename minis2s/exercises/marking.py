@@ -21,6 +21,7 @@ from minis2s.exercises.mistakes import MISTAKES
 PRINTED_LINES = 40  # enough for a few lines at each step of the first case
 BY_STEP = ("dx", "dsource", "dtarget")  # with three axes, these hold a matrix for each step
 LISTED_STEPS = 6
+UNCLIPPED = 1e-6  # no limit clips gradients of this size
 WHERE_TO_LOOK = (
     "Find the line that every wrong gradient depends on, and no right one. Then work that line out "
     "by hand: if one entry grows a little, which results change, and by how much?"
@@ -138,6 +139,9 @@ def _describe(name: str, found: Any, right: Array) -> str:
 
 def _findings(attempt: Attempt) -> Iterator[Finding]:
     """What may be the cause of the wrong gradients. The surest finding comes first."""
+    if not attempt.but(upstream=UNCLIPPED).wrong:
+        text = "It is right when the given gradients are tiny, so your code seems to clip. "
+        yield "clips", text + "Leave that out: clipping is a step after the backward pass."
     if not attempt.problem.case.lasting:  # if only the long case fails, its length is to blame
         yield from _wrong_order(attempt)
         yield from _known_mistake(attempt)

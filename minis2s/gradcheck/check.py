@@ -65,7 +65,7 @@ def check_gradients(
     """
     tree, grads = (params, grads) if has_names(params) else ({"params": params}, {"params": grads})
     given, constants = leaves(tree), arrays.marked_constant(tree, constant)
-    tensors = _tensors(tree, constants)
+    tensors = views(tree, constants)
     if not any(map(arrays.is_array, given.values())):
         raise InputError(NOTHING_TO_CHECK)
     found = match_gradients(tree, grads, constants, "grads has")  # copied: `loss` may reuse them
@@ -91,7 +91,7 @@ def check_gradients(
     return Report(report.tensors, tuple(map(name_of, constants)), notes)
 
 
-def _tensors(tree: Any, constants: Collection[Path]) -> dict[Path, Array]:
+def views(tree: Any, constants: Collection[Path]) -> dict[Path, Array]:
     """The arrays to check, as views that can be nudged."""
     for path, leaf in leaves(tree).items():
         if arrays.is_float(leaf) and path not in constants:
@@ -127,12 +127,14 @@ def _notes(tensors: Mapping[Path, Array], all_ok: bool) -> list[str]:
         names = arrays.names_of(path for path in tensors if arrays.is_uniform(tensors[path]))
         note = f"equal entries, as in {names}, can hide a bug. Check again with random values there"
         return [note] if names else []
+    advice = "A nudge moves both, so give each their gradients' sum"
+    return [f"{pair} share their memory. {advice}" for pair in shared_memory(tensors)]
+
+
+def shared_memory(tensors: Mapping[Path, Array]) -> list[str]:
     on_host = {name_of(path): x for path, x in tensors.items() if isinstance(x, np.ndarray)}
-    return [
-        f"{a} and {b} share their memory. A nudge moves both, so give each their gradients' sum"
-        for a, b in combinations(on_host, 2)
-        if np.shares_memory(on_host[a], on_host[b])
-    ]
+    pairs = combinations(on_host, 2)
+    return [f"{a} and {b}" for a, b in pairs if np.shares_memory(on_host[a], on_host[b])]
 
 
 class Judgement(NamedTuple):

@@ -1,44 +1,40 @@
-"""`check_layer` and `check_cell`: a forward and a backward function, under a random dy."""
+"""`check_layer` and `check_cell`: a forward and a backward function, judged at two points."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array
+from minis2s.backend import Array, map_leaves
 from minis2s.backend.trees import Path
-from minis2s.cells import breaches, random_step
+from minis2s.cells import Step, breaches, initial_weights, random_step
 from minis2s.errors import InputError, require_at_least
-from minis2s.gradcheck import arrays
-from minis2s.gradcheck.arrays import is_float, leaves, name_of, names_of, replaced
+from minis2s.gradcheck import arrays, points
+from minis2s.gradcheck.arrays import is_float, name_of, names_of
 from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, Pairs, check_tensors
-from minis2s.gradcheck.matching import VARIADIC, bind, match_gradients, signature_of
+from minis2s.gradcheck.passes import NOT_READ, Layer, Point
 from minis2s.gradcheck.report import Report, TensorCheck
-from minis2s.layers.cell import Cell, CellGradients, split_gates
-
-Point: TypeAlias = dict[Path, Any]  # other values for some of the arguments
+from minis2s.layers import recurrent_backward, recurrent_forward, recurrent_weights, zeros_like
+from minis2s.layers.cell import Cell, split_gates
 
 HIDDEN = 5  # differs from the number of sequences and of most cells' gates, so that a mix-up shows
-LARGE = 1e3  # the fill of a mask, such as −1e4 or −inf, is larger than this
-STILL = 0.01  # and it changes by less than this share when all the arguments do
-LOWEST_FLOATS = -1e38  # float32 ends here, so an input below it is such a fill too
-FOR_A_CLASS = (
-    "For a class, write a function forward(x, W, b) that makes a new object with these weights and "
-    "returns (layer.forward(x), layer). Then backward(dy, layer) returns "
-    "(layer.backward(dy), layer.dW, layer.db)"
-)
-NOT_REPEATABLE = (
-    "a second call of backward gives other gradients than the first. If it adds into an array "
-    "such as self.dW, set that to zero each time"
+UNCLIPPED = 2.0**-10  # dy at our own point is small, so that no usual limit clips a gradient
+NEXT_TO_IT = 0.98, 0.9, 0.8  # so scaled, values reach the same branches, and round differently
+STEPS = 6  # of the sequence on which a cell is tried over time
+CANCELS = (
+    "the step's derivative is wrong, but the errors cancel over time: for a loss that reads only "
+    "h, the gradients of a whole sequence are right"
 )
 
 
 def check_layer(
     forward: Callable[..., Any],
-    backward: Callable[..., Any],
+    backward: Callable[..., Any] | None,
     arguments: Any,
     *,
+    weights: Any = None,
+    grads: Any = None,
     constant: str | Collection[str] = (),
     rtol: float = RTOL,
     max_entries: int = MAX_ENTRIES,
@@ -50,255 +46,108 @@ def check_layer(
     `backward` returns their gradients: in the order of forward's parameters, or as a dict by name.
     It may also write them into a further parameter, called `grads` for the weights or `dx` for x.
 
+    `weights` are arrays that forward reads from an object or from global variables. They are
+    changed in place, and always put back. `grads()` returns their gradients after `backward(dy)`.
+    If `backward` is None, forward returns (loss, gradients).
+
     The loss is Σ dy ⊙ y with a random dy, nested as y is. A plain sum could hide errors: a
-    softmax's is always 1. Both functions get copies, so the caller's arrays stay as they are.
+    softmax's is always 1. Both functions get copies of the arguments.
     """
-    return Layer(forward, backward, arguments, constant, rtol, max_entries, seed).check()
+    layer = Layer(forward, backward, arguments, weights, grads, constant, rtol, max_entries, seed)
+    with layer.borrowing_weights():
+        return check_at_two_points(layer)
 
 
-class Layer:
-    """The caller's two functions. Here y and dy are flat vectors of the output's floats."""
+def check_at_two_points(layer: Layer, sequence: Collection[Path] = ()) -> Report:
+    """Judge each gradient at two points. `sequence` is the input of a recurrent layer."""
+    if layer.live:
+        layer.try_weights(layer.random_dy({}))
+    dy = layer.random_dy({})
+    layer.grads = layer.gradients({}, dy)
+    layer.own_rows = layer.rows = _rows(layer, {}, dy, layer.grads)
+    if layer.is_repeatable():
+        _check_second_point(layer, sequence)
+    _discount_rounding(layer, dy)
+    rows = points.combined(layer.own_rows, layer.rows, names_of(layer.point))
+    unchecked = [path for path in layer.floats if path not in layer.grads]
+    constants = layer.constants + [path for path in unchecked if name_of(path) not in rows]
+    return Report(rows, tuple(map(name_of, constants)), tuple(dict.fromkeys(layer.notes)))
 
-    def __init__(
-        self,
-        forward: Callable[..., Any],
-        backward: Callable[..., Any],
-        arguments: Any,
-        constant: str | Collection[str],
-        rtol: float,
-        max_entries: int,
-        seed: int,
-    ) -> None:
-        self.arguments, self.forward = bind(forward, arguments)
-        self.backward = backward
-        self.rtol, self.max_entries, self.seed = rtol, max_entries, seed
-        self.given = leaves(self.arguments)
-        self.constants = arrays.marked_constant(self.arguments, constant)
-        self.floats = list(arrays.float_arrays(self.arguments, self.constants))
 
-        # These are what `check` finds.
-        self.notes: list[str] = []
-        self.overwritten: set[Path] = set()  # the arguments that backward changes in place
-        self.grads: dict[Path, Array] = {}  # at the caller's point
-        self.point: dict[Path, Any] = {}  # a point nearby, if the caller's has uniform arrays
+def _check_second_point(layer: Layer, sequence: Collection[Path]) -> None:
+    """Small, large and equal entries hide bugs. So a gradient must be right at others too."""
+    checked = [path for path in layer.floats if path in layer.grads]
+    fixed = [p for p in sequence if p not in checked and arrays.is_float_array(layer.given[p])]
+    for move in (points.well_scaled, points.nearby):
+        with suppress(Exception):  # it may not be defined there
+            point = layer.moved(checked, move) | layer.moved(fixed, points.at_most_one)
+            dy = layer.random_dy(point) * (UNCLIPPED if layer.takes_dy and not layer.piling else 1)
+            if np.isfinite(layer.loss(point, dy)):
+                layer.rows, layer.point = _rows(layer, point, dy, layer.gradients(point, dy)), point
+                return
+    layer.notes.append(f"one point, as in {names_of(checked)}, can hide a bug. No others work")
 
-    def check(self) -> Report:
-        dy = self.random_dy({})
-        self.grads = self.gradients({}, dy)
-        rows = self._rows({}, dy, self.grads)
-        checked = [path for path in self.floats if path in self.grads]
-        if uniform := [path for path in checked if arrays.is_uniform(self.read(path))]:
-            self._check_nearby(uniform, rows)
-        return Report(rows, tuple(map(name_of, self.constants)), tuple(dict.fromkeys(self.notes)))
 
-    def _rows(self, point: Point, dy: Array, grads: dict[Path, Array]) -> dict[str, TensorCheck]:
-        """The rows of the report, in the order of the arguments."""
-        nudged = {path: arrays.duplicate(point.get(path, self.given[path])) for path in self.floats}
-        tensors = {path: arrays.view(name_of(path), leaf) for path, leaf in nudged.items()}
-        # A plain number is a setting, such as an epsilon, unless backward gives it a gradient.
-        numbers = {p: np.array(self.given[p]) for p in grads if is_float(self.given[p])}
-        tensors |= numbers
-        if not tensors:
-            raise InputError("no argument is an array of floats, so nothing can be checked")
+def _discount_rounding(layer: Layer, dy: Array) -> None:
+    """In float32, a saturated gate may round a slope away. A real bug also shows next to it."""
+    for scale in NEXT_TO_IT * any(layer.read(path).itemsize < 8 for path in layer.point):
+        wrong = [k for k, row in layer.own_rows.items() if row.verdict == "wrong" and row.error]
+        if doubtful := [name for name in wrong if layer.rows[name].verdict == "ok"]:
+            point = {path: layer.like(path, scale * layer.read(path)) for path in layer.point}
+            again = _rows(layer, point, dy, layer.gradients(point, dy))
+            layer.own_rows |= {k: again[k] for k in doubtful if again[k].verdict != "wrong"}
 
-        def loss() -> Array:
-            values = {path: type(self.given[path])(value) for path, value in numbers.items()}
-            return self.loss(nudged | values, dy)
 
-        checks = {}
-        if pairs := {name_of(p): (tensors[p], grads[p]) for p in tensors if p in grads}:
-            checks = check_tensors(loss, pairs, self.rtol, self.max_entries, self.seed).tensors
+def _rows(
+    layer: Layer, point: Point, dy: Array, grads: dict[Path, Array]
+) -> dict[str, TensorCheck]:
+    """The rows of the report, in the order of the arguments."""
+    nudged = {path: arrays.duplicate(point.get(path, layer.given[path])) for path in layer.floats}
+    tensors = {path: arrays.view(name_of(path), leaf) for path, leaf in nudged.items()}
+    # A plain number is a setting, such as an epsilon, unless backward gives it a gradient.
+    numbers = {p: np.array(layer.given[p]) for p in grads if is_float(layer.given[p])}
+    tensors |= numbers
+    if not tensors:
+        raise InputError("no argument is an array of floats, so nothing can be checked")
 
-        rows = {}
-        for path, leaf in self.given.items():
-            name = name_of(path)
-            if path in self.overwritten:
-                rows[name] = TensorCheck(
-                    "wrong",
-                    f"backward changes {name} in place, but that array is its caller's. "
-                    "Write `a = a * b` for `a *= b`, or work on a copy",
-                )
-            elif path in grads:
-                parts = [name] if name in checks else [f"{name}.real", f"{name}.imag"]
-                rows |= {part: checks[part] for part in parts}
-            elif path in tensors:
-                rows[name] = TensorCheck(
-                    "unresolved",
-                    f"backward returned no gradient for {name}. Return one; or, if it is a "
-                    f"constant such as a mask, pass constant=[{name!r}]",
-                )
-            elif is_float(leaf) and path[1:] and path[-1] == 0 and path not in self.constants:
-                name = name_of(path[:-1])
-                self.notes.append(f"{name} is a list of plain numbers, and is not checked")
-        return rows
+    def loss() -> Array:
+        values = {path: type(layer.given[path])(value) for path, value in numbers.items()}
+        return layer.loss(nudged | values, dy)
 
-    def _check_nearby(self, uniform: list[Path], rows: dict[str, TensorCheck]) -> None:
-        """Zeros and ones hide bugs. So a gradient must also be right with random values there."""
-        names = names_of(uniform)
-        point, second = self._nearby(uniform), {}
-        with np.errstate(all="ignore"), suppress(Exception):  # it may not be defined there
-            dy = self.random_dy(point)
-            if self.is_repeatable() and np.isfinite(self.loss(point, dy)):
-                second = self._rows(point, dy, self.gradients(point, dy))
-        if not second:
-            self.notes.append(f"equal entries, as in {names}, can hide a bug. No other values work")
-            return
+    checks = {}
+    if pairs := {name_of(p): (tensors[p], grads[p]) for p in tensors if p in grads}:
+        checks = check_tensors(loss, pairs, layer.rtol, layer.max_entries, layer.seed).tensors
 
-        self.point = point
-        for name, check in second.items():
-            if check.verdict == "wrong" and rows[name].verdict != "wrong":
-                reason = f"it is wrong with random values in {names}; {check.reason}"
-                rows[name] = check._replace(reason=reason.removesuffix("; "))
-
-    def _nearby(self, paths: Collection[Path]) -> dict[Path, Any]:
-        """Zeros grow and other numbers shrink, so that a variance or a probability stays one."""
-        rng, point = np.random.default_rng([self.seed, 2]), {}
-        for path in paths:
-            values = self.read(path)
-            share = rng.uniform(0.1, 0.5, values.shape) * (values.real > LOWEST_FLOATS)
-            point[path] = self.like(path, np.where(values == 0, share, values * (1 - share)))
-        return point
-
-    def read(self, path: Path) -> Array:
-        return arrays.read(name_of(path), self.point.get(path, self.given[path]))
-
-    def like(self, path: Path, values: Array) -> Any:
-        """These values in an array like the argument: in its layout too, if they have its shape."""
-        original = self.given[path]
-        if np.shape(values) != original.shape:
-            result = arrays.like(original, values.copy())
-            return result.requires_grad_() if getattr(original, "requires_grad", False) else result
-        result = arrays.duplicate(original)
-        view = arrays.view(name_of(path), result)
-        view[...] = arrays.like(view, np.asarray(values))
-        return result
-
-    def random_dy(self, point: Point) -> Array:
-        """It is tiny for the large constants that a mask puts into y: they would hide the rest."""
-        y = self.output(point)
-        # The seed differs from the one that the caller's inputs may come from.
-        dy = np.random.default_rng([self.seed, 1]).standard_normal(len(y))
-        if (large := np.abs(y) >= LARGE).any():
-            with np.errstate(all="ignore"), suppress(Exception):  # it may not be defined there
-                nearby = self.output({**point, **self._nearby(self.floats)})
-                fills = large & np.isclose(nearby, y, STILL)
-                if fills.any() and not fills.all():
-                    dy[fills] /= np.abs(y[fills])
-                    self.notes.append(f"the outputs that stay at {y[fills][0]:.2g} are left out")
-        return dy
-
-    def loss(self, point: Point, dy: Array) -> Array:
-        return np.array(dy @ np.where(dy == 0, 0, self.output(point)))
-
-    def output(self, point: Point) -> Array:
-        """A complex number takes two places, for its real and its imaginary part."""
-        parts = _floats_in(self.run(point)[0]).values()
-        wide = [part.astype(np.result_type(part, float)).ravel() for part in parts]
-        return np.concatenate([part.view(part.real.dtype) for part in wide])
-
-    def run(self, point: Point) -> tuple[Any, Any, dict[Path, Any]]:
-        """Return the tuple of outputs, the cache, and the copies that forward got."""
-        arguments = replaced(self.arguments, point)
-        found = leaves(arguments)
-        copies = {path: arrays.duplicate(x) for path, x in found.items() if arrays.can_view(x)}
-        result = self.forward(replaced(arguments, copies))
-        if not isinstance(result, tuple) or len(result) < 2:
-            raise InputError(f"forward must return a pair: (output, cache). {FOR_A_CLASS}")
-        return result[:-1], result[-1], copies
-
-    def gradients(self, point: Point, dy: Array) -> dict[Path, Array]:
-        """Run both passes, and see what they return and what they overwrite."""
-        arguments = replaced(self.arguments, point)
-        y, cache, copies = self.run(point)
-        watched = {path: copy for path, copy in copies.items() if path not in self.constants}
-        between, cache_before = arrays.snapshot(watched), arrays.snapshot(leaves(cache))
-        by_forward = between.differing(arrays.snapshot(leaves(arguments)).originals)
-
-        further = _further_parameters(self.backward, len(y))
-        named = {name: replaced(arguments, copies)[name] for name in further if name in arguments}
-        buffers = {name: _buffer(name, arguments) for name in further if name not in arguments}
-        named |= {name: buffer for name, (_, buffer) in buffers.items()}
-        returned = self.backward(*_nested_like(y, dy), cache, **named)
-        if isinstance(returned, CellGradients):
-            raise InputError("backward is that of a recurrent cell: check the cell with check_cell")
-
-        self.overwritten |= set(between.changed()) - set(by_forward)
-        for name in map(name_of, by_forward):
-            note = f"forward changes {name} in place, so its caller cannot use that array again"
-            self.notes.append(note)
-        if cache_before.changed() and not between.changed():
-            self.notes.append("backward changes its cache in place, so it can run only once on it")
-
-        written = arrays.float_arrays(dict(buffers.values()))
-        grads = {path: arrays.read("a gradient", buffer) for path, buffer in written.items()}
-        optional = [*self.constants, *written]
-        grads |= match_gradients(arguments, returned, optional, "backward returned")
-        given = leaves(arguments)
-        if extra := [path for path in grads if path not in given]:
-            raise InputError(
-                f"backward returned a gradient for {names_of(extra)}, but the arrays of floats "
-                f"among the arguments are {names_of(self.floats)}"
+    rows = {}
+    for path, leaf in layer.given.items():
+        name = name_of(path)
+        if path in layer.overwritten and path in layer.live:
+            reason = f"the backward pass changes {name}: move the weights' update out of it"
+            rows[name] = TensorCheck("wrong", reason)
+        elif path in layer.unread and np.any(grads.get(path)):
+            rows[name] = TensorCheck("unresolved", NOT_READ)
+        elif path in layer.overwritten:
+            rows[name] = TensorCheck(
+                "wrong",
+                f"backward changes {name} in place, but that array is its caller's. "
+                "Write `a = a * b` for `a *= b`, or work on a copy",
             )
-        return {path: grad for path, grad in grads.items() if path not in self.constants}
-
-    def is_repeatable(self) -> bool:
-        again = self.gradients({}, self.random_dy({}))
-        same = all(np.allclose(again[p], grad, 1e-3, 0, True) for p, grad in self.grads.items())
-        if not same:
-            self.notes.append(NOT_REPEATABLE)
-        return same
-
-
-def _floats_in(y: Any) -> dict[Path, Array]:
-    found = {}
-    for path, leaf in leaves(y).items():
-        if arrays.is_float_array(leaf) or isinstance(leaf, float | complex | np.inexact):
-            found[path] = arrays.read("the output", leaf)
-    if not found:
-        raise InputError("the output of forward holds no floats, so nothing can be checked")
-    return found
-
-
-def _nested_like(y: Any, dy: Array) -> Any:
-    """The flat dy in the shapes and containers of y. Ids and the like get None."""
-    outputs = leaves(y)
-    nested = dict.fromkeys(outputs)
-    for path, values in _floats_in(y).items():
-        kind = complex if values.dtype.kind == "c" else float
-        part, dy = np.split(dy, [values.size * (2 if kind is complex else 1)])
-        part = part.view(kind).reshape(values.shape).astype(values.dtype)
-        nested[path] = arrays.like(outputs[path], part)
-    return replaced(y, nested)
-
-
-def _further_parameters(backward: Callable[..., Any], outputs: int) -> list[str]:
-    """Those that backward needs after a gradient for each output, and the cache."""
-    parameters = list(signature_of(backward).parameters.values())
-    if len(parameters) <= outputs and not any(p.kind in VARIADIC for p in parameters):
-        raise InputError(
-            f"forward returns {outputs + 1} values, so backward must take as many: "
-            f"({'dy, ' * outputs}cache). {FOR_A_CLASS}"
-        )
-    further = parameters[outputs + 1 :]
-    return [p.name for p in further if p.default is p.empty and p.kind not in VARIADIC]
-
-
-def _buffer(name: str, arguments: Mapping[Any, Any]) -> tuple[Any, Any]:
-    """The argument whose gradient backward writes into this parameter, and zeros like it."""
-    floats = arrays.float_arrays(arguments)
-    keys = list(dict.fromkeys(path[0] for path in floats))
-    if name[0] == "d" and name[1:] in keys:
-        key: Any = name[1:]
-    elif name == "grads" and keys:
-        key = ([key for key in keys if key in ("weights", "params")] or keys)[-1]
-    else:
-        raise InputError(
-            f"backward is called as backward(dy, cache), but it also needs {name}. Wrap it in "
-            "a lambda; or, if it writes the gradient of an argument x there, call that dx"
-        )
-    own = {path[1:]: leaf for path, leaf in floats.items() if path[0] == key}
-    zeros = {p: arrays.like(x, np.zeros_like(arrays.read(key, x))) for p, x in own.items()}
-    return key, replaced(arguments[key], zeros)
+        elif path in grads:
+            parts = [name] if name in checks else [f"{name}.real", f"{name}.imag"]
+            rows |= {part: checks[part] for part in parts}
+        elif path in layer.live and path in tensors:
+            reason = f"no gradient was found for {name}. Give it in grads=, under that name"
+            rows[name] = TensorCheck("unresolved", reason)
+        elif path in tensors and not layer.keeps_weights:
+            rows[name] = TensorCheck(
+                "unresolved",
+                f"backward returned no gradient for {name}. Return one; or, if it is a "
+                f"constant such as a mask, pass constant=[{name!r}]",
+            )
+        elif is_float(leaf) and path[1:] and path[-1] == 0 and path not in layer.constants:
+            name = name_of(path[:-1])
+            layer.notes.append(f"{name} is a list of plain numbers, and is not checked")
+    return rows
 
 
 def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: int = 0) -> Report:
@@ -307,9 +156,27 @@ def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: in
     An array that the cell misuses is `wrong`, such as one that it changes in place.
     """
     require_at_least("hidden", hidden, 1)
-    misused = breaches(cell, hidden)
-    step = random_step(cell, hidden, seed)
-    twin = random_step(cell, hidden, seed)  # equal arrays, which a faulty cell may overwrite
+    misused = {name: TensorCheck("wrong", why) for name, why in breaches(cell, hidden).items()}
+    rng = np.random.default_rng([seed, 2])
+    step, other = (random_step(cell, hidden, seed + k) for k in (0, 1))
+    with np.errstate(all="ignore"):
+        checks = _check_step(step, rtol, seed)
+        if misused:
+            return Report(checks | misused)
+
+        # The second point has well-scaled weights, and a state that the cell itself has made.
+        initial = initial_weights(cell, hidden, rng)
+        weights = {name: points.well_scaled(weight, rng) for name, weight in initial.items()}
+        state, _ = Step(cell, other.zx, other.zh, zeros_like(step.previous), weights, ()).forward()
+        scaled = _check_step(step._replace(previous=tuple(state), weights=weights), rtol, seed)
+    checks = points.combined(checks, scaled, "the state and the weights")
+    is_wrong = any(check.verdict == "wrong" for check in checks.values())
+    return Report(checks, notes=(CANCELS,) * (is_wrong and _is_right_over_time(cell, hidden, rng)))
+
+
+def _check_step(step: Step, rtol: float, seed: int) -> dict[str, TensorCheck]:
+    cell = step.cell
+    step, twin = (Step(cell, *map_leaves(np.copy, step[1:])) for _ in range(2))  # it may overwrite
     grads = twin.backward(twin.forward()[1])
 
     def loss() -> Array:
@@ -327,6 +194,20 @@ def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: in
 
     checks = check({name: (tensor, grads[name]) for name, tensor in step.inputs.items()})
     for name in ("zx", "zh"):
-        if checks[name].verdict == "wrong" and not misused:
+        if checks[name].verdict == "wrong":
             checks[name] = checks[name]._replace(reason=wrong_gates(name) or checks[name].reason)
-    return Report(checks | {name: TensorCheck("wrong", why) for name, why in misused.items()})
+    return checks
+
+
+def _is_right_over_time(cell: Cell, hidden: int, rng: np.random.Generator) -> bool:
+    """In the time loop, from a state of zeros and with a loss that reads only h."""
+
+    def forward(x: Array, weights: Any) -> tuple[Array, Any]:
+        y, _, steps = recurrent_forward(x, [1] * len(x), None, weights, cell)
+        return y, steps
+
+    def backward(dy: Array, steps: Any, weights: Any, grads: Any) -> Array:
+        return recurrent_backward(dy, None, steps, weights, cell, grads)[0]
+
+    arguments = rng.standard_normal((STEPS, 2)), recurrent_weights(2, hidden, cell, rng)
+    return check_layer(forward, backward, arguments, max_entries=0).ok

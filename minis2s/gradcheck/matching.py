@@ -1,8 +1,11 @@
 """Match the caller's arguments to a function's parameters, and gradients to those arguments."""
 
 import inspect
+import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from inspect import Parameter
 from typing import Any
@@ -14,6 +17,7 @@ from minis2s.gradcheck import arrays
 from minis2s.gradcheck.arrays import children, has_names, is_array, leaves, name_of
 
 VARIADIC = {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD}
+GRADIENT = re.compile("d(?!ata)|grad")  # how the name of a gradient begins
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -21,6 +25,26 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(function)
     except ValueError:  # a compiled function may not tell
         return inspect.signature(lambda *args: None)
+
+
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Whether it can be called with this many values."""
+    try:
+        signature_of(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
+def takes_cache(backward: Callable[..., Any], results: int) -> bool:
+    """Whether forward's last result is a cache: backward(dhs, dh) and backward(dy) take none."""
+    parameters = list(signature_of(backward).parameters.values())
+    if not 1 < results <= len(parameters):
+        return results > 1 and any(
+            parameter.kind is Parameter.VAR_POSITIONAL for parameter in parameters
+        )
+    last = parameters[results - 1]
+    return "cache" in last.name or (last.default is last.empty and not GRADIENT.match(last.name))
 
 
 def bind(forward: Callable[..., Any], given: Any) -> tuple[dict[Any, Any], Callable[[Any], Any]]:
@@ -39,6 +63,8 @@ def bind(forward: Callable[..., Any], given: Any) -> tuple[dict[Any, Any], Calla
         given = children(given)
     else:
         values = given if isinstance(given, tuple | list) else [given]
+        if isinstance(given, list) and accepts(forward, 1) and not accepts(forward, len(given)):
+            values = [given]  # a sequence, such as a list of ids
         keys = places + [f"argument {k}" for k in range(len(places), len(values))]
         given = dict(zip(keys, values, strict=False))
 
@@ -70,6 +96,70 @@ def bind(forward: Callable[..., Any], given: Any) -> tuple[dict[Any, Any], Calla
             f"({', '.join(map(str, given))}): {error}"
         ) from None
     return {key: given[key] for key in order}, partial(call, forward)
+
+
+def bind_weights(
+    weights: Any, grads: Any, arguments: Mapping[Any, Any]
+) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """The weights as a dict, and the arguments through which forward gets some of them."""
+    if weights is None and grads is not None:
+        raise InputError("grads needs weights: the arrays that these are the gradients of")
+    named = dict(children(weights) or {}) if has_names(weights) else {"weights": weights}
+    live = set(map(id, arrays.float_arrays(named).values()))
+    if named and not live and weights is not None:
+        raise InputError("weights must hold arrays of floats: in a dict, a list or a tuple")
+    shared = {key: x for key, x in arguments.items() if live & set(map(id, leaves(x).values()))}
+    if twice := [key for key in arguments if live and key in named and key not in shared]:
+        raise InputError(f"{twice[0]} names both an argument and a weight: rename one of them")
+    return named if live else {}, shared
+
+
+def match_kept(
+    arguments: Mapping[Any, Any],
+    weights: Mapping[Any, Any],
+    returned: Any,
+    kept: Any,
+    optional: Collection[Path],
+) -> tuple[Any, dict[Path, Array]]:
+    """For code that keeps its weights: their gradients as it holds them, and copies of all.
+
+    Unless they are `kept`, they stand among the returned values, after those of the arguments.
+    Such code often returns more, such as its last state. That is passed over.
+    """
+    tree, x = {**arguments, **weights}, next(iter(arguments.values()), None)
+    is_sequence = isinstance(returned, tuple | list) and not has_names(returned)
+    values = list(returned) if is_sequence else [returned]
+    if kept is None and weights:
+        start, stop = _place_of(weights, values)
+        kept = values[start] if stop == start + 1 else values[start:stop]
+        values = values[:start] or [dx for dx in values[stop : stop + 1] if _may_belong(dx, x)]
+
+    found = match_gradients(tree if has_names(kept) else weights, kept, optional, "there are")
+    all_but_x = [path for path in leaves(arguments) if path[0] != next(iter(arguments))]
+    readings = [values[:count] for count in range(len(values), 0, -1)]
+    for grads in [returned] if has_names(returned) else [*readings, [values]]:
+        with suppress(InputError):
+            found |= match_gradients(arguments, grads, [*optional, *all_but_x], "")
+            break
+    return kept, {path: found[path] for path in leaves(tree) if path in found}
+
+
+def _place_of(weights: Any, values: list[Any]) -> tuple[int, int]:
+    """The value, or the run of values, whose shapes are most like the weights'.
+
+    Among equals a dict wins, and then the last.
+    """
+
+    def shapes(tree: Any) -> Counter[tuple[int, ...]]:
+        return Counter(tuple(leaf.shape) for leaf in leaves(tree).values() if is_array(leaf))
+
+    def fit(run: tuple[int, int]) -> tuple[int, bool]:
+        found = values[slice(*run)]
+        return (shapes(found) & shapes(weights)).total(), all(map(has_names, found))
+
+    lengths = 1, len(weights), len(arrays.float_arrays(weights))
+    runs = [(k, k + n) for n in lengths for k in reversed(range(max(len(values) - n, 0) + 1))]
+    return max(runs, key=fit)
 
 
 def match_gradients(

@@ -1,4 +1,4 @@
-"""Experiments on a recurrent layer that we can only call: where its gates are, and their dz.
+"""Trials on a recurrent layer that we can only call: where its gates are, and their dz.
 
 The gates' gradient dz stays inside the caller's backward pass, but two of its results show it:
 
@@ -6,10 +6,11 @@ The gates' gradient dz stays inside the caller's backward pass, but two of its r
     dx[t] = dz[t] W_ih        holds one gate's dz alone, if W_ih is zero for the other gates
 
 Only the first feature of x is used so. The others keep the state away from zero, which hides bugs.
+For ids, the feature is a token that occurs nowhere else.
 """
 
-from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,93 +18,114 @@ from minis2s.backend import Array
 from minis2s.backend.trees import Path
 from minis2s.gradcheck import arrays
 from minis2s.gradcheck.arrays import name_of, names_of
-from minis2s.gradcheck.check import check_tensors
-from minis2s.gradcheck.layer import Layer
-from minis2s.gradcheck.report import Verdict
-
-Sign: TypeAlias = Verdict | Literal["zero"]  # "zero" agrees, but tests nothing
-Values: TypeAlias = dict[Path, Array]  # in place of some arguments. Time is the first axis of x
+from minis2s.gradcheck.passes import Layer
+from minis2s.gradcheck.trials import Sign, Trials, UnknownError, Values, with_entries
 
 ALL = slice(None)
-DIRECTIONS = 2  # errors in several entries may cancel along one direction, but hardly along two
 ROUNDING = 1e-4  # two ways to compute one output may differ by this much in float32
+SATURATING = 200.0  # a z of half this size leaves no slope in a gate
+SHRINK = 64  # with an output layer this much smaller, few limits clip a dz
+NOISE = 100  # a change of this many roundings is more than noise
 
 
-class UnknownError(Exception):
-    """The experiments cannot locate the bug. The message is the end of a sentence."""
-
-
-class Recurrence:
+class Recurrence(Trials):
     def __init__(self, layer: Layer, time_axis: int) -> None:
-        self.layer, self.time_axis = layer, time_axis
-        key, self.sequence = next(iter(layer.arguments.items()))
-        self.input: Path = (key,)
-        self.x_paths = list(arrays.leaves(self.sequence, self.input))  # several, if x is a list
-        self.has_dx = all(map(self._has_gradient, self.x_paths))
-        self.weights = {path: layer.read(path) for path in layer.floats if path[0] != key}
-        self.rng = np.random.default_rng([layer.seed, 3])
-        if not all(arrays.is_float_array(layer.given[path]) for path in self.x_paths):
-            raise UnknownError("the input must hold floats, so pass one-hot vectors for ids")
-        self.x = self._stacked({path: layer.read(path) for path in self.x_paths})
+        super().__init__(layer, time_axis)
         outputs = arrays.leaves(layer.run({})[0]).values()
         self.output_shapes = [tuple(y.shape) for y in outputs if arrays.is_float_array(y)]
+        self.has_ids = self.x.dtype.kind != "f"
+        self.token = max(int(self.x.max()), 2)  # for ids. The one below it is for the later steps
 
         # These are what `find_gates` finds.
-        self.feature: tuple[Any, ...] = ()  # x[feature] is the first feature, at every step
+        self.feature: tuple[Any, ...] = ()  # its index in one step of x
+        self.embedding: tuple[Path, int] | None = None  # its table, and the axis of the tokens
         self.matrices: dict[Path, Array] = {}  # true at the weights that multiply that feature
         self.gates: dict[str, tuple[Path, Any]] = {}  # the same by gate. Unnamed blocks are one, ""
+        self.output_steps = np.empty(0, int)  # for each output, the last step that it depends on
+        self.last = len(self.x) - 1  # the last step that has an effect
 
-    def _has_gradient(self, path: Path) -> bool:
-        grads = self.layer.grads
-        return path in grads and grads[path].shape == np.shape(self.layer.given[path])
+    def at(self, t: Any) -> tuple[Any, ...]:
+        """The index in x of the feature at step t."""
+        return t, *self.feature
 
-    def _stacked(self, parts: Values) -> Array:
-        if self.input in parts:
-            return np.moveaxis(parts[self.input], self.time_axis, 0)
-        return np.stack([part for path, part in parts.items() if path[:1] == self.input])
+    def only_at(
+        self, t: Any, amount: Any = 1, values: Values | None = None, later: float = 0
+    ) -> Values:
+        """The feature has this amount at step t, and is 0 elsewhere.
 
-    def _point(self, values: Values) -> dict[Path, Any]:
-        """The values as the caller's functions take them."""
-        point = {path: part for path, part in self.layer.point.items() if path in self.weights}
-        point |= {p: self.layer.like(p, values[p]) for p in values if p != self.input}
-        x, first = values[self.input], self.x_paths[0]
-        if arrays.is_array(self.sequence):
-            return point | {self.input: self.layer.like(first, np.moveaxis(x, 0, self.time_axis))}
-        return point | {self.input: [self.layer.like(first, step) for step in x]}
+        `later` is its amount after step t, where it then drives all gates in the same direction.
+        """
+        values = self.values | (values or {})
+        x = values[self.input].copy()
+        if self.has_ids:
+            x[x >= self.token - 1] = self.token - 2
+            x[t] = np.where(amount, self.token, x[t])
+        else:
+            x[self.at(ALL)] = 0
+            x[self.at(t)] = amount
+        if self.embedding:  # the feature is the first entry of a token's vector
+            path, axis = self.embedding
+            values[path] = values[path].copy()
+            entries = np.moveaxis(values[path], axis, 0)[:, 0]
+            entries[:] = 0
+            entries[self.token - 1 : self.token + 1] = later, 1
+        if later:
+            x[self.at(slice(t + 1, None))] = self.token - 1 if self.has_ids else later
+            for path, mask in self.matrices.items():
+                values[path] = with_entries(values[path], mask, 0.5)
+                if self.has_ids and not self.embedding:
+                    values[path][np.roll(mask, -1, _axis_of_line(mask))] = later
+        return values | {self.input: x}
 
-    def output(self, x: Array, weights: Values | None = None) -> Array:
-        return self.layer.output(self._point({self.input: x} | (weights or {})))
+    def probe(self, t: int, values: Values | None = None, later: float = 0) -> Values:
+        """Every sequence gets its own amount at step t, so that a mix-up between them shows."""
+        shape = self.x[self.at(0)].shape
+        return self.only_at(
+            t, np.linspace(1, 0.5, np.prod(shape, dtype=int)).reshape(shape), values, later
+        )
 
-    def gradients(self, values: Values, dy: Array) -> Values:
-        grads = self.layer.gradients(self._point(values), dy)
-        return grads | ({self.input: self._stacked(grads)} if self.has_dx else {})
-
-    def dy_for_steps(self, steps: Sequence[int]) -> Array | None:
-        """A dy for x[steps], unless the layer's masks, targets or loops refuse that length."""
+    def dy_for(self, values: Values) -> Array | None:
+        """A dy for another length of x, unless the layer's masks, targets or loops refuse it."""
+        if self.factor != 1:  # which may be a mean over the steps
+            return None
         try:
-            dy = self.layer.random_dy(self._point({self.input: self.x[steps]}))
-            self.gradients({self.input: self.x[steps]}, dy)
+            dy = self.layer.random_dy(self.point(values))
+            self.gradients(values, dy)
         except Exception:
             return None
         return dy
 
     # The structure comes from the forward pass alone, since the backward pass has a bug.
 
-    def output_steps(self) -> Array:
-        """For each number in the output, the last step of x that it depends on."""
-        y = self.output(self.x)
-        # NaN spreads to all that is computed from it, however small the effect of a number is.
-        depends = np.array([self.output(_with(self.x, t, np.nan)) != y for t in range(len(self.x))])
-        if len(self.x) > 1 and (depends[-1] & ~depends[-2]).any():
+    def _find_output_steps(self) -> None:
+        steps = np.arange(len(self.x))
+        if self.has_ids:  # a saturating token changes even a ReLU that was off
+            *changed, y = (self.only_at(t - 1, 0, later=SATURATING) for t in range(len(steps) + 1))
+        else:  # NaN spreads to all that is computed from it, however small a number's effect is
+            changed, y = [self.only_at(t, np.nan) for t in steps], self.only_at(0, 0)
+        depends = np.array([self.output(values) for values in changed]) != self.output(y)
+        self.output_steps = (depends * steps[:, None]).max(axis=0)
+        self.last = int(self.output_steps.max())
+        muted = {path: self.weights[path] * ~mask for path, mask in self.matrices.items()}
+        if (self.output(self.probe(self.last, muted)) == self.output(self.probe(self.last))).all():
+            self.last -= 1  # the last id is only a target
+            self.output_steps = self.output_steps.clip(max=self.last)
+        if self.last and (depends[self.last] & ~depends[self.last - 1]).any():
             raise UnknownError(
                 f"the output at the last step does not depend on the step before. Is time_axis="
                 f"{self.time_axis} right? Check a reverse direction on its own, with x reversed"
             )
-        steps: Array = (depends * np.arange(len(self.x))[:, None]).max(axis=0)
-        return steps
 
     def find_gates(self, names: Sequence[str]) -> None:
-        self._find_matrices()
+        if self.gates:
+            return
+        if not (self._find_for_ids() if self.has_ids else self._find_for_floats()):
+            raise UnknownError(
+                "the trials could not single out weights that multiply the input, and nothing else"
+            )
+        if not all(map(self.has_gradient, self.matrices)):
+            raise UnknownError(f"{names_of(self.matrices)} must get a gradient of the right shape")
+        self._find_output_steps()
         sizes = [int(mask.sum()) for mask in self.matrices.values()]
         widths = {n for shape in self.output_shapes for n in shape}
         shapes = [weight.shape for weight in self.weights.values()]
@@ -130,102 +152,138 @@ class Recurrence:
             for block in entries.reshape(-1, int(hidden), mask.ndim):
                 self.gates[remaining.pop(0)] = path, tuple(block.T)
 
-    def _find_matrices(self) -> None:
+    def _find_for_floats(self) -> bool:
         """Try each axis of x as that of the features.
 
         The right weights give the same output if they are doubled and their feature is halved.
         """
         axes = sorted(range(1, self.x.ndim), key=lambda axis: (self.x.shape[axis] == 1, -axis))
-        features = [(*[ALL] * axis, slice(1)) for axis in axes] or [(ALL,)]
-        for self.feature in features:
-            masks = {path: self._multiplies_feature(path) for path in self.weights}
-            self.matrices = {path: mask for path, mask in masks.items() if mask.any()}
-            doubled = {path: np.where(masks[path], 2 * w, w) for path, w in self.weights.items()}
-            halved = _with(self.x, self.feature, self.x[self.feature] / 2)
-            if self.matrices and _close(self.output(halved, doubled), self.output(self.x)):
-                break
-        else:
-            raise UnknownError("no argument was found to be the weights that multiply the input")
-        if not all(map(self._has_gradient, self.matrices)):
-            raise UnknownError(f"{names_of(self.matrices)} must get a gradient of the right shape")
+        for self.feature in [(*[ALL] * (axis - 1), slice(1)) for axis in axes] or [()]:
+            self.matrices = self._multiplying(self.weights, -1)
+            doubled = {p: self.weights[p] * (1 + mask) for p, mask in self.matrices.items()}
+            halved = self.output(self.only_at(ALL, 0.5, doubled))
+            if self.matrices and _close(halved, self.output(self.only_at(ALL))):
+                return True
+        return False
 
-    def _multiplies_feature(self, path: Path) -> Array:
-        """Find the rows or columns that have an effect only while the first feature is not zero."""
-        weight, without = self.weights[path], _with(self.x, self.feature, 0)
-        at_the_end = _with(without, (-1, *self.feature[1:]), 1)
-        bases = [(x, self.output(x)) for x in (without, at_the_end)]
-        mask = np.zeros(weight.shape, bool)
+    def _find_for_ids(self) -> bool:
+        """A token has one row or column in each matrix. If others multiply it, it is embedded."""
+        self.matrices = self._multiplying(self.weights, ALL)
+        masks = list(self.matrices.values())
+        if not all(m.ndim == 2 and m.sum() == m.shape[1 - _axis_of_line(m)] for m in masks):
+            return False
+        if len(masks) == 1:
+            (table,) = self.matrices
+            self.embedding = table, _axis_of_line(masks[0])
+            found = self._multiplying([path for path in self.weights if path != table], -1)
+            self.matrices, self.embedding = (
+                (found, self.embedding) if found else (self.matrices, None)
+            )
+        return bool(masks)
+
+    def _multiplying(self, paths: Iterable[Path], steps: Any) -> dict[Path, Array]:
+        """Find the rows or columns that have an effect only while the feature is not zero."""
+        without, present = self.only_at(steps, 0), self.only_at(steps, 1)
+        positive = {path: abs(array) for path, array in without.items()}  # no ReLU is off there
+        bases = [(v, self.point(v), self.output(v)) for v in (without, positive, present)]
+
+        def effects(path: Path, line: Any) -> Iterator[bool]:
+            for values, point, y in bases:
+                moved = values[path].copy()
+                # Each entry moves by its own amount, since a softmax ignores a common one.
+                moved[line] += self.rng.uniform(0.5, 1, moved[line].shape)
+                yield (self.layer.output(point | {path: self.layer.like(path, moved)}) != y).any()
+
         line: Any
-        for axis, length in enumerate(weight.shape):
-            for line in [(*[ALL] * axis, k) for k in range(length)]:
-                moved = {path: _with(weight, line, weight[line] + self.rng.uniform(0.5, 1))}
-                effects = (not np.array_equal(self.output(x, moved), y) for x, y in bases)
-                mask[line] |= not next(effects) and next(effects)
-        return mask
+        masks: Values = {path: np.zeros(self.weights[path].shape, bool) for path in paths}
+        for path, mask in masks.items():
+            for axis, length in enumerate(mask.shape):
+                for line in [(*[ALL] * axis, k) for k in range(length)]:
+                    found = effects(path, line)
+                    mask[line] |= not next(found) and not next(found) and next(found)
+        return {path: mask for path, mask in masks.items() if mask.any()}
 
     def biases(self, matrix: Path) -> list[Path]:
         """Adding to a bias is the same as adding to the weights of a feature that is always 1."""
-        mask, x = self.matrices[matrix], _with(self.x, self.feature, 1)
+        mask, weight, always = self.matrices[matrix], self.weights[matrix], self.only_at(ALL)
         change = self.rng.uniform(-1, 1, mask.sum())
-        weight = self.weights[matrix]
-        expected = self.output(x, {matrix: _with(weight, mask, weight[mask] + change)})
+        expected = self.output(always | {matrix: with_entries(weight, mask, weight[mask] + change)})
         biases = {p: w for p, w in self.weights.items() if p != matrix and w.size == change.size}
-        outputs = {p: self.output(x, {p: b + change.reshape(b.shape)}) for p, b in biases.items()}
-        return [path for path, y in outputs.items() if _close(y, expected)]
+        moved = {p: always | {p: b + change.reshape(b.shape)} for p, b in biases.items()}
+        return [path for path in moved if _close(self.output(moved[path]), expected)]
 
     # The backward pass is compared with finite differences.
 
-    def dz(self, x: Array, dy: Array, t: int) -> dict[str, Sign]:
-        values = self.weights | {self.input: x}
-        return {gate: self.dz_of(gate, values, dy, t) for gate in self.gates}
-
-    def dz_of(self, gate: str, values: Values, dy: Array, t: int) -> Sign:
+    def dz(
+        self, dy: Array, t: int, values: Values | None = None, later: float = 0
+    ) -> dict[str, Sign]:
         """dW_ih or dx may have a bug of its own, so a gate is right if either shows that."""
-        path, index = self.gates[gate]
-        sign = self.sign(values | self._only_at(values[self.input], t), dy, path, index)
-        if sign != "wrong" or not self.has_dx:
-            return sign
-        alone = {p: _with(values[p], mask, 0) for p, mask in self.matrices.items()}
-        alone[path][index] = values[path][index]
-        by_dx = self.sign(values | alone, dy, self.input, (t, *self.feature[1:]))
-        return "ok" if by_dx == "ok" else "wrong"
+        values = self.values | (values or {})
+        probe, signs = self.probe(t, values, later), {}
+        for gate, (path, index) in self.gates.items():
+            signs[gate] = self.sign(probe, dy, path, index)
+            if signs[gate] == "wrong" and self.has_dx and not later:
+                alone = {p: with_entries(values[p], mask, 0) for p, mask in self.matrices.items()}
+                alone[path][index] = values[path][index]
+                if self.sign(values | alone, dy, self.input, self.at(t)) == "ok":
+                    signs[gate] = "ok"
+        return signs
 
-    def gives_zero(self, gates: Sequence[str], dy: Array, t: int) -> bool:
-        grads = self.gradients(self._only_at(self.x, t), dy)
-        return not any(grads[path][index].any() for path, index in (self.gates[g] for g in gates))
+    def claimed(self, values: Values, dy: Array) -> dict[str, Array]:
+        """What the backward pass gives for each gate's weights of the feature."""
+        grads = self.gradients(values, dy)
+        return {gate: grads[path][index] for gate, (path, index) in self.gates.items()}
 
-    def _only_at(self, x: Array, t: int) -> Values:
-        """Every sequence gets its own value there, and none gets zero as a one-hot x would."""
-        now = (t, *self.feature[1:])
-        values = np.linspace(1, 0.5, x[now].size).reshape(x[now].shape)
-        return {self.input: _with(_with(x, self.feature, 0), now, values)}
+    def output_layer(self) -> Values:
+        """The weights that every gradient passes before the loop, each made much smaller."""
 
-    def sign(self, values: Values, dy: Array, path: Path, index: Any) -> Sign:
-        """Check the gradient of some entries, as a function of how far they move in a direction."""
-        start = (self.weights | values)[path]
-        grad = self.gradients(values, dy).get(path, np.empty(0))
-        if grad.shape != start.shape:
-            return "wrong"
-        directions = self.rng.standard_normal((*start[index].shape, DIRECTIONS)).astype(start.dtype)
-        directions *= np.abs(start[index]).mean() or 1
-        claimed = np.tensordot(grad[index], directions, grad[index].ndim)
-        distance = np.zeros(DIRECTIONS, start.dtype)
+        def size(values: Values) -> float:
+            dz = self.claimed(self.probe(self.last, values), self.dy)
+            return max(float(np.abs(block).max()) for block in dz.values())
 
-        def loss() -> Array:
-            moved = _with(start, index, start[index] + directions @ distance)
-            return self.layer.loss(self._point(values | {path: moved}), dy)
+        small = {p: w / SHRINK for p, w in self.weights.items() if p not in self.matrices}
+        return {p: w for p, w in small.items() if 8 * size({p: w / SHRINK}) < size({p: w})}
 
-        rtol, seed = self.layer.rtol, self.layer.seed
-        report = check_tensors(loss, {"t": (distance, claimed)}, rtol, DIRECTIONS, seed)
-        return "zero" if report.ok and not claimed.any() else report.verdicts["t"]
+    def sees_every_sequence(self, gate: str, t: int) -> bool:
+        """A gate that has no effect in some sequence, as after a reset, is right for any dh."""
+        shape = self.x[self.at(0)].shape
+        for amount in np.eye(np.prod(shape, dtype=int)):
+            dz = self.claimed(self.only_at(t, amount.reshape(shape)), self.dy)
+            if not dz[gate].any() and any(other.any() for other in dz.values()):
+                return False
+        return True
+
+    def reach(self, t: int, values: Values) -> int:
+        """The last step whose input changes the claimed dz of step t, or t − 1 if that is zero."""
+        probe = self.probe(t, values)
+        dz = np.concatenate(list(self.claimed(probe, self.dy).values()))
+        if not self.layer.takes_dy and self.is_rescaled(probe):  # which ties the steps together
+            return self.last
+        for step in range(self.last, t, -1):
+            other = self.claimed(self._changed(probe, step), self.dy)
+            if (np.concatenate(list(other.values())) != dz).any():
+                return step
+        return t if dz.any() else t - 1
+
+    def interact(self, t: int, later: int) -> bool:
+        """Whether the true dz of step t depends on the input of a later step."""
+        points = [self.only_at(t, amount) for amount in (0, 1)]
+        a, b, c, d = (self.output(v) for p in points for v in (p, self._changed(p, later)))
+        rounding = np.finfo(self.weights[next(iter(self.matrices))].dtype).eps * np.abs(a).max()
+        return bool(np.abs((d - c) - (b - a)).max() > NOISE * rounding)
+
+    def _changed(self, values: Values, t: int) -> Values:
+        """Another input at step t, in which the feature stays zero."""
+        x = values[self.input].copy()
+        x[t] = (x[t] + 1) % self.token if self.has_ids else x[t] + 1
+        x[self.at(t)] *= self.has_ids
+        return values | {self.input: x}
+
+
+def _axis_of_line(mask: Array) -> int:
+    """0 if the mask marks a row, and 1 for a column."""
+    return int(mask.all(axis=0).any())
 
 
 def _close(a: Array, b: Array) -> bool:
     return np.allclose(a, b, ROUNDING, ROUNDING)
-
-
-def _with(array: Array, index: Any, value: Any) -> Array:
-    """A copy in which array[index] is `value`."""
-    result = array.copy()
-    result[index] = value
-    return result

@@ -7,21 +7,26 @@ import pytest
 from benchmarks.checker_survey import planted_bug, right_model, small_error
 from minis2s.diagnosis.bugs import BUGS
 from minis2s.diagnosis.frozen import LEVELS, SMALL, error_curves, freeze_batch, random_model
+from tests.helpers import sampled
 
 QUICK = ["--layers", 1, "--hidden", 2, "--embedding", 2]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", sampled(range(8), [0, 1]))
 def test_a_right_model_is_ok_throughout(seed):
     assert right_model(seed) == "ok"
 
 
-@pytest.mark.parametrize("seed", range(8, 12))
+@pytest.mark.parametrize("seed", sampled(range(8, 12), [8]))
 def test_an_error_of_a_thousandth_is_placed(seed):
     assert small_error(seed) == "placed"
 
 
-@pytest.mark.parametrize("name", BUGS)
+# One for each kind of place that no test of the command has: a carry, a lower layer, and weights.
+KINDS = ["dropped-update-path", "fresh-dropout-mask", "lost-repeated-id"]
+
+
+@pytest.mark.parametrize("name", sampled(BUGS, KINDS))
 def test_a_planted_bug_is_placed(name):
     assert planted_bug(name, seed=0, hidden=1) == "placed"
 

@@ -77,7 +77,10 @@ BPTT = [
     ("fixed-length", {LOOP: "[3, 2, 1, 0]"}),
     ("some-inputs", {LOOP: f"{LOOP}[:100]"}),
     ("some-inputs", {"dc = dc_prev": "dc = dc_prev * (T - t < 50)"}),
-    ("some-inputs", {"dc = dc_prev": "dc = np.clip(dc_prev, -50, 50)"}),
+    ("clips", {"dc = dc_prev": "dc = np.clip(dc_prev, -50, 50)"}),
+    ("clips", {"dx[t] = dz.dot": "dz = np.clip(dz, -5, 5); dx[t] = dz.dot"}),
+    ("clips", {"dx[t] = dz.dot": "dz = dz / max(1, np.linalg.norm(dz)); dx[t] = dz.dot"}),
+    ("clips", {"dW, dU, db\n": "dW, np.clip(dU, -1, 1), db\n"}),
 ]
 OTHERS = [
     ("linear", "shape", {"dy.sum(0)": "dy.sum(1)"}),

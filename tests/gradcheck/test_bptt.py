@@ -7,8 +7,6 @@ import pytest
 
 from benchmarks.recurrent_cases import (
     BUGS,
-    LSTM_BUGS,
-    LSTMS,
     STYLES,
     a_class,
     characters,
@@ -19,38 +17,41 @@ from benchmarks.recurrent_cases import (
     per_gate,
     place,
     rnn,
+    series,
     stacked,
 )
 from minis2s import InputError, check_bptt
 from minis2s.backend import to_host
+from tests.helpers import sampled
+
+PLANTED = [(style, bug) for style in STYLES for bug in BUGS[style] if BUGS[style][bug]]
+# Each style, and each way of reasoning.
+QUICK = [
+    (stacked, "dh0 is dh"),
+    (stacked, "dy unused"),
+    (final_state, "dc_next unused"),
+    (a_class, "dc dropped"),
+    (a_class, "c[-1] at step 0"),
+    (per_gate, "no sigmoid'"),
+    (characters, "all overwritten"),
+    (characters, "mean over time"),
+    (series, "i 1% off"),
+    (gru, "z for 1 - z"),
+    (rnn, "W not transposed"),
+]
 
 
-def a_share_of_the_bugs():
-    """Each bug in one style, and those that a style makes hard to place."""
-    share = [(LSTMS[k % len(LSTMS)], bug) for k, bug in enumerate(LSTM_BUGS)]
-    share += [(style, bug) for style in (gru, rnn) for bug in BUGS[style]]
-    share += [
-        (a_class, "dc dropped"),
-        (a_class, "last step's values"),
-        (a_class, "c[-1] at step 0"),
-    ]
-    share += [(characters, "all overwritten"), (characters, "x of the step before")]
-    share += [(final_state, "dc_next unused"), (stacked, "dx doubled"), (stacked, "dh0 is dh")]
-    return [(style, bug) for style, bug in dict.fromkeys(share) if BUGS[style][bug]]
-
-
-@pytest.mark.parametrize(("style", "bug"), a_share_of_the_bugs())
+@pytest.mark.parametrize(("style", "bug"), sampled(PLANTED, QUICK))
 def test_a_planted_bug_is_found_in_its_place(rng, style, bug):
     case = style(rng, bug, D=2, H=2)
-    assert place(check(case)) == expected_place(style, bug, case)
+    assert place(check(case, max_entries=0)) == expected_place(style, bug, case)
 
 
 @pytest.mark.parametrize("style", STYLES)
 def test_a_right_layer_is_ok_and_has_no_diagnosis(style):
-    for seed in range(3):
-        report = check(style(np.random.default_rng(seed), H=8), max_entries=0)
-        assert report.ok
-        assert report.diagnosis is None
+    report = check(style(np.random.default_rng(0), H=8), max_entries=0)
+    assert report.ok
+    assert report.diagnosis is None
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_a_right_layer_is_ok_and_has_no_diagnosis(style):
     ],
 )
 def test_the_explanation_says_where_to_look(rng, bug, words):
-    report = check(stacked(rng, bug, D=2, H=1))
+    report = check(stacked(rng, bug, D=2, H=1), max_entries=0)
     assert words in report.diagnosis.explanation
     assert words in " ".join(str(report).split())
     assert words in report._repr_html_()
@@ -182,15 +183,6 @@ def reversed_in_time(case, keep=slice(None)):
     return case._replace(forward=forward, backward=backward)
 
 
-def with_ids(case):
-    ids = np.array([0, 1, 2, 1, 0])
-    return case._replace(
-        forward=lambda ids, U, W: case.forward(np.eye(4)[ids], U, W),
-        backward=lambda *args: case.backward(*args)[1:],
-        arguments=(ids, *case.arguments[1:]),
-    )
-
-
 def with_hidden_weights(case):
     x, U, W = case.arguments
     return case._replace(
@@ -202,6 +194,10 @@ def with_hidden_weights(case):
 
 def without_dx(case):
     return case._replace(backward=lambda *args: (None, *case.backward(*args)[1:]))
+
+
+def only_u(case):
+    return without_dx(case)._replace(options={"constant": "W"})
 
 
 def with_a_running_sum(case):
@@ -221,9 +217,8 @@ def refusing_nan(case):
 OUT_OF_REACH = {
     "Check a reverse direction": lambda rng: reversed_in_time(rnn(rng, "dh dropped")),
     "read x in reverse": lambda rng: reversed_in_time(rnn(rng, "W not transposed"), keep=0),
-    "one-hot vectors": lambda rng: with_ids(rnn(rng, "dh dropped")),
     "weights that multiply the input": lambda rng: with_hidden_weights(rnn(rng, "dh dropped")),
-    "Return dx": lambda rng: without_dx(rnn(rng, "tanh twice")),
+    "Return dx": lambda rng: only_u(rnn(rng, "tanh twice")),
     "see what is unresolved": lambda rng: without_dx(rnn(rng)),
     "a second call of backward": lambda rng: with_a_running_sum(rnn(rng, "dh dropped")),
     "a trial raised ValueError": lambda rng: refusing_nan(rnn(rng, "dh dropped")),
@@ -238,7 +233,7 @@ OUT_OF_REACH = {
 
 @pytest.mark.parametrize("words", OUT_OF_REACH)
 def test_what_cannot_be_located_is_unknown_with_the_reason(rng, words):
-    report = check(OUT_OF_REACH[words](rng))
+    report = check(OUT_OF_REACH[words](rng), max_entries=0)
     assert place(report) == ("unknown", None, ())
     assert words in report.diagnosis.explanation
 

@@ -134,6 +134,7 @@ def test_a_backward_pass_may_use_dy_as_scratch_space(rng):
 
 def test_a_forward_pass_that_uses_up_an_argument_is_checked_and_reported(xp, rng):
     arguments = {"logits": xp.asarray(rng.random((3, 4))), "targets": xp.asarray([0, 3, 3])}
+    arguments["reuse"] = True
     report = check_layer(layers.cross_entropy_forward, layers.cross_entropy_backward, arguments)
     assert report.verdicts == {"logits": "ok"}
     assert "forward changes logits in place" in str(report)
@@ -253,8 +254,11 @@ class Linear:
 def test_the_advice_for_a_class_checks_its_weights(rng):
     x, W = rng.random((2, 3, 3))
     layer = Linear(W)
-    with pytest.raises(InputError, match="makes a new object with these weights"):
+    with pytest.raises(InputError, match="For an object, pass weights="):
         check_layer(layer.forward, layer.backward, x)
+    kept = {"weights": {"W": layer.W}, "grads": lambda: {"W": layer.dW}}
+    report = check_layer(layer.forward, layer.backward, x, **kept)
+    assert report.verdicts == {"x": "ok", "W": "wrong"}
 
     def forward(x, W):
         layer = Linear(W)

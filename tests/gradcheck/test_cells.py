@@ -276,3 +276,44 @@ def test_a_cell_may_return_its_gradients_in_a_buffer_that_it_uses_again():
         return CellGradients(dz, dz, found.dprevious, dweights=found.dweights)
 
     check_cell(GAIN._replace(backward=backward)).assert_ok()
+
+
+def test_large_initial_weights_hide_no_bug():
+    def forward(zx, zh, previous, bias):
+        h = np.tanh(zx + zh + bias)
+        return (h,), h
+
+    def backward(dstate, h):
+        dz = dstate[0] * (1 - h)  # right where h is 1
+        return CellGradients(dz, dz, (None,), dweights={"bias": dz.sum(axis=0)})
+
+    cell = Cell(("g",), ("h",), forward, backward, weights=lambda h, _: {"bias": np.full(h, 30)})
+    report = check_cell(cell)
+    assert report.verdicts["zx"] == "wrong"
+    assert not report.notes
+
+
+def test_errors_that_cancel_over_time_get_a_note():
+    """h = c − m does not depend on the shift m, so its gradient may be left out."""
+
+    def forward(zx, zh, previous):
+        _, c_prev, m_prev = previous
+        g = np.tanh(zx + zh)
+        h = c_prev - m_prev + g
+        return (h, h + zx, zx.copy()), g
+
+    def backward(dstate, g):
+        dh = dstate[0] + dstate[1]
+        dz = dh * (1 - g**2)
+        return CellGradients(dz, dz, (None, dh, None))
+
+    report = check_cell(Cell(("g",), ("h", "c", "m"), forward, backward))
+    assert report.verdicts["m_prev"] == "wrong"
+    assert "the errors cancel over time" in report.notes[0]
+
+
+def test_a_cell_that_needs_another_width_is_told_which_was_tried():
+    in_heads = returning(lambda state, cache: (state[0].reshape(2, -1, 4), (state, cache))[1])
+    require_contract(in_heads, 8)
+    with pytest.raises(InputError, match=r"cannot reshape.* tried with 3 hidden units.* --hidden"):
+        require_contract(in_heads, 3)

@@ -115,6 +115,6 @@ def test_check_layer_takes_several_outputs_and_gradients_by_name(rng):
 def test_check_layer_says_what_it_expects():
     arguments = {"x": np.ones(2), "y": np.ones(2)}
     with pytest.raises(InputError, match=r"\(output, cache\)"):
-        check_layer(np.add, None, arguments)
+        check_layer(np.add, np.add, arguments)
     with pytest.raises(InputError, match="1 gradients for 2 arrays"):
         check_layer(lambda x, y: (x + y, None), lambda dy, _: dy, arguments)

@@ -24,7 +24,7 @@ def test_a_bug_that_equal_entries_hide_is_found_nearby(rng, bias, dtype):
     x, bias = rng.standard_normal((3, len(bias))).astype(dtype), np.array(bias, dtype)
     report = check_layer(shifted, with_the_wrong_bias, (x, bias, bias.copy()))
     assert report.verdicts == {"x": "wrong", "b_in": "wrong", "b_out": "ok"}
-    assert "with random values in b_in, b_out" in report.tensors["x"].reason
+    assert "with random values in x, b_in, b_out" in report.tensors["x"].reason
 
 
 def test_a_variance_stays_positive_nearby(rng):
@@ -130,3 +130,18 @@ def test_flat_gradients_reach_nested_weights_by_name(rng, prefix):
     assert report.verdicts == {"x": "ok", "layer.W": "ok", "layer.b": "wrong"}
     with pytest.raises(InputError, match=r"could be that of a\.b or c\.b"):
         check_layer(lambda x, a, c: affine(x, a), backward, (x, layer, layer))
+
+
+def test_probabilities_and_a_covariance_stay_valid_at_the_second_point(rng):
+    def forward(z, p, S):
+        log_q = z - np.logaddexp.reduce(z)
+        return z @ S @ z - p @ log_q, (z, p, S, log_q)
+
+    def backward(dy, cache):
+        z, p, S, log_q = cache  # dz needs a symmetric S, and a p that adds up to 1
+        return dy * (2 * S @ z + np.exp(log_q) - p), -dy * log_q, dy * np.outer(z, z)
+
+    z, A = rng.normal(size=3), rng.normal(size=(3, 3))
+    report = check_layer(forward, backward, (z, rng.dirichlet([1, 1, 1]), A @ A.T))
+    assert report.ok
+    assert not report.notes
