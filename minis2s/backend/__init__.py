@@ -1,30 +1,10 @@
 """Where arrays live (NumPy or CuPy), and the tuning that the layers should not have to show."""
 
-from minis2s.backend.arrays import Array as Array
-from minis2s.backend.arrays import array_module as array_module
-from minis2s.backend.arrays import concatenate as concatenate
-from minis2s.backend.arrays import device_of as device_of
-from minis2s.backend.arrays import kept as kept
-from minis2s.backend.arrays import sample_of as sample_of
-from minis2s.backend.arrays import to_device as to_device
-from minis2s.backend.arrays import to_host as to_host
-from minis2s.backend.devices import DEVICES as DEVICES
-from minis2s.backend.devices import Choice as Choice
-from minis2s.backend.devices import choose_device as choose_device
-from minis2s.backend.devices import cuda_obstacle as cuda_obstacle
-from minis2s.backend.devices import device_module as device_module
-from minis2s.backend.devices import free_memory as free_memory
-from minis2s.backend.devices import gpu_name as gpu_name
-from minis2s.backend.devices import release_memory as release_memory
-from minis2s.backend.devices import resolve_device as resolve_device
-from minis2s.backend.devices import synchronize as synchronize
+# ruff: noqa: F403
+from minis2s.backend.arrays import *
+from minis2s.backend.devices import *
 from minis2s.backend.graphs import Recorder as Recorder
 from minis2s.backend.kernels import on_gpu as on_gpu
-from minis2s.backend.shapes import require_shape as require_shape
-from minis2s.backend.trees import leaves as leaves
-from minis2s.backend.trees import map_leaves as map_leaves
-from minis2s.backend.tuning import for_products as for_products
-from minis2s.backend.tuning import in_blocks as in_blocks
-from minis2s.backend.tuning import keep_freed_memory as keep_freed_memory
-from minis2s.backend.tuning import matmul as matmul
-from minis2s.backend.tuning import scatter_add as scatter_add
+from minis2s.backend.shapes import *
+from minis2s.backend.trees import *
+from minis2s.backend.tuning import *

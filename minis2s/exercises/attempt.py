@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend.arrays import Snapshot
-from minis2s.backend.trees import leaves_by_path
+from minis2s.backend import Snapshot, leaves_by_path
 from minis2s.errors import InputError
 from minis2s.exercises import solutions
 from minis2s.exercises.catalogue import EXERCISES, Case, Problem, agrees, is_floats, joined, parts

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array
-from minis2s.backend.trees import Path
+from minis2s.backend import Array, Path
 from minis2s.errors import InputError
 from minis2s.gradcheck.arrays import name_of, names_of
 from minis2s.gradcheck.check import MAX_ENTRIES, RTOL

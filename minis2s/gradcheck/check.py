@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from minis2s.backend import Array
-from minis2s.backend.trees import Path
+from minis2s.backend import Array, Path
 from minis2s.errors import InputError, require_at_least
 from minis2s.gradcheck import arrays
 from minis2s.gradcheck.arrays import has_names, leaves, name_of

@@ -17,8 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module
-from minis2s.backend.arrays import Snapshot
+from minis2s.backend import Array, Snapshot, array_module
 
 REPEATS = 2  # further calls at the original point, to see whether the loss is deterministic
 SAMPLES = 14  # the cubic uses up four, and ten are left to measure the scatter

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array, map_leaves
-from minis2s.backend.trees import Path
+from minis2s.backend import Array, Path, map_leaves
 from minis2s.cells import Step, breaches, initial_weights, random_step
 from minis2s.errors import InputError, require_at_least
 from minis2s.gradcheck import arrays, points

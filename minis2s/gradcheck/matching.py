@@ -10,8 +10,7 @@ from functools import partial
 from inspect import Parameter
 from typing import Any
 
-from minis2s.backend import Array
-from minis2s.backend.trees import Path
+from minis2s.backend import Array, Path
 from minis2s.errors import InputError
 from minis2s.gradcheck import arrays
 from minis2s.gradcheck.arrays import children, has_names, is_array, leaves, name_of

@@ -6,9 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minis2s.backend import Array, map_leaves
-from minis2s.backend.arrays import Snapshot
-from minis2s.backend.trees import Path
+from minis2s.backend import Array, Path, Snapshot, map_leaves
 from minis2s.errors import InputError
 from minis2s.gradcheck import arrays, matching, points
 from minis2s.gradcheck.arrays import is_float, leaves, name_of, names_of, replaced

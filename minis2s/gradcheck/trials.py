@@ -9,8 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from minis2s.backend import Array
-from minis2s.backend.trees import Path
+from minis2s.backend import Array, Path
 from minis2s.gradcheck import arrays
 from minis2s.gradcheck.check import check_tensors
 from minis2s.gradcheck.passes import Layer, Point

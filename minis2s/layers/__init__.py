@@ -16,81 +16,47 @@ Shapes, here and in the model:
     L  layers
 """
 
-from minis2s.backend import array_module, matmul
-from minis2s.backend.shapes import zeros_like
-from minis2s.layers.attention import (
-    additive_backward,
-    additive_forward,
-    attention_backward,
-    attention_forward,
-    dot_backward,
-    dot_forward,
-)
-from minis2s.layers.cell import Cell, CellGradients, sigmoid, split_gates
-from minis2s.layers.door import recurrent_backward, recurrent_forward
-from minis2s.layers.feedforward import (
-    LinearWeights,
-    dropout_backward,
-    dropout_forward,
-    embedding_backward,
-    embedding_forward,
-    linear_backward,
-    linear_forward,
-)
-from minis2s.layers.gru import GRU, gru_backward, gru_forward
-from minis2s.layers.loop_types import RecurrentWeights
-from minis2s.layers.lstm import LSTM, lstm_backward, lstm_forward
-from minis2s.layers.padding import pack, unpack
-from minis2s.layers.random import dropout_mask, embedding_weights, linear_weights, recurrent_weights
-from minis2s.layers.rnn import RNN, rnn_backward, rnn_forward
-from minis2s.layers.softmax import (
-    cross_entropy_backward,
-    cross_entropy_forward,
-    softmax_backward,
-    softmax_forward,
-)
+from minis2s.backend import array_module as array_module
+from minis2s.backend import matmul as matmul
+from minis2s.backend import zeros_like as zeros_like
+from minis2s.layers.attention import additive_backward as additive_backward
+from minis2s.layers.attention import additive_forward as additive_forward
+from minis2s.layers.attention import attention_backward as attention_backward
+from minis2s.layers.attention import attention_forward as attention_forward
+from minis2s.layers.attention import dot_backward as dot_backward
+from minis2s.layers.attention import dot_forward as dot_forward
+from minis2s.layers.cell import Cell as Cell
+from minis2s.layers.cell import CellGradients as CellGradients
+from minis2s.layers.cell import sigmoid as sigmoid
+from minis2s.layers.cell import split_gates as split_gates
+from minis2s.layers.door import recurrent_backward as recurrent_backward
+from minis2s.layers.door import recurrent_forward as recurrent_forward
+from minis2s.layers.feedforward import LinearWeights as LinearWeights
+from minis2s.layers.feedforward import dropout_backward as dropout_backward
+from minis2s.layers.feedforward import dropout_forward as dropout_forward
+from minis2s.layers.feedforward import embedding_backward as embedding_backward
+from minis2s.layers.feedforward import embedding_forward as embedding_forward
+from minis2s.layers.feedforward import linear_backward as linear_backward
+from minis2s.layers.feedforward import linear_forward as linear_forward
+from minis2s.layers.gru import GRU as GRU
+from minis2s.layers.gru import gru_backward as gru_backward
+from minis2s.layers.gru import gru_forward as gru_forward
+from minis2s.layers.loop_types import RecurrentWeights as RecurrentWeights
+from minis2s.layers.lstm import LSTM as LSTM
+from minis2s.layers.lstm import lstm_backward as lstm_backward
+from minis2s.layers.lstm import lstm_forward as lstm_forward
+from minis2s.layers.padding import pack as pack
+from minis2s.layers.padding import unpack as unpack
+from minis2s.layers.random import dropout_mask as dropout_mask
+from minis2s.layers.random import embedding_weights as embedding_weights
+from minis2s.layers.random import linear_weights as linear_weights
+from minis2s.layers.random import recurrent_weights as recurrent_weights
+from minis2s.layers.rnn import RNN as RNN
+from minis2s.layers.rnn import rnn_backward as rnn_backward
+from minis2s.layers.rnn import rnn_forward as rnn_forward
+from minis2s.layers.softmax import cross_entropy_backward as cross_entropy_backward
+from minis2s.layers.softmax import cross_entropy_forward as cross_entropy_forward
+from minis2s.layers.softmax import softmax_backward as softmax_backward
+from minis2s.layers.softmax import softmax_forward as softmax_forward
 
-__all__ = [
-    "GRU",
-    "LSTM",
-    "RNN",
-    "Cell",
-    "CellGradients",
-    "LinearWeights",
-    "RecurrentWeights",
-    "additive_backward",
-    "additive_forward",
-    "array_module",
-    "attention_backward",
-    "attention_forward",
-    "cross_entropy_backward",
-    "cross_entropy_forward",
-    "dot_backward",
-    "dot_forward",
-    "dropout_backward",
-    "dropout_forward",
-    "dropout_mask",
-    "embedding_backward",
-    "embedding_forward",
-    "embedding_weights",
-    "gru_backward",
-    "gru_forward",
-    "linear_backward",
-    "linear_forward",
-    "linear_weights",
-    "lstm_backward",
-    "lstm_forward",
-    "matmul",
-    "pack",
-    "recurrent_backward",
-    "recurrent_forward",
-    "recurrent_weights",
-    "rnn_backward",
-    "rnn_forward",
-    "sigmoid",
-    "softmax_backward",
-    "softmax_forward",
-    "split_gates",
-    "unpack",
-    "zeros_like",
-]
+__all__ = [name for name, value in vars().items() if callable(value) or isinstance(value, Cell)]

@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array, device_module, kernels, map_leaves
-from minis2s.backend.shapes import count_gates
-from minis2s.backend.trees import Tree
+from minis2s.backend import Array, Tree, count_gates, device_module, kernels, map_leaves
 from minis2s.errors import (
     Seed,
     checked,

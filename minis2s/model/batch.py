@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array
-from minis2s.backend.shapes import require_ids
+from minis2s.backend import Array, require_ids
 from minis2s.errors import InputError
 from minis2s.layers.packing import Grid, Packing, plan_packing
 from minis2s.model.config import ModelConfig

@@ -11,8 +11,7 @@ from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
-from minis2s.backend import Array, array_module, concatenate, map_leaves
-from minis2s.backend.trees import join_trees
+from minis2s.backend import Array, array_module, concatenate, join_trees, map_leaves
 from minis2s.layers.door import TAPES
 from minis2s.layers.loop_types import LoopCache
 from minis2s.layers.packing import Grid, Packing

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, to_device, to_host
-from minis2s.backend.shapes import require_ids
+from minis2s.backend import Array, array_module, require_ids, to_device, to_host
 from minis2s.errors import InputError, Seed
 from minis2s.model.batch import pack_batch, pack_source, single_step
 from minis2s.model.context import Context, Memory

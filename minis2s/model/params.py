@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, map_leaves, sample_of, to_host
-from minis2s.backend.shapes import check_shapes
+from minis2s.backend import Array, array_module, check_shapes, map_leaves, sample_of, to_host
 from minis2s.cells import find_cell, initial_weights
 from minis2s.errors import InputError
 from minis2s.model.config import INITIAL_RANGE, ModelConfig

@@ -9,8 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from minis2s import layers
-from minis2s.backend import Array, array_module, device_module, to_device
-from minis2s.backend.shapes import require_shape
+from minis2s.backend import Array, array_module, device_module, require_shape, to_device
 from minis2s.cells import find_cell
 from minis2s.errors import Seed, seeded_generator
 from minis2s.layers.attention import ATTENTIONS

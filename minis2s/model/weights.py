@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array
-from minis2s.backend.shapes import Shapes
+from minis2s.backend import Array, Shapes
 from minis2s.cells import find_cell, initial_weights
 from minis2s.layers.attention import ATTENTIONS
 from minis2s.layers.bidirectional import Directions, loops

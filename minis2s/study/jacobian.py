@@ -10,8 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minis2s.backend import Array
-from minis2s.backend.shapes import zeros_like
+from minis2s.backend import Array, zeros_like
 from minis2s.layers.cell import split_gates
 from minis2s.layers.loop_types import LoopCache, LoopWeights
 from minis2s.layers.packing import plan_packing

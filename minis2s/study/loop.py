@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array
-from minis2s.backend.trees import join_trees
+from minis2s.backend import Array, join_trees
 from minis2s.errors import InputError, checked
 from minis2s.layers.recurrent import begins_a_chunk
 from minis2s.model.budget import loop_entries

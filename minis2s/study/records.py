@@ -14,9 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, map_leaves
-from minis2s.backend.shapes import zeros_like
-from minis2s.backend.trees import join_trees
+from minis2s.backend import Array, join_trees, map_leaves, zeros_like
 from minis2s.diagnosis.sites import gate_inputs, recording
 from minis2s.layers.cell import Cell, State
 from minis2s.layers.loop_types import LoopWeights

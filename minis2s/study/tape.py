@@ -11,9 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from minis2s.backend import Array, leaves, map_leaves, to_host
-from minis2s.backend.shapes import zeros_like
-from minis2s.backend.trees import Tree, join_trees
+from minis2s.backend import Array, Tree, join_trees, leaves, map_leaves, to_host, zeros_like
 from minis2s.errors import InputError, checked_list
 from minis2s.layers.cell import Cell, State
 from minis2s.layers.door import TAPES
