@@ -309,6 +309,7 @@ EXCEPTIONS = {
     a_class: ZERO_STATE
     | {
         "last step's values": ("unknown", 3, "ifog"),
+        "cut at step 2": ("unknown", 1, "ifog"),
         "dy unused": None,
     },
     per_gate: ZERO_STATE | {"dh0 is dh": NOWHERE},

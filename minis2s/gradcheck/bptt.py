@@ -16,7 +16,6 @@ import numpy as np
 from minis2s.backend import Array, Path
 from minis2s.errors import InputError
 from minis2s.gradcheck.arrays import name_of, names_of
-from minis2s.gradcheck.check import MAX_ENTRIES, RTOL
 from minis2s.gradcheck.layer import check_at_two_points
 from minis2s.gradcheck.passes import FOR_A_CLASS, NOT_REPEATABLE, Layer
 from minis2s.gradcheck.recurrence import SATURATING, Recurrence
@@ -35,6 +34,8 @@ ONLY_THERE = (
     "for a limit, such as clipping, or for a branch that only your values reach."
 )
 REST_IS_RIGHT = "Apart from that, the gradients are right."
+FOR_ONE_STEP = "It is so even for one step. Does it need this step's state, or the previous one?"
+OVER_TIME = "Does each step add its share, with +=, and use its own input and the previous state?"
 UNDECIDED = (
     "The bug is in what it gets from the next step, or in which saved values it uses. To tell "
     "which, let forward return h at every step."
@@ -46,23 +47,19 @@ def check_bptt(
     backward: Callable[..., Any] | None,
     arguments: Any,
     *,
-    weights: Any = None,
-    grads: Any = None,
     time_axis: int = 0,
     gates: Sequence[str] | None = None,
-    constant: str | Collection[str] = (),
-    rtol: float = RTOL,
-    max_entries: int = MAX_ENTRIES,
-    seed: int = 0,
+    **options: Any,
 ) -> Report:
     """`check_layer` for a recurrent layer. If it fails, the report's `diagnosis` says where.
 
     The first argument is the input: floats or ids, whose steps lie along `time_axis`. The output is
     a sequence, the last state, or a loss. `gates` names the blocks of stacked weights, as "ifog".
+    The `options` are those of `check_layer`, such as `weights` and `grads`.
     """
     if gates is not None and not (isinstance(gates, Sequence) and len(set(gates)) == len(gates)):
         raise InputError(f'gates must name each block once, as "ifog" does, not {gates!r}')
-    layer = Layer(forward, backward, arguments, weights, grads, constant, rtol, max_entries, seed)
+    layer = Layer(forward, backward, arguments, **options)
     key, x = next(iter(layer.inputs.items()), (None, None))
     shape = (len(x),) if isinstance(x, tuple | list) else tuple(getattr(x, "shape", ()))
     if time_axis not in range(-len(shape), len(shape)):
@@ -137,7 +134,7 @@ def _locate(
     # dx, dW_ih and the biases' gradient each use every dz. So if one is right, every dz is.
     if rnn.input in right:
         return _after_dz(rnn, wrong, [rnn.input])
-    ratios = [] if right else [rnn.ratio({}, rnn.dy, path, scale=ELSEWHERE) for path in wrong]
+    ratios = [] if right else [rnn.ratio({}, rnn.dy, (path, ...), ELSEWHERE) for path in wrong]
     if rnn.factor == 1 and ratios and all(ratios) and _agree(ratios):
         subject, factor = "Every gradient", ratios[0]
     else:
@@ -182,49 +179,41 @@ def _agree(ratios: Collection[float]) -> bool:
 def _factor_of_last_step(rnn: Recurrence) -> float:
     """The constant by which its dz is too large, or 0. A gate with a bug fits no constant."""
     probe = rnn.probe(rnn.last)
-    fits = {rnn.ratio(probe, rnn.dy, *entries): entries for entries in rnn.gates.values()}
+    fits = {rnn.ratio(probe, rnn.dy, entries): entries for entries in rnn.gates.values()}
     ratios = [ratio for ratio in fits if ratio > 0] or [ratio for ratio in fits if ratio]
     if not ratios or any(_agree([ratio, 1]) for ratio in ratios):
         return 0
     if _agree(ratios) and rnn.is_rescaled(probe):
         return 0
-    if _agree(ratios) and rnn.ratio(probe, rnn.dy, *fits[ratios[0]], ELSEWHERE):
+    if _agree(ratios) and rnn.ratio(probe, rnn.dy, fits[ratios[0]], ELSEWHERE):
         return ratios[0]
     raise UnknownError("the last step's dz is off by factors that differ by gate or by point")
 
 
 def _after_dz(rnn: Recurrence, wrong: list[Path], witnesses: Iterable[Path]) -> Diagnosis:
     text = [f"Every step's dz is right, since the gradient of {names_of(witnesses)} is."]
-    others = [path for path in wrong if path != rnn.input]
-    states = list(filter(_is_state, others))
-    weights = [path for path in others if path not in states]
-    if others != wrong:
-        text += ["The input's gradient is wrong: look at how a step computes dx from its dz."]
-    if states:
-        text += [
-            f"The gradient of {names_of(states)} is wrong. If that is the initial state, backward "
-            "must return what step 0 passes back."
-        ]
-    rest = []
-    for path in weights:
-        if ratio := rnn.ratio({}, rnn.dy, path, scale=ELSEWHERE):
-            times = f"{ratio / rnn.factor:.4g} times"
-            text += [f"The gradient of {name_of(path)} is {times} what it should be."]
+    unexplained = []
+    for path in wrong:
+        subject = f"The gradient of {name_of(path)}"
+        if path == rnn.input:
+            text += ["The input's gradient is wrong: look at how a step computes dx from its dz."]
+        elif _is_state(path):
+            text += [f"{subject} is wrong. For an initial state, return what step 0 passes back."]
+        elif ratio := rnn.ratio({}, rnn.dy, (path, ...), ELSEWHERE):
+            text += [f"{subject} is {ratio / rnn.factor:.4g} times what it should be."]
         else:
-            rest.append(path)
-    if rest:
-        text += [f"The gradient of {names_of(rest)} is wrong."]
-    if one_step := _wrong_for_one_step(rnn, rest):
-        text += [
-            f"That of {names_of(one_step)} is wrong even for one step, so look at the line "
-            "that computes it, and at whether it needs this step's state or the previous one."
-        ]
-    elif rest:
-        text += [
-            "Look at the sum over time, and at its terms. Does each step add its share, with +=, "
-            "and does it use its own input and the previous state?"
-        ]
-    return Diagnosis("weights" if weights else "unknown", " ".join(text))
+            unexplained.append(path)
+    if unexplained:
+        short = {rnn.input: rnn.x[:1]}
+        dy = rnn.dy_for(short)
+        signs = {dy is not None and rnn.sign(short, dy, path) for path in unexplained}
+        advice = FOR_ONE_STEP if signs == {"wrong"} else OVER_TIME
+        text += [f"The gradient of {names_of(unexplained)} is wrong. {advice}"]
+    return Diagnosis(_cause_outside_dz(rnn, wrong), " ".join(text))
+
+
+def _cause_outside_dz(rnn: Recurrence, wrong: list[Path]) -> Cause:
+    return "weights" if any(p != rnn.input and not _is_state(p) for p in wrong) else "unknown"
 
 
 def _in_dz(rnn: Recurrence, wrong: list[Path], some_right: bool, found: list[str]) -> Diagnosis:
@@ -286,8 +275,6 @@ def _in_dz(rnn: Recurrence, wrong: list[Path], some_right: bool, found: list[str
     elif cause == "carry":
         source = "the final state" if t == rnn.last else f"step {t + 1}"
         text += [f"So the bug is in what {source} passes back.", _advice_for_carry(signs, right)]
-        if one_step := _wrong_for_one_step(rnn, wrong):
-            text += [f"The gradient of {names_of(one_step)} is wrong even for one step."]
     elif cause == "cell" and is_zero:
         text += ["Its dz is zero: does the loop reach this step?"]
     elif cause == "cell":
@@ -331,9 +318,8 @@ def _only_truncated(rnn: Recurrence, wrong: list[Path], reach: list[int]) -> Dia
     dy = rnn.dy * (rnn.output_steps <= reach[0])
     signs = {path: rnn.sign({}, dy, path) for path in wrong} if dy.any() else {}
     if still_wrong := _having("wrong", signs):
-        are_weights = any(path != rnn.input and not _is_state(path) for path in still_wrong)
         text = f"Up to each cut, dz is right, but the gradient of {names_of(still_wrong)} is wrong."
-        return Diagnosis("weights" if are_weights else "unknown", text)
+        return Diagnosis(_cause_outside_dz(rnn, still_wrong), text)
     is_sure = signs and "unresolved" not in signs.values()
     rest = REST_IS_RIGHT if is_sure else "Until then dz is right. For the rest, use fewer steps."
     gates = tuple(filter(None, _having("wrong", rnn.dz(rnn.dy, t))))
@@ -395,16 +381,14 @@ def _cause_without_output(
 def _compounds(rnn: Recurrence, t: int) -> bool:
     """Whether the later steps' gradient may have got the factor once more."""
     dy = rnn.dy * (rnn.output_steps > t)
-    ratios = (rnn.ratio(rnn.probe(t), dy, *entries) for entries in rnn.gates.values())
+    ratios = (rnn.ratio(rnn.probe(t), dy, entries) for entries in rnn.gates.values())
     return t not in rnn.output_steps or any(_agree([r, rnn.factor**2]) for r in ratios)
 
 
 def _advice_for_cell(signs: dict[str, Sign]) -> str:
-    if len(signs) == 1:
-        return "Look at the activations' derivatives, and at the dh that they multiply."
     if "ok" not in signs.values():
-        return "Look at what all gates share: dh, and the saved values that the step reads."
-    if list(signs.values()).count("wrong") == 1:
+        return "Look at dh, at the activations' derivatives, and at the saved values that it reads."
+    if len(_having("wrong", signs)) == 1:
         return "Look at the line that computes this gate's dz."
     return "Look at what these gates share, such as dc or the derivative of their activation."
 
@@ -416,10 +400,3 @@ def _advice_for_carry(signs: dict[str, Sign], right: list[str]) -> str:
     if len(signs) > 1 and "ok" not in signs.values():
         return "Every gate is affected, so look at dh first."
     return "Look at dh, and at any other part of the state."
-
-
-def _wrong_for_one_step(rnn: Recurrence, paths: list[Path]) -> list[Path]:
-    values, paths = {rnn.input: rnn.x[:1]}, [path for path in paths if path in rnn.weights]
-    if (dy := rnn.dy_for(values)) is None:
-        return []
-    return [path for path in paths if rnn.sign(values, dy, path) == "wrong"]

@@ -13,7 +13,7 @@ from minis2s.gradcheck import arrays, points
 from minis2s.gradcheck.arrays import is_float, name_of, names_of
 from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, Pairs, check_tensors
 from minis2s.gradcheck.passes import NOT_READ, Layer, Point
-from minis2s.gradcheck.report import Report, TensorCheck
+from minis2s.gradcheck.report import Report, Rows, TensorCheck
 from minis2s.layers import recurrent_backward, recurrent_forward, recurrent_weights, zeros_like
 from minis2s.layers.cell import Cell, split_gates
 
@@ -67,10 +67,24 @@ def check_at_two_points(layer: Layer, sequence: Collection[Path] = ()) -> Report
     if layer.is_repeatable():
         _check_second_point(layer, sequence)
     _discount_rounding(layer, dy)
-    rows = points.combined(layer.own_rows, layer.rows, names_of(layer.point))
+    rows = _combined(layer.own_rows, layer.rows, names_of(layer.point))
     unchecked = [path for path in layer.floats if path not in layer.grads]
     constants = layer.constants + [path for path in unchecked if name_of(path) not in rows]
     return Report(rows, tuple(map(name_of, constants)), tuple(dict.fromkeys(layer.notes)))
+
+
+def _combined(own: Rows, scaled: Rows, names: str) -> Rows:
+    """A gradient is wrong if it is so at either point. Otherwise one clear result is enough."""
+    rows = dict(own)
+    for name, second in scaled.items():
+        first = own.get(name, second)
+        if second.verdict == "wrong" and first.verdict != "wrong":
+            reason = f"it is wrong with random values in {names}; {second.reason}"
+            rows[name] = second._replace(reason=reason.removesuffix("; "))
+        elif second.verdict == "ok" and first.verdict == "unresolved":
+            reason = f"checked with random values. With yours, {first.reason}"
+            rows[name] = second._replace(reason=reason)
+    return rows
 
 
 def _check_second_point(layer: Layer, sequence: Collection[Path]) -> None:
@@ -97,9 +111,7 @@ def _discount_rounding(layer: Layer, dy: Array) -> None:
             layer.own_rows |= {k: again[k] for k in doubtful if again[k].verdict != "wrong"}
 
 
-def _rows(
-    layer: Layer, point: Point, dy: Array, grads: dict[Path, Array]
-) -> dict[str, TensorCheck]:
+def _rows(layer: Layer, point: Point, dy: Array, grads: dict[Path, Array]) -> Rows:
     """The rows of the report, in the order of the arguments."""
     nudged = {path: arrays.duplicate(point.get(path, layer.given[path])) for path in layer.floats}
     tensors = {path: arrays.view(name_of(path), leaf) for path, leaf in nudged.items()}
@@ -126,23 +138,15 @@ def _rows(
         elif path in layer.unread and np.any(grads.get(path)):
             rows[name] = TensorCheck("unresolved", NOT_READ)
         elif path in layer.overwritten:
-            rows[name] = TensorCheck(
-                "wrong",
-                f"backward changes {name} in place, but that array is its caller's. "
-                "Write `a = a * b` for `a *= b`, or work on a copy",
-            )
+            reason = f"backward changes {name} in place, but that array is its caller's"
+            rows[name] = TensorCheck("wrong", f"{reason}. Write `a = a * b` for `a *= b`")
         elif path in grads:
             parts = [name] if name in checks else [f"{name}.real", f"{name}.imag"]
             rows |= {part: checks[part] for part in parts}
-        elif path in layer.live and path in tensors:
-            reason = f"no gradient was found for {name}. Give it in grads=, under that name"
-            rows[name] = TensorCheck("unresolved", reason)
-        elif path in tensors and not layer.keeps_weights:
-            rows[name] = TensorCheck(
-                "unresolved",
-                f"backward returned no gradient for {name}. Return one; or, if it is a "
-                f"constant such as a mask, pass constant=[{name!r}]",
-            )
+        elif path in tensors and (path in layer.live or not layer.keeps_weights):
+            advice = "Give it in grads=, under that name" if layer.live else "Return one"
+            advice += f"; or, if it is a constant such as a mask, pass constant=[{name!r}]"
+            rows[name] = TensorCheck("unresolved", f"there is no gradient for {name}. {advice}")
         elif is_float(leaf) and path[1:] and path[-1] == 0 and path not in layer.constants:
             name = name_of(path[:-1])
             layer.notes.append(f"{name} is a list of plain numbers, and is not checked")
@@ -168,12 +172,12 @@ def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: in
         weights = {name: points.well_scaled(weight, rng) for name, weight in initial.items()}
         state, _ = Step(cell, other.zx, other.zh, zeros_like(step.previous), weights, ()).forward()
         scaled = _check_step(step._replace(previous=tuple(state), weights=weights), rtol, seed)
-    checks = points.combined(checks, scaled, "the state and the weights")
+    checks = _combined(checks, scaled, "the state and the weights")
     is_wrong = any(check.verdict == "wrong" for check in checks.values())
     return Report(checks, notes=(CANCELS,) * (is_wrong and _is_right_over_time(cell, hidden, rng)))
 
 
-def _check_step(step: Step, rtol: float, seed: int) -> dict[str, TensorCheck]:
+def _check_step(step: Step, rtol: float, seed: int) -> Rows:
     cell = step.cell
     step, twin = (Step(cell, *map_leaves(np.copy, step[1:])) for _ in range(2))  # it may overwrite
     grads = twin.backward(twin.forward()[1])
@@ -181,7 +185,7 @@ def _check_step(step: Step, rtol: float, seed: int) -> dict[str, TensorCheck]:
     def loss() -> Array:
         return np.array(np.vdot(step.dstate, step.forward()[0]))
 
-    def check(pairs: Pairs) -> dict[str, TensorCheck]:
+    def check(pairs: Pairs) -> Rows:
         return check_tensors(loss, pairs, rtol, MAX_ENTRIES, seed).tensors
 
     def wrong_gates(name: str) -> str:

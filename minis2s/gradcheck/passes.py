@@ -10,7 +10,7 @@ from minis2s.backend import Array, Path, Snapshot, map_leaves
 from minis2s.errors import InputError
 from minis2s.gradcheck import arrays, matching, points
 from minis2s.gradcheck.arrays import is_float, leaves, name_of, names_of, replaced
-from minis2s.gradcheck.check import shared_memory, views
+from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, shared_memory, views
 from minis2s.gradcheck.report import TensorCheck
 from minis2s.layers.cell import CellGradients
 
@@ -38,12 +38,12 @@ class Layer:
         forward: Callable[..., Any],
         backward: Callable[..., Any] | None,
         arguments: Any,
-        weights: Any,
-        grads: Any,
-        constant: str | Collection[str],
-        rtol: float,
-        max_entries: int,
-        seed: int,
+        weights: Any = None,
+        grads: Any = None,
+        constant: str | Collection[str] = (),
+        rtol: float = RTOL,
+        max_entries: int = MAX_ENTRIES,
+        seed: int = 0,
     ) -> None:
         self.inputs, self.forward = matching.bind(forward, arguments)
         self.backward, self.kept_grads = backward, grads
@@ -111,11 +111,9 @@ class Layer:
                 if rounding > PILE_ERROR * abs(self.gradients({}, dy)[path]).max():
                     raise InputError("grads returns copies of large sums: return the arrays")
 
-    def moved(
-        self, paths: Collection[Path], move: points.Move, point: Point | None = None
-    ) -> Point:
+    def moved(self, paths: Collection[Path], move: points.Move, at: Point | None = None) -> Point:
         rng = np.random.default_rng([self.seed, 2])
-        return {path: self.like(path, move(self.read(path, point), rng)) for path in paths}
+        return {path: self.like(path, move(self.read(path, at), rng)) for path in paths}
 
     def read(self, path: Path, point: Point | None = None) -> Array:
         return arrays.read(name_of(path), (point or {}).get(path, self.given[path]))
@@ -247,9 +245,7 @@ class Layer:
         try:
             returned = backward(*values, **named)
         except Exception as error:
-            given = [
-                f"a gradient of shape {map_leaves(np.shape, part)}" for part in values[: len(y)]
-            ]
+            given = [f"a gradient of shape {map_leaves(np.shape, d)}" for d in values[: len(y)]]
             given += ["forward's last result"] * len(cache)
             pairs = zip(matching.signature_of(backward).parameters, given, strict=False)
             call = ", ".join(f"{name} = {value}" for name, value in pairs)

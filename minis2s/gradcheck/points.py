@@ -4,13 +4,12 @@ With small weights a layer is almost linear, with large ones it is saturated, an
 hides a transpose. A wrong backward pass can be right at all of these.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.gradcheck.report import TensorCheck
 
 Move: TypeAlias = Callable[[Array, np.random.Generator], Array]
 
@@ -50,20 +49,3 @@ def nearby(values: Array, rng: np.random.Generator) -> Array:
 def at_most_one(values: Array, rng: np.random.Generator) -> Array:
     """For an input with no gradient, whose code may count on its zeros and ones."""
     return np.asarray(values / np.abs(values).max(initial=1))
-
-
-def combined(
-    own: Mapping[str, TensorCheck], scaled: Mapping[str, TensorCheck], names: str
-) -> dict[str, TensorCheck]:
-    """A gradient is wrong if it is so at either point. Otherwise one clear result is enough."""
-    rows = dict(own)
-    for name, second in scaled.items():
-        first = own.get(name, second)
-        if second.verdict == "wrong" and first.verdict != "wrong":
-            reason = f"it is wrong with random values in {names}; {second.reason}"
-            rows[name] = second._replace(reason=reason.removesuffix("; "))
-        elif second.verdict == "ok" and first.verdict == "unresolved":
-            rows[name] = second._replace(
-                reason=f"checked with random values. With yours, {first.reason}"
-            )
-    return rows

@@ -79,9 +79,8 @@ class Recurrence(Trials):
     def probe(self, t: int, values: Values | None = None, later: float = 0) -> Values:
         """Every sequence gets its own amount at step t, so that a mix-up between them shows."""
         shape = self.x[self.at(0)].shape
-        return self.only_at(
-            t, np.linspace(1, 0.5, np.prod(shape, dtype=int)).reshape(shape), values, later
-        )
+        amounts = np.linspace(1, 0.5, np.prod(shape, dtype=int)).reshape(shape)
+        return self.only_at(t, amounts, values, later)
 
     def dy_for(self, values: Values) -> Array | None:
         """A dy for another length of x, unless the layer's masks, targets or loops refuse it."""
@@ -119,9 +118,7 @@ class Recurrence(Trials):
         if self.gates:
             return
         if not (self._find_for_ids() if self.has_ids else self._find_for_floats()):
-            raise UnknownError(
-                "the trials could not single out weights that multiply the input, and nothing else"
-            )
+            raise UnknownError("the trials could not single out weights that multiply the input")
         if not all(map(self.has_gradient, self.matrices)):
             raise UnknownError(f"{names_of(self.matrices)} must get a gradient of the right shape")
         self._find_output_steps()
@@ -175,9 +172,8 @@ class Recurrence(Trials):
             (table,) = self.matrices
             self.embedding = table, _axis_of_line(masks[0])
             found = self._multiplying([path for path in self.weights if path != table], -1)
-            self.matrices, self.embedding = (
-                (found, self.embedding) if found else (self.matrices, None)
-            )
+            self.embedding = self.embedding if found else None
+            self.matrices = found or self.matrices
         return bool(masks)
 
     def _multiplying(self, paths: Iterable[Path], steps: Any) -> dict[Path, Array]:

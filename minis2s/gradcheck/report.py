@@ -37,6 +37,9 @@ class TensorCheck(NamedTuple):
     worst: Entry | None = None
 
 
+Rows = dict[str, TensorCheck]  # by the tensor's name
+
+
 class Diagnosis(NamedTuple):
     """Where a backward pass through time first goes wrong."""
 
@@ -48,7 +51,7 @@ class Diagnosis(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    tensors: dict[str, TensorCheck]
+    tensors: Rows
     constants: tuple[str, ...] = ()  # the float arrays that the caller marked as having no gradient
     notes: tuple[str, ...] = ()  # what the caller should know, though it makes no gradient wrong
     diagnosis: Diagnosis | None = None  # from check_bptt, unless all is right

@@ -18,6 +18,7 @@ from minis2s.gradcheck.report import TensorCheck, Verdict
 
 Sign: TypeAlias = Verdict | Literal["zero"]  # "zero" agrees, but tests nothing
 Values: TypeAlias = dict[Path, Array]  # in place of some arguments. Time is the first axis of x
+Entries: TypeAlias = tuple[Path, Any]  # an argument, and an index into it
 
 SMALL = 2.0**-24  # no limit clips a dy this small. A power of two changes no digit
 COARSE = 3e-3  # float32 may allow no sharper check, or measure a factor no better than this
@@ -109,7 +110,7 @@ class Trials:
         paths = [path for path in self.weights if np.any(both[0].get(path))]
         moved = [path for path in paths if not np.array_equal(both[0][path], both[1][path])]
         found = {}
-        for path in paths if moved else []:
+        for path in paths if moved or self.layer.takes_dy else []:
             if len({np.abs(grads[path]).max() for grads in both}) == 1:
                 found[path] = "by value"
         for group in [] if found else [paths, [*paths, *self.x_paths], *([p] for p in moved)]:
@@ -127,53 +128,49 @@ class Trials:
 
     def sign(self, values: Values, dy: Array, path: Path, index: Any = ...) -> Sign:
         """The verdict on some entries of a gradient, apart from any clipping and the factor."""
-        sign = self._sign(values, dy, path, index, self.factor)
+        sign = self._sign(values, dy, (path, index), self.factor)
         if sign != "wrong" or self.layer.takes_dy or not self.has_gradient(path):
             return sign
 
         # With no dy to make small, the clipping is still there.
         kind = self.clipping(values, dy).get(path)
         if kind == "by norm":
-            factor = self._fit(values, dy, path, index)
+            factor = self._fit(values, dy, (path, index))
             if math.isnan(factor):
                 return "unresolved"
-            return self._sign(values, dy, path, index, factor) if factor > 0 else "wrong"
+            return self._sign(values, dy, (path, index), factor) if factor > 0 else "wrong"
         if kind == "by value":
             grad = self.gradients(values, dy)[path]
             chosen = with_entries(np.zeros(grad.shape, bool), index, True)
             cut = chosen & (np.abs(grad) == np.abs(grad).max())
-            if not cut.any() or 0 < self._fit(values, dy, path, cut) / self.factor < 1:
-                return self._sign(values, dy, path, chosen & ~cut, self.factor)
+            if not cut.any() or 0 < self._fit(values, dy, (path, cut)) / self.factor < 1:
+                return self._sign(values, dy, (path, chosen & ~cut), self.factor)
         return sign
 
-    def ratio(
-        self, values: Values, dy: Array, path: Path, index: Any = ..., scale: float = 1
-    ) -> float:
+    def ratio(self, values: Values, dy: Array, entries: Entries, scale: float = 1) -> float:
         """The factor by which these entries are too large, or 0 if no one factor fits them all.
 
         With a `scale`, it must also fit at another point, which shows that it is a constant.
         """
-        factor = self._fit(values, dy, path, index)
-        fits = (
-            abs(factor) > 0
-            and self._sign(self.scaled(values, scale), dy, path, index, factor) == "ok"
-        )
-        return factor if fits else 0
+        factor, other = self._fit(values, dy, entries), self.scaled(values, scale)
+        return factor if abs(factor) > 0 and self._sign(other, dy, entries, factor) == "ok" else 0
 
-    def _fit(self, values: Values, dy: Array, path: Path, index: Any) -> float:
+    def _fit(self, values: Values, dy: Array, entries: Entries) -> float:
         """The claimed slope over the measured one, along the signs of the claimed gradient."""
+        path, index = entries
         if not (self.has_dx if path == self.input else self.has_gradient(path)):
             return 0
         grad = self.gradients(values, dy)[path][index]
         if not grad.any():
             return 0
-        entry = self._compare(values, dy, path, index, grad, np.sign(grad)[..., None], 0).worst
+        entry = self._compare(values, dy, entries, grad, np.sign(grad)[..., None], 0).worst
         if entry is None or not entry.uncertainty < COARSE * abs(entry.numeric):
             return math.nan
         self.factor_error = max(self.factor_error, entry.uncertainty / abs(entry.numeric))
         return entry.analytic / entry.numeric
 
-    def _sign(self, values: Values, dy: Array, path: Path, index: Any, factor: float) -> Sign:
+    def _sign(self, values: Values, dy: Array, entries: Entries, factor: float) -> Sign:
+        path, index = entries
         grad = self.gradients(values, dy).get(path, np.empty(0))
         if grad.shape != (self.values | values)[path].shape:
             return "wrong"
@@ -182,22 +179,16 @@ class Trials:
             return "zero"
         directions = self.rng.standard_normal((*grad.shape, DIRECTIONS))
         directions[..., 0] = np.copysign(directions[..., 0], grad)  # so that one slope is large
-        check = self._compare(values, dy, path, index, grad, directions, rtol)
+        check = self._compare(values, dy, entries, grad, directions, rtol)
         if check.verdict == "unresolved":
-            check = self._compare(values, dy, path, index, grad, directions, max(rtol, COARSE))
+            check = self._compare(values, dy, entries, grad, directions, max(rtol, COARSE))
         return "zero" if check.verdict == "ok" and check.error is None else check.verdict
 
     def _compare(
-        self,
-        values: Values,
-        dy: Array,
-        path: Path,
-        index: Any,
-        grad: Array,
-        directions: Array,
-        rtol: float,
+        self, values: Values, dy: Array, entries: Entries, grad: Array, directions: Any, rtol: float
     ) -> TensorCheck:
         """Check the loss as a function of how far these entries move in each direction."""
+        path, index = entries
         start, point = (self.values | values)[path], self.point(values)
         directions = directions.astype(start.dtype) * (np.abs(start[index]).mean() or 1)
         claimed = np.tensordot(grad, directions, grad.ndim)

@@ -58,10 +58,10 @@ def test_a_right_layer_is_ok_and_has_no_diagnosis(style):
     ("bug", "words"),
     [
         ("dc dropped", "So the bug is in what step 4 passes back. Gate o needs only dh"),
-        ("dc ungated", "look at dc, and not at dh. The gradient of c0 is wrong even for one step"),
+        ("dc ungated", "look at dc, and not at dh"),
         ("dh dropped", "so look at dh"),
-        ("dW_h overwritten", "The gradient of W_h is wrong. Look at the sum over time"),
-        ("h for h_prev", "That of W_h is wrong even for one step"),
+        ("dW_h overwritten", "The gradient of W_h is wrong. Does each step add its share"),
+        ("h for h_prev", "W_h is wrong. It is so even for one step"),
     ],
 )
 def test_the_explanation_says_where_to_look(rng, bug, words):

@@ -46,6 +46,16 @@ def test_a_slope_that_float32_rounds_away_is_no_bug():
     assert check(an_object(np.random.default_rng(141), "lstm", None, Habits(30, "float32"))).ok
 
 
+def test_clipping_by_value_is_named_though_a_huge_dy_clips_every_entry(rng):
+    case = rnn(rng)
+
+    def backward(dy, cache):
+        return [grad.clip(-0.1, 0.1) for grad in case.backward(dy, cache)]
+
+    explanation = check(case._replace(backward=backward), max_entries=0).diagnosis.explanation
+    assert explanation.endswith("by value. Apart from that, the gradients are right.")
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_truncation_is_named_with_its_length_and_its_cut(rng, form):
     report = check(form(rng, "rnn", None, Habits(truncate=4), T=6, H=2), max_entries=0)
