@@ -41,7 +41,7 @@ def race(field, trainer, rounds):
         for contestant, own in zip(field, rates, strict=True):
             if xp is np:
                 time.sleep(0.2)  # the last contestant's threads stop spinning
-            tokens = sum(len(examples[k].target) + 1 for b in contestant.batches for k in b)
+            tokens = sum(len(examples[k][1]) + 1 for b in contestant.batches for k in b)
             own.append(tokens / seconds_of(contestant, xp))
         if time.perf_counter() > deadline:
             break

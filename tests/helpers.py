@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from minis2s import ModelConfig, Seq2Seq
 from minis2s.backend import array_module, to_host
-from minis2s.data.examples import Example, Examples
+from minis2s.data.examples import Examples
 from minis2s.symbols import EOS, PAD, SOS
 from minis2s.training.recipe import Recipe
 from minis2s.training.step import Stepper
@@ -83,9 +83,7 @@ def loss_and_gradients(model, batch, noise=None, smoothing=0.0):
 
 
 def stepper_on(model, sources, targets, **options):
-    examples = Examples()
-    for pair in zip(sources, targets, strict=True):
-        examples.append(Example(*pair))
+    examples = Examples(zip(sources, targets, strict=True))
     return Stepper(model, Recipe(**options), examples)
 
 

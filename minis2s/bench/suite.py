@@ -13,7 +13,7 @@ from minis2s import backend
 from minis2s.backend import Array, array_module, device_module, matmul, to_host
 from minis2s.bench import machine
 from minis2s.bench.machine import allocated, repeated, timed, watching
-from minis2s.data.examples import Example, Examples
+from minis2s.data.examples import Examples
 from minis2s.layers import cross_entropy_backward, cross_entropy_forward
 from minis2s.model.search import greedy_search
 from minis2s.model.seq2seq import Seq2Seq
@@ -92,9 +92,7 @@ class TrainingStep:
     """The step that `train` takes, which also packs the batch. Each call takes the same pairs."""
 
     def __init__(self, case: Case, model: Seq2Seq) -> None:
-        examples = Examples()
-        for source, target in zip(*case.pairs(), strict=True):
-            examples.append(Example(source.tolist(), target.tolist()))
+        examples = Examples(zip(*case.pairs(), strict=True))
         self.stepper = Stepper(model, case.recipe, examples)
         self.batch = range(len(examples))
 

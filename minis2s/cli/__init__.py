@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from minis2s import early_interrupt
-from minis2s.cli.common import Parser, advising_on_memory
+from minis2s import early_interrupt, errors
+from minis2s.cli.common import Parser, given_options
 from minis2s.cli.output import guarded_output, plotting, say
 from minis2s.errors import CheckFailedError, DivergedError, InputError, TooLargeError
 from minis2s.training.parallel import BAD_INPUT, start_mpi
@@ -20,6 +20,7 @@ COMMANDS = {name: import_module(f"minis2s.cli.{name}") for name in NAMES.split()
 # On Apple's M4, NumPy's Accelerate library reports overflows and divisions by zero that did not
 # happen (numpy/numpy#28687). A loss or a weight that really is not finite is an error anyway.
 FALSE_WARNINGS_ON_MACOS = ".* encountered in matmul"
+SIZES = ("hidden", "embedding", "source_embedding", "target_embedding", "layers", "distance")
 AFTER_DIVERGING = ". Saved weights are unchanged; try a lower --lr"
 
 
@@ -47,6 +48,7 @@ def _run(argv: Sequence[str]) -> int:
     command = COMMANDS[name]
     # An option cannot be abbreviated, since a new one would break the abbreviation.
     parser = Parser(prog=f"minis2s {name}", description=command.__doc__, allow_abbrev=False)
+    parser.set_defaults(cell_file=None, plot=None)  # not every command has these options
     command.add_arguments(parser)
     try:
         args = parser.parse_intermixed_args(arguments)
@@ -55,11 +57,10 @@ def _run(argv: Sequence[str]) -> int:
             start_mpi(problem=str(error))
             return BAD_INPUT
         raise
-    with (
-        blaming(getattr(args, "cell_file", None)),
-        advising_on_memory(args),
-        plotting(getattr(args, "plot", None)) as args.figure,
-    ):
+    sizes = " or ".join(map(errors.flag, given_options(args, SIZES)))
+    advice = f"lower {sizes}" if sizes else "close other programs, or use a larger machine"
+    advising = errors.if_out_of_memory(advice)  # unless the work that fails knows its own cause
+    with blaming(args.cell_file), advising, plotting(args.plot) as args.figure:
         return int(command.run(args))
 
 

@@ -114,7 +114,7 @@ def _read_run(run: Path) -> tuple[Recipe, tuple[int, int], dict[str, list[int]]]
     if saved:
         sizes["batch_size"] = [recipe.batch_size]
     if saved and saved.history.log and (line := saved.history.log[0])["step"]:
-        pairs = min(line["step"] * recipe.batch_size, saved.origin.data["training"]["pairs"])
+        pairs = min(line["step"] * recipe.batch_size, saved.data["training"]["pairs"])
         mean = round(line["tokens"] / pairs)  # the mean length of a target, with its <eos>
         sizes["length"] = [min(max(SHORTEST, mean), MAX_TOKENS)]
     return recipe, (config.source_vocab_size, config.target_vocab_size), sizes

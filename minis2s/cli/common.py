@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn, get_args
@@ -10,7 +9,7 @@ from typing import Any, NoReturn, get_args
 from minis2s.backend import DEVICES
 from minis2s.data.datasets import NAMES
 from minis2s.data.reading import ReadOptions
-from minis2s.errors import InputError, flag, if_out_of_memory
+from minis2s.errors import InputError, flag
 from minis2s.model.config import Architecture
 from minis2s.training.recipe import BOTH_SIDES, Recipe, TextOptions
 from minis2s.translation.translator import SearchOptions
@@ -18,11 +17,10 @@ from minis2s.user_code import run_user_file
 
 RUN_HELP = "a run folder or a .safetensors file"
 METAVARS = {int: "N", float: "X", str: "NAME"}
-SIZES = ("hidden", "embedding", "source_embedding", "target_embedding", "layers", "distance")
 CHOICES_LISTED = 5  # more would crowd the help
 
 SEARCH_OPTIONS = [field.name for field in fields(SearchOptions)]
-RECIPE = [field.name for field in fields(Recipe)]
+RECIPE = [*BOTH_SIDES, *(field.name for field in fields(Recipe))]
 TEXT_OPTIONS = ["tokenizer", *(field.name for field in fields(TextOptions))]
 MODEL_OPTIONS = ["embedding", *(field.name for field in fields(Architecture))]
 MODEL_OPTIONS += ["label_smoothing", "teacher_forcing", "seed"]  # these change a forward pass too
@@ -37,17 +35,6 @@ class Parser(argparse.ArgumentParser):
 
 def given_options(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if vars(args).get(name) is not None}
-
-
-def advising_on_memory(args: argparse.Namespace) -> AbstractContextManager[None]:
-    """For a failure outside the work that knows its own cause, such as reading or searching."""
-    given = " or ".join(flag(name) for name in given_options(args, SIZES))
-    advice = f"lower {given}" if given else "close other programs, or use a larger machine"
-    return if_out_of_memory(advice)
-
-
-def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
-    return given_options(args, [*BOTH_SIDES, *RECIPE])
 
 
 def add_data(parser: Parser) -> None:
@@ -80,10 +67,6 @@ def add_shared(parser: Parser, *flags: str) -> None:
     }
     for name in flags:
         parser.add_argument(name, **settings[name])
-
-
-def add_model_options(parser: Parser) -> None:
-    add_options(parser, "model", MODEL_OPTIONS)
 
 
 def add_options(parser: Parser, title: str, names: Iterable[str], owner: Any = Recipe) -> Any:

@@ -38,7 +38,7 @@ def add_arguments(parser: common.Parser) -> None:
         "--truncate", type=int, default=0, metavar="K", help="truncate BPTT to chunks of K steps"
     )
     common.add_shared(parser, "--json", "--plot", "--cell-file", "--device")
-    common.add_model_options(parser)
+    common.add_options(parser, "model", common.MODEL_OPTIONS)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = "bugs:" + "".join(f"\n  {name:29}{b.description}" for name, b in BUGS.items())
 
@@ -90,7 +90,7 @@ def _differ(gradient: Array, other: Array) -> bool:
 
 
 def _model_to_check(args: argparse.Namespace) -> tuple[Seq2Seq, Recipe]:
-    options = common.recipe_options(args)
+    options = common.given_options(args, common.RECIPE)
     for name in ("plant", "truncate"):  # they change only the backward pass: see `_freeze`
         options.pop(name, None)
     small = SMALL.architecture() | (BUGS[args.plant].needs if args.plant else {})

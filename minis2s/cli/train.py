@@ -28,7 +28,7 @@ def add_arguments(parser: common.Parser) -> None:
     add("--mpi", action="store_true", help="share each batch among mpiexec's processes")
     add("--preset", choices=PRESETS, help="defaults for the options; chosen by the data if omitted")
     common.add_shared(parser, "--cell-file", "--device")
-    common.add_model_options(parser)
+    common.add_options(parser, "model", common.MODEL_OPTIONS)
     common.add_options(parser, "text", common.TEXT_OPTIONS)
     common.add_options(parser, "training", common.TRAINING_OPTIONS)
 
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _train(args: argparse.Namespace, ranks: Ranks | None) -> int:
     folder = args.out or Path("runs", Path(args.data[0]).name.lstrip(".").split(".")[0])
-    given = common.recipe_options(args) | common.given_options(args, READ_OPTIONS)
+    given = common.given_options(args, [*common.RECIPE, *READ_OPTIONS])
     prepared = prepare(
         args.data, args.valid, args.preset, args.device, given, folder, args.resume, args.start_from
     )
@@ -68,7 +68,7 @@ def _introduce(prepared: Prepared, args: argparse.Namespace) -> None:
     trainer, recipe = prepared.trainer, prepared.trainer.recipe
     shape = f"{recipe.layers} x {recipe.hidden} {recipe.cell}"
     size = f"{trainer.model.params.flat.size:,} parameters"
-    say(f"model: preset {prepared.origin.preset}, {shape}, {size}, {recipe.dtype}")
+    say(f"model: preset {prepared.preset}, {shape}, {size}, {recipe.dtype}")
     if recipe.plant:
         say(f"planted: {BUGS[recipe.plant].description}")
     if prepared.saved:

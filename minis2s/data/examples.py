@@ -1,8 +1,8 @@
 """Pairs as token ids, and which of them go into which batch."""
 
 from array import array
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -19,31 +19,24 @@ POOL = 50  # batches that are sorted together when batching by length
 Lengths = Sequence[int] | Sequence[tuple[int, int]]  # of sentences, or of both sides of pairs
 
 
-class Example(NamedTuple):
-    source: list[int]
-    target: list[int]
-
-
 class Examples:
     """All ids in one array, which takes a quarter of the memory of a list for each sentence."""
 
-    def __init__(self) -> None:
+    def __init__(self, pairs: Iterable[tuple[Iterable[int], Iterable[int]]]) -> None:
         self._ids = array("i")
         self._ends = array("q", [0])  # of each source and each target in turn
-
-    def append(self, example: Example) -> None:
-        for ids in example:
+        for ids in chain.from_iterable(pairs):
             self._ids.extend(ids)
             self._ends.append(len(self._ids))
 
     def __len__(self) -> int:
         return len(self._ends) // 2
 
-    def __getitem__(self, k: int) -> Example:
+    def __getitem__(self, k: int) -> tuple[list[int], list[int]]:
         start, middle, end = self._ends[2 * k], self._ends[2 * k + 1], self._ends[2 * k + 2]
-        return Example(self._ids[start:middle].tolist(), self._ids[middle:end].tolist())
+        return self._ids[start:middle].tolist(), self._ids[middle:end].tolist()
 
-    def __iter__(self) -> Iterator[Example]:
+    def __iter__(self) -> Iterator[tuple[list[int], list[int]]]:
         return (self[k] for k in range(len(self)))
 
     def ids(self, side: int) -> Array:
@@ -75,10 +68,7 @@ class Examples:
 def encode_corpus(whole: Corpus, source: Vocabulary, target: Vocabulary) -> tuple[Corpus, Examples]:
     """The pairs that are not too long, as text and as ids."""
     corpus = without_long_pairs(whole, long_lines(whole, source, target))
-    examples = Examples()
-    for text, translation in corpus.pairs:
-        examples.append(Example(source.encode(text), target.encode(translation)))
-    return corpus, examples
+    return corpus, Examples((source.encode(a), target.encode(b)) for a, b in corpus.pairs)
 
 
 def beginning(text: str, vocabulary: Vocabulary) -> str:

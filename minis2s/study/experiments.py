@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minis2s.data.examples import Example, Examples
+from minis2s.data.examples import Examples
 from minis2s.diagnosis.bugs import BUGS
 from minis2s.errors import DivergedError
 from minis2s.model.search import greedy_search
@@ -84,11 +84,9 @@ def run_seed(experiment: Experiment, seed: int, device: str) -> Iterator[Run]:
 
 
 def random_pairs(count: int, rng: np.random.Generator) -> Examples:
-    examples = Examples()
-    for length in rng.choice(LENGTHS, count):
-        source = rng.integers(len(SPECIALS), VOCAB_SIZE, size=int(length)).tolist()
-        examples.append(Example(source, source[::-1]))
-    return examples
+    lengths = rng.choice(LENGTHS, count)
+    sources = (rng.integers(len(SPECIALS), VOCAB_SIZE, size=int(length)) for length in lengths)
+    return Examples((source, source[::-1]) for source in sources)
 
 
 def _name(**options: Any) -> str:

@@ -165,8 +165,8 @@ def _training(run: Path) -> dict[str, Any]:
         if saved := run_folder.read_saved(run):
             recipe = asdict(saved.recipe)
     return {
-        "epochs": [finite(line) for line in run_folder.read_metrics(run)],
-        "steps": [finite(line) for line in run_folder.read_steps(run)],
+        "epochs": [finite(line) for line in run_folder.read_log(run, run_folder.METRICS)],
+        "steps": [finite(line) for line in run_folder.read_log(run, run_folder.STEPS)],
         **{name: recipe.get(name, 0) for name in ("clip", "truncate", "plant")},
     }
 

@@ -17,7 +17,7 @@ from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import SPECIALS
 from minis2s.training import run_folder
 from minis2s.training.recipe import Recipe, choose_for_training, choose_preset, preset_recipe
-from minis2s.training.run_folder import METRICS, Origin, Prepared, Saved
+from minis2s.training.run_folder import METRICS, Prepared, Saved
 from minis2s.training.splits import Files, Splits, find_again, hold_out, summarize
 from minis2s.training.step import Step
 from minis2s.training.trainer import Trainer
@@ -90,8 +90,8 @@ def prepare(
     trained: Translator | None
     if folder and saved:
         recipe = _resumed_recipe(saved, preset, options)
-        preset, trained = saved.origin.preset, load(folder / LAST)
-        splits = find_again(files, saved.origin.data, recipe.seed)
+        preset, trained = saved.preset, load(folder / LAST)
+        splits = find_again(files, saved.data, recipe.seed)
         source, target = trained.source_vocab, trained.target_vocab
         training_file = trained.training_file or splits.training.file
     else:
@@ -123,7 +123,7 @@ def prepare(
         if folder and saved:
             run_folder.restore(folder, trainer, saved)
     notes, warnings = summarize(Splits(training, validation), trainer, bool(trained and not saved))
-    return Prepared(trainer, Origin(preset, splits.record()), saved, [*notes, note], warnings)
+    return Prepared(trainer, preset, splits.record(), saved, [*notes, note], warnings)
 
 
 def _plan_new_run(files: Files, preset: str, options: Options, trained: Translator | None) -> Plan:
@@ -183,8 +183,8 @@ def _recipe_from_model(trained: Translator, preset: Recipe, options: Options) ->
 def _resumed_recipe(saved: Saved, preset: str | None, options: Options) -> Recipe:
     """An option that is not given keeps its saved value, except `max_steps`, which is dropped."""
     recipe = replace(saved.recipe, max_steps=None).with_options(options)
-    before = {"preset": saved.origin.preset, **asdict(saved.recipe)}
-    now = {"preset": preset or saved.origin.preset, **asdict(recipe)}
+    before = {"preset": saved.preset, **asdict(saved.recipe)}
+    now = {"preset": preset or saved.preset, **asdict(recipe)}
     if changes := "; ".join(_changes(before, now, MAY_CHANGE_ON_RESUME)):
         raise InputError(f"cannot resume: {changes}. For a new run, choose another --out")
     return recipe

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, fields
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,8 +24,8 @@ from minis2s.training.trainer import History, Line, Progress, Trainer, Validated
 from minis2s.translation import weight_files
 from minis2s.translation.weight_files import BEST, LAST, OPTIMIZER_PREFIX, LostFileError
 
-METRICS = "metrics.jsonl"
-STEPS = "steps.jsonl"
+METRICS = "metrics.jsonl"  # a line for each validation
+STEPS = "steps.jsonl"  # the loss, gradient's norm and learning rate of some steps
 LOCK = ".lock"
 # A stop at `max_steps` validates inside an epoch, and those weights may be the best. A resumed run
 # drops that validation, and so needs the weights that it displaced.
@@ -43,15 +42,9 @@ TOO_LARGE = (
 )
 
 
-class Origin(NamedTuple):
-    """What a run was started from, beside its recipe."""
-
+class Saved(NamedTuple):
     preset: str
     data: dict[str, Any]  # how its pairs were read and split, with their count and their hash
-
-
-class Saved(NamedTuple):
-    origin: Origin
     recipe: Recipe
     progress: Progress
     history: History
@@ -59,7 +52,8 @@ class Saved(NamedTuple):
 
 class Prepared(NamedTuple):
     trainer: Trainer
-    origin: Origin
+    preset: str
+    data: dict[str, Any]
     saved: Saved | None  # the state that the trainer goes on from
     notes: list[str]  # on the data and the device, which the command prints
     warnings: list[str]
@@ -74,7 +68,7 @@ def writing_to(
         if read_saved(folder) != prepared.saved:
             raise InputError(f"another process has just trained in {folder}: try again")
         if prepared.saved:
-            _repair(folder, prepared.trainer, prepared.origin)
+            _repair(folder, prepared)
         if not prepared.trainer.finished:
             for note in prepared.notes:
                 say(note)
@@ -99,7 +93,7 @@ def _saving(folder: Path, prepared: Prepared, signals: list[int]) -> Iterator[Pr
         if (is_due or is_best) and not array_module(params.flat).isfinite(params.flat).all():
             raise diverged("the update", trainer.progress.step, params)
         if is_due:
-            save(folder, trainer, prepared.origin)
+            save(folder, prepared)
             saved_at = time.monotonic()
         elif is_best:
             _keep_best(folder, trainer)  # the next step will change these weights
@@ -151,11 +145,11 @@ def locked(folder: Path) -> AbstractContextManager[object]:
         return nullcontext()
 
 
-def save(folder: Path, trainer: Trainer, origin: Origin) -> None:
-    state = origin._asdict() | vars(trainer.history)
+def save(folder: Path, prepared: Prepared) -> None:
+    trainer = prepared.trainer
+    state = {"preset": prepared.preset, "data": prepared.data, **vars(trainer.history)}
     state |= {"recipe": asdict(trainer.recipe), "progress": trainer.progress._asdict()}
-    moments = _moments(trainer)
-    weight_files.write_file(folder / LAST, trainer.translator, moments, {"training": state})
+    weight_files.write_file(folder / LAST, trainer.translator, _moments(trainer), training=state)
     _keep_best(folder, trainer)
     for path, text in _logs(folder, trainer).items():
         try:
@@ -188,8 +182,9 @@ def _keep_best(folder: Path, trainer: Trainer) -> None:
         displaced.unlink(missing_ok=True)
 
 
-def _repair(folder: Path, trainer: Trainer, origin: Origin) -> None:
+def _repair(folder: Path, prepared: Prepared) -> None:
     """Before a resumed run goes on, write again whatever is behind the saved state, or is lost."""
+    trainer = prepared.trainer
     best, step = trainer.history.best, trainer.progress.step
     problem = f"{folder / BEST} was missing or damaged"
     if _opens(folder / BEST):
@@ -203,7 +198,7 @@ def _repair(folder: Path, trainer: Trainer, origin: Origin) -> None:
         lost = f"those of epoch {best['epoch']}, with a validation loss of {best['valid_loss']:.4f}"
         outcome = f"The latest weights, of step {step:,}, take their place"
         warn(f"{problem}, so the best weights are lost: {lost}. {outcome}", TrainingWarning)
-    save(folder, trainer, origin)
+    save(folder, prepared)
 
 
 def _opens(path: Path) -> bool:
@@ -220,10 +215,9 @@ def read_saved(folder: Path) -> Saved | None:
         return None
     with weight_files.open_file(folder / LAST) as file:
         state = json.loads(file.metadata()["training"])
-        origin = Origin(state["preset"], state["data"])
         history = History(**{f.name: state[f.name] for f in fields(History) if f.name in state})
         recipe = Recipe(**Recipe.with_plain_switches(state["recipe"]))
-        return Saved(origin, recipe, Progress(**state["progress"]), history)
+        return Saved(state["preset"], state["data"], recipe, Progress(**state["progress"]), history)
 
 
 def restore(folder: Path, trainer: Trainer, saved: Saved) -> None:
@@ -235,7 +229,7 @@ def restore(folder: Path, trainer: Trainer, saved: Saved) -> None:
     trainer.optimizer.steps = saved.progress.step
 
 
-def _read_log(name: str, run: Path) -> list[Line]:
+def read_log(run: Path, name: str) -> list[Line]:
     """Nothing, if `run` is a weight file or has no such log."""
     if not (path := run / name).is_file():
         return []
@@ -243,10 +237,6 @@ def _read_log(name: str, run: Path) -> list[Line]:
         return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None
-
-
-read_metrics = partial(_read_log, METRICS)  # a line for each validation
-read_steps = partial(_read_log, STEPS)  # the loss, gradient's norm and learning rate of some steps
 
 
 def _moments(trainer: Trainer) -> dict[str, Array]:

@@ -102,7 +102,7 @@ class Stepper:
         """This process's share of a batch, with its noise."""
         team, config, xp = self.team, self.model.config, self.gradients.xp
         pairs = [self.examples[k] for k in indices]
-        lengths = [len(pair.target) + 1 for pair in pairs]  # with <eos>
+        lengths = [len(target) + 1 for _, target in pairs]  # with <eos>
         own = pairs[team.rank :: team.size]
         if not own:
             return Share([], [], sum(lengths), NO_NOISE)

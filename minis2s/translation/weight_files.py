@@ -42,7 +42,7 @@ def save(translator: Any, path: PathLike) -> None:
     arrays in dicts, lists and named tuples. A failed save leaves an old file whole.
     """
     if isinstance(translator, Translator):
-        write_file(checked_path("path", path), translator, {}, {})
+        write_file(checked_path("path", path), translator, {})
     else:
         _write(checked_path("path", path), _by_name(translator), {"holds": "weights"})
 
@@ -67,9 +67,7 @@ def as_translator(run: PathLike | Translator, device: str = "cpu") -> Translator
     return run if isinstance(run, Translator) else load(run, device)
 
 
-def write_file(
-    path: Path, translator: Translator, more_tensors: Mapping[str, Array], more: Mapping[str, Any]
-) -> None:
+def write_file(path: Path, translator: Translator, moments: dict[str, Array], **more: Any) -> None:
     source, target = translator.source_vocab, translator.target_vocab
     config = {
         **asdict(translator.model.config),
@@ -84,15 +82,14 @@ def write_file(
         config["reverse_source"] = True
     if target.lowercase != source.lowercase:
         config["target_lowercase"] = target.lowercase
-    values = {"config": config, **more}
+    values = {"config": config, "source_vocab": source.tokens, "target_vocab": target.tokens} | more
     if translator.training_file:
         values["training_file"] = translator.training_file._asdict()
     metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
     for side, vocabulary in (("source", source), ("target", target)):
-        metadata[f"{side}_vocab"] = json.dumps(vocabulary.tokens, ensure_ascii=False)
         if vocabulary.subwords:
             metadata[f"{side}_subwords"] = base64.b64encode(vocabulary.subwords).decode()
-    _write(path, {**translator.model.params, **more_tensors}, metadata)
+    _write(path, {**translator.model.params, **moments}, metadata)
 
 
 def _write(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
@@ -124,14 +121,10 @@ def open_file(path: Path, any_weights: bool = False) -> Iterator[Any]:
             if "holds" in metadata and not any_weights:
                 raise InputError("it holds only weights: call minis2s.load(path, into=weights)")
             if (version := metadata["format_version"]) != FORMAT_VERSION:
-                raise InputError(
-                    f"it has format version {version}, and this minis2s reads version "
-                    f"{FORMAT_VERSION}: upgrade minis2s"
-                )
+                raise InputError(f"it has format version {version}: upgrade minis2s to read it")
             yield file
     except KeyError as error:
-        cause = f"its metadata lacks {error}. {CONVERT}"
-        raise InputError(f"{path} is not a minis2s model: {cause}") from None
+        raise InputError(f"{path} is not a minis2s model: it lacks {error}. {CONVERT}") from None
     except SafetensorError as error:
         if beginning in PYTORCH_SIGNATURES:
             raise InputError(f"{path} is a PyTorch file or a zip archive. {CONVERT}") from None

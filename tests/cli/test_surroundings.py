@@ -18,7 +18,7 @@ import minis2s
 from minis2s.cli import main
 from minis2s.cli.translate import Watched
 from minis2s.data import datasets
-from minis2s.training.run_folder import read_metrics
+from minis2s.training.run_folder import METRICS, read_log
 
 MINIS2S = [sys.executable, "-m", "minis2s"]
 SMALL = ["--hidden", "4", "--embedding", "4", "--device", "cpu"]
@@ -34,7 +34,7 @@ def status_with_no_reader(*arguments):
 
 def test_training_goes_on_when_no_one_reads_its_output(numbers, tmp_path):
     assert status_with_no_reader("train", numbers, *SMALL, "--epochs", "3", "--out", tmp_path) == 0
-    assert len(read_metrics(tmp_path)) == 3
+    assert len(read_log(tmp_path, METRICS)) == 3
 
 
 def test_a_failure_keeps_its_status_when_no_one_reads_it():
@@ -92,7 +92,7 @@ def test_a_file_system_without_chmod_or_folder_fsync_saves(numbers, tmp_path, mo
     monkeypatch.setattr(Path, "chmod", chmod)
     monkeypatch.setattr(os, "fsync", fsync)
     minis2s.train(numbers, tmp_path, hidden=4, epochs=2)
-    assert len(read_metrics(tmp_path)) == 2
+    assert len(read_log(tmp_path, METRICS)) == 2
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 import minis2s
 from minis2s.backend import device_of, devices
-from minis2s.data.examples import Example, Examples
+from minis2s.data.examples import Examples
 from minis2s.training import trainer
 from minis2s.training.recipe import PRESETS, choose_for_training
 from minis2s.translation import translator
@@ -94,9 +94,8 @@ def test_a_large_job_without_a_gpu_says_so(large, cli, trained_run, numbers, mon
     ],
 )
 def test_the_size_of_a_run_decides(cupy, preset, vocabulary, options, device):
-    examples, recipe = Examples(), PRESETS[preset].with_options(options)
-    for _ in range(29_000):
-        examples.append(Example([4] * 13, [4] * 13))
+    examples = Examples([([4] * 13, [4] * 13)] * 29_000)
+    recipe = PRESETS[preset].with_options(options)
     config = recipe.model_config(vocabulary, vocabulary)
     assert choose_for_training("auto", config, recipe, examples).device == device
 

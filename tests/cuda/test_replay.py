@@ -6,7 +6,7 @@ from safetensors.numpy import load_file
 
 from minis2s import cells
 from minis2s.backend import array_module, leaves
-from minis2s.data.examples import Example, Examples
+from minis2s.data.examples import Examples
 from minis2s.errors import TrainingWarning
 from minis2s.layers import LSTM, RNN, Cell, CellGradients, gpu_lstm
 from minis2s.training import replay
@@ -20,9 +20,9 @@ pytestmark = pytest.mark.filterwarnings("error::minis2s.errors.TrainingWarning")
 
 def run(device, steps=6, recipe=None, team=None, **options):
     """Take some steps on ragged batches of four pairs. Return the stepper and the losses."""
-    rng, examples = np.random.default_rng(0), Examples()
-    for lengths in rng.integers(1, 5, (4 * steps, 2)):
-        examples.append(Example(*(rng.integers(4, 9, length).tolist() for length in lengths)))
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 5, (4 * steps, 2))
+    examples = Examples([rng.integers(4, 9, length) for length in lengths] for lengths in sizes)
     model = opinionated_model(device, **{"layers": 1, "dropout": 0.2} | options)
     model.params.flat[...] *= 0.5
     stepper = Stepper(model, Recipe(**{"lr": 0.01, "batch_size": 4} | (recipe or {})), examples)

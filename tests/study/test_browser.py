@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import minis2s
-from minis2s.training.run_folder import read_steps
+from minis2s.training.run_folder import STEPS, read_log
 from tests.helpers import sampled
 from tests.study import browsers
 from tests.study.conftest import speller
@@ -314,7 +314,7 @@ def test_the_largest_loss_stands_out_and_unknown_tokens_are_explained(reader, tr
     lines = reader.js(
         'all(".curves [data-line] path").map((line) => line.getAttribute("d").split("L").length)'
     )
-    steps = len(read_steps(trained_run))
+    steps = len(read_log(trained_run, STEPS))
     assert lines == [
         steps,
         4,

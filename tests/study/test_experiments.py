@@ -69,9 +69,9 @@ def test_a_run_that_overflows_ends_early_and_the_others_go_on(cli, monkeypatch):
 
 def test_the_guessing_loss_is_the_entropy_of_the_targets():
     pairs = random_pairs(5000, np.random.default_rng(0))
-    assert all(pair.target == pair.source[::-1] for pair in pairs)
-    lengths = Counter(len(pair.target) for pair in pairs)
-    symbols = Counter(symbol for pair in pairs for symbol in pair.target)
+    assert all(target == source[::-1] for source, target in pairs)
+    lengths = Counter(len(target) for _, target in pairs)
+    symbols = Counter(symbol for _, target in pairs for symbol in target)
     total = sum(-n * math.log(n / c.total()) for c in (lengths, symbols) for n in c.values())
     assert total / (symbols.total() + len(pairs)) == pytest.approx(GUESSING_LOSS, abs=0.005)
 

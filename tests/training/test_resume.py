@@ -292,9 +292,9 @@ def test_a_long_log_is_saved_less_often_and_nothing_is_lost(train, unbroken, tmp
     monkeypatch.setattr(run_folder, "SECONDS_PER_LINE", 100)
     saved_at, real = [], run_folder.save
 
-    def save(folder, saved, origin):
-        saved_at.append(saved.progress.step)
-        real(folder, saved, origin)
+    def save(folder, prepared):
+        saved_at.append(prepared.trainer.progress.step)
+        real(folder, prepared)
 
     monkeypatch.setattr(run_folder, "save", save)
     train("run")
@@ -307,7 +307,11 @@ def test_the_record_of_steps_is_bounded_and_resumes(train, tmp_path, monkeypatch
     train("unbroken")
     train("run", "--max-steps", 7)
     train("run", "--resume")
-    assert [line["step"] for line in run_folder.read_steps(tmp_path / "run")] == [1, 5, 9]
+    assert [line["step"] for line in run_folder.read_log(tmp_path / "run", run_folder.STEPS)] == [
+        1,
+        5,
+        9,
+    ]
     assert outcome(tmp_path / "run") == outcome(tmp_path / "unbroken")
 
 
@@ -358,7 +362,7 @@ def test_a_run_remembers_how_its_files_were_read(tmp_path, monkeypatch, text, re
     minis2s.train(pairs, tmp_path, valid=pairs, hidden=2, epochs=1, **reading)
     monkeypatch.setattr("minis2s.training.splits.OLD_WAYS", None)  # so a search would fail
     minis2s.train(pairs, tmp_path, valid=pairs, resume=True, epochs=2)
-    assert len(run_folder.read_metrics(tmp_path)) == 2
+    assert len(run_folder.read_log(tmp_path, run_folder.METRICS)) == 2
     with pytest.raises(minis2s.InputError, match="training data has changed"):
         minis2s.train(pairs, tmp_path, valid=pairs, resume=True, columns=[1, 1])
 
@@ -368,7 +372,7 @@ def test_the_same_pairs_in_another_format_resume(numbers, number_pairs, tmp_path
     records = [{"de": source, "en": target} for source, target in number_pairs]
     (tmp_path / "pairs.json").write_text(json.dumps(records))
     minis2s.train(tmp_path / "pairs.json", tmp_path, resume=True, epochs=2)
-    assert len(run_folder.read_metrics(tmp_path)) == 2
+    assert len(run_folder.read_log(tmp_path, run_folder.METRICS)) == 2
 
 
 @pytest.fixture

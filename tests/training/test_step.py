@@ -7,11 +7,11 @@ import pytest
 
 import minis2s
 from minis2s import InputError, ModelConfig, Seq2Seq, global_norm
-from minis2s.data.examples import Example, Examples
+from minis2s.data.examples import Examples
 from minis2s.model.batch import framed
 from minis2s.model.budget import CPU_BUDGET, bytes_needed, parts_within
 from minis2s.training.recipe import Recipe
-from minis2s.training.run_folder import read_metrics, read_steps
+from minis2s.training.run_folder import METRICS, STEPS, read_log
 from minis2s.training.step import Stepper
 from minis2s.translation import scores, translator
 from tests.helpers import assert_close, opinionated_model
@@ -20,10 +20,9 @@ SMALL = {"preset": "tiny", "hidden": 8, "embedding": 4, "batch_size": 10, "epoch
 
 
 def random_examples(count, longest, seed=0):
-    rng, examples = np.random.default_rng(seed), Examples()
-    for lengths in rng.integers(1, longest + 1, (count, 2)):
-        examples.append(Example(*(rng.integers(4, 9, length).tolist() for length in lengths)))
-    return examples
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(1, longest + 1, (count, 2))
+    return Examples([rng.integers(4, 9, length) for length in lengths] for lengths in sizes)
 
 
 @pytest.mark.parametrize("attention", ["none", "dot", "additive"])
@@ -79,8 +78,8 @@ def test_the_callback_and_both_logs_tell_of_the_same_steps(numbers, tmp_path):
     assert [step.clipped for step in seen] == [step.gradient_norm > 0.26 for step in seen]
     assert 0 < sum(step.clipped for step in seen) < 6
     names = "step", "loss", "gradient_norm", "learning_rate"
-    assert read_steps(tmp_path) == [{name: getattr(s, name) for name in names} for s in seen]
-    for line, steps in zip(read_metrics(tmp_path), (seen[:3], seen[3:]), strict=True):
+    assert read_log(tmp_path, STEPS) == [{name: getattr(s, name) for name in names} for s in seen]
+    for line, steps in zip(read_log(tmp_path, METRICS), (seen[:3], seen[3:]), strict=True):
         assert line["gradient_norm"] == pytest.approx(np.mean([s.gradient_norm for s in steps]))
         assert line["clipped"] == pytest.approx(np.mean([s.clipped for s in steps]))
 
