@@ -21,11 +21,7 @@ def hand_back() -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def _is_the_command() -> bool:
-    """Whether Python was started as `python -m minis2s ...`, or with the script `minis2s`."""
-    program_and_arguments = sys.orig_argv[-len(sys.argv) :] or [""]
-    return os.path.basename(program_and_arguments[0]) in ("minis2s", "minis2s.exe")
-
-
-if _is_the_command() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+_program, *_ = sys.orig_argv[-len(sys.argv) :] or [""]  # the script, or the module after `-m`
+_is_the_command = os.path.basename(_program) in ("minis2s", "minis2s.exe")
+if _is_the_command and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
     signal.signal(signal.SIGINT, _leave)

@@ -1,7 +1,5 @@
 """The failures that are not bugs, the warnings, and the checks of what a caller passes.
 
-The command line shows each failure and each warning as one line.
-
 A wrong type seldom fails where it is given: `bidirectional="no"` counts as true, and an `np.int64`
 works until the run is saved as JSON. So the checks also turn NumPy's scalars into Python's.
 """
@@ -103,24 +101,16 @@ def check_fields(options: Any) -> None:
         object.__setattr__(options, name, value)
 
 
-def checked(name: str, value: object, kind: type[T]) -> T:
+def checked(name: str, value: Any, kind: type[T]) -> T:
     """`value` as a plain `kind`."""
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
-    if not _is_a(kind, value):
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    is_whole = is_number and value % 1 == 0  # 1e3 is a whole number too
+    is_switch = isinstance(value, int) and value in (0, 1)
+    if not {bool: is_switch, int: is_whole, float: is_number, str: isinstance(value, str)}[kind]:
         raise wrong_type(name, value, KINDS[kind])
-    plain: Any = value
-    return plain if kind is str else kind(plain)
-
-
-def _is_a(kind: type, value: object) -> bool:
-    if kind is bool:
-        return isinstance(value, int) and value in (0, 1)
-    if kind is str:
-        return isinstance(value, str)
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return False
-    return kind is float or value % 1 == 0  # 1e3 is a whole number too
+    return value if kind is str else kind(value)
 
 
 def checked_path(name: str, value: object) -> Path:

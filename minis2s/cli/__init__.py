@@ -13,6 +13,8 @@ from minis2s.training.parallel import BAD_INPUT, start_mpi
 from minis2s.user_code import blaming
 from minis2s.version import __version__
 
+DESCRIPTION = "An LSTM encoder-decoder with backpropagation through time derived by hand."
+EPILOG = "`minis2s COMMAND --help` lists a command's options."
 # Each command is a file in this folder, with the functions `add_arguments` and `run`.
 NAMES = "train translate evaluate gradcheck inspect exercises vanishing experiment bench"
 COMMANDS = {name: import_module(f"minis2s.cli.{name}") for name in NAMES.split()}
@@ -44,10 +46,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str]) -> int:
-    name, arguments = _split_command(argv)
-    command = COMMANDS[name]
-    # An option cannot be abbreviated, since a new one would break the abbreviation.
-    parser = Parser(prog=f"minis2s {name}", description=command.__doc__, allow_abbrev=False)
+    top = Parser(prog="minis2s", description=DESCRIPTION, epilog=EPILOG)
+    top.add_argument("--version", action="version", version=f"minis2s {__version__}")
+    parsers = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, command in COMMANDS.items():
+        # An option cannot be abbreviated, since a new one would break the abbreviation.
+        parsers.add_parser(name, help=command.__doc__, allow_abbrev=False)
+
+    # The command's own parser reads the rest, since only that lets options stand between files.
+    name, arguments = top.parse_args(argv[:1]).command, argv[1:]
+    command, parser = COMMANDS[name], parsers.choices[name]
+    parser.description = command.__doc__
     parser.set_defaults(cell_file=None, plot=None)  # not every command has these options
     command.add_arguments(parser)
     try:
@@ -62,17 +71,3 @@ def _run(argv: Sequence[str]) -> int:
     advising = errors.if_out_of_memory(advice)  # unless the work that fails knows its own cause
     with blaming(args.cell_file), advising, plotting(args.plot) as args.figure:
         return int(command.run(args))
-
-
-def _split_command(argv: Sequence[str]) -> tuple[str, Sequence[str]]:
-    """Each command has a parser of its own, since only that lets options stand between files."""
-    parser = Parser(
-        prog="minis2s",
-        description="An LSTM encoder-decoder with backpropagation through time derived by hand.",
-        epilog="`minis2s COMMAND --help` lists a command's options.",
-    )
-    parser.add_argument("--version", action="version", version=f"minis2s {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, command in COMMANDS.items():
-        commands.add_parser(name, help=command.__doc__)
-    return parser.parse_args(argv[:1]).command, argv[1:]

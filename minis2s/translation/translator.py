@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minis2s import errors
 from minis2s.backend import array_module, device_of
 from minis2s.data.corpus import CHARACTERS_SHOWN, TrainingFile
 from minis2s.data.examples import MAX_TOKENS, Examples, sorted_batches
@@ -87,10 +88,8 @@ class SearchOptions:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        if self.beam > MAX_BEAM:
-            raise InputError(f"beam must be at most {MAX_BEAM:,}, not {self.beam}")
-        if not 0 <= self.length_penalty <= 10:
-            raise InputError(f"length_penalty must be from 0 to 10, not {self.length_penalty}")
+        errors.require_between("beam", self.beam, 1, MAX_BEAM)
+        errors.require_between("length_penalty", self.length_penalty, 0, 10)
 
 
 class Search:
@@ -180,7 +179,6 @@ class Search:
 
 
 def memory_advice(sentences: int, beam: int = 1) -> str:
-    """What would help, if a batch of this many sentences did not fit."""
     if sentences > 1:
         return f"a batch of {sentences:,} sentences does not fit: give a --batch-size below that"
     if beam > 1:
