@@ -69,7 +69,6 @@ def guarded_output() -> Iterator[None]:
 
 
 def results_are_read() -> bool:
-    """Whether there is a point in printing more."""
     return getattr(sys.stdout, "is_read", True)
 
 

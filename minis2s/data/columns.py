@@ -112,7 +112,6 @@ class Table:
         return () if like.in_order else names
 
     def _outcomes(self, sides: Sides) -> Iterator[corpus.Outcome]:
-        """Each row's pair, or the reason why it has none."""
         for line, cells in self.rows:
             source, target = self._text(line, cells, sides[0]), self._text(line, cells, sides[1])
             if len(cells) > self.width and line > self.header_line:
@@ -173,12 +172,10 @@ class Table:
             has_inner_side = any("." in self.names[k] for k in self.chosen)
             rivals = [key for key in surplus if role(key) and (has_inner_side or "." not in key)]
             if rivals or not is_pair:
-                raise UnclearError(
-                    f"{self.at(line)} has the keys {corpus.listed(surplus)}, but {self.unit} "
-                    f"{self.keys_line} has {corpus.listed(self.names)}. Give all records the same "
-                    "keys, or give --columns SOURCE TARGET to drop the records that lack those two",
-                    [*self.names, *surplus],
-                )
+                problem = f"{self.at(line)} has the keys {corpus.listed(surplus)}"
+                usual = f"{self.unit} {self.keys_line} has {corpus.listed(self.names)}"
+                advice = "Make them alike, or name two --columns to drop the records that lack them"
+                raise UnclearError(f"{problem}, but {usual}. {advice}", [*self.names, *surplus])
 
     def _find_header(self, asked: Sequence[str], certain: bool | None, like: TrainingFile) -> None:
         """The row with the names asked for; or with a source and a target; or else the first."""
@@ -192,12 +189,10 @@ class Table:
             places = sorted((role(name), k) for k, name in enumerate(names) if role(name))
             source, target = places[0][1], places[-1][1]
             if above := [k for k in full if k < line and len(full[k]) > max(source, target)]:
-                raise UnclearError(
-                    f"{self.at(line)} looks like a header, but {self.unit} {above[0]} above it "
-                    "could be a pair. If all rows are pairs, give --no-header. Otherwise name the "
-                    f"real header, as in --columns {as_typed(names[source], names[target])}",
-                    names,
-                )
+                doubt = f"looks like a header, but {self.unit} {above[0]} above it could be a pair"
+                columns = as_typed(names[source], names[target])
+                advice = f"Give --no-header if all rows are pairs, or else --columns {columns}"
+                raise UnclearError(f"{self.at(line)} {doubt}. {advice}", names)
         # pandas calls columns without names 0 and 1. Above text, those are not a pair.
         is_numbered = names[-2:] == ["0", "1"] and not any(r[-1].isdecimal() for r in full.values())
         is_known = named or certain or is_numbered or has_names(names, like.names or ())
@@ -228,12 +223,9 @@ class Table:
                 return [[k] for k in pair]
         joined = ["+".join(map(self._label, side[:3])) for side in (sources, targets)]
         example = as_typed(*joined) if len(sources) > 1 and targets else "1+3 2"
-        raise UnclearError(
-            f"{self.file} has {self.width} columns, and it is not clear which two are the pair. "
-            f"They are {self._describe()}. Choose with --columns SOURCE TARGET. You can join "
-            f"several, as in --columns {example}",
-            self.names,
-        )
+        problem = f"{self.file} has {self.width} columns, and it is not clear which are the pair"
+        advice = f"Choose with --columns SOURCE TARGET, or join some, as in --columns {example}"
+        raise UnclearError(f"{problem}. They are {self._describe()}. {advice}", self.names)
 
     def _has_pair_first(self) -> bool:
         """Two columns; or three, of which the last is a credit, a number or always the same."""
@@ -253,11 +245,9 @@ class Table:
             matches = [int(part) - 1] if is_a_place else self._named(part)
             if len(matches) != 1:
                 problem = f"{len(matches)} columns named {part}" if matches else f"no column {part}"
-                raise InputError(
-                    f"{self.file} has {problem}, so it cannot give {asked[0]} as the source and "
-                    f"{asked[1]} as the target. Its columns are {self._describe()}. Give "
-                    "--columns names that each of your files has, or numbers counted from 1"
-                )
+                problem += f" for the pair {', '.join(asked)}. Its columns are {self._describe()}"
+                advice = "Give --columns names that all your files have, or numbers counted from 1"
+                raise InputError(f"{self.file} has {problem}. {advice}")
             found += matches
         return found
 

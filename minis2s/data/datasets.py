@@ -1,8 +1,4 @@
-"""What the DATA argument means: a name, a file of pairs, two aligned files, or a list of pairs.
-
-A name is one of three generated tasks, which are the same at every call, or Multi30k. That is
-fetched from its makers, and kept in a cache folder.
-"""
+"""What the DATA argument means: a name, a file of pairs, two aligned files, or a list of pairs."""
 
 import datetime
 import os
@@ -84,9 +80,8 @@ def _checked_pair(name: str, pair: Any) -> tuple[str, str]:
     return str(sides[0]), str(sides[1])
 
 
-def dataset_name(data: Data) -> str | None:
-    """The data set that `data` names, or None if it means files or pairs."""
-    parts = checked_data("data", data)
+def dataset_name(parts: list[Any]) -> str | None:
+    """The data set that a result of `checked_data` names, or None if it means files or pairs."""
     return str(parts[0]) if len(parts) == 1 and parts[0] in NAMES else None
 
 
@@ -126,10 +121,8 @@ def _fetch(name: str) -> Path:
         cause = "the download has the wrong checksum"
     except OSError as error:
         cause = error.strerror or f"the download failed with {type(error).__name__}"
-    raise InputError(
-        f"cannot get {name}: {cause}. Put {', '.join(SHA256)} from {URL} into {folder}, "
-        "or set MINIS2S_DATA to a folder that holds them in multi30k/"
-    )
+    advice = f"Put {', '.join(SHA256)} from {URL} into {folder}, or into $MINIS2S_DATA/multi30k"
+    raise InputError(f"cannot get {name}: {cause}. {advice}")
 
 
 def dates(rng: random.Random) -> list[Pair]:

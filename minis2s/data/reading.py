@@ -187,11 +187,9 @@ def _fill_by_delimiter(table: Table, lines: list[str], form: str) -> None:
     table.fill(plain if form == "tsv" else _quoted_rows(table, lines, DELIMITERS[form]))
     bare = [line for line, cells in table.sample if len(cells) == 1]
     if bare and (len(bare) == len(table.sample) or 2 * len(bare) > len(table.sample) + TITLE_ROWS):
-        raise InputError(
-            f"{table.at(bare[0])} has no {WORDS[form]}, like most. Give another --format, two "
-            "aligned files, or a --pattern whose two groups are the source and the target, such as "
-            r'"(\S+) (.*)" or "IN: (.*) OUT: (.*)"'
-        )
+        pattern = r'a --pattern whose groups are the source and the target, such as "(\S+) (.*)"'
+        advice = f"Give another --format, two aligned files, or {pattern}"
+        raise InputError(f"{table.at(bare[0])} has no {WORDS[form]}, like most. {advice}")
 
 
 def _find_delimiter(lines: list[str], file: str, reading: ReadOptions) -> str:

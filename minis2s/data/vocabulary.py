@@ -1,8 +1,4 @@
-"""From text to tokens to ids, and back to the same text.
-
-Four tokenizers follow rules. The fifth splits words into subwords by byte-pair encoding (Sennrich
-et al., 2016), which sentencepiece learns from the text. A vocabulary gives each token its id.
-"""
+"""From text to tokens to ids, and back to the same text."""
 
 import io
 import math
@@ -86,7 +82,7 @@ RULES = {
     ),
     "space": Tokenizer(str.split, " ".join),
 }
-TOKENIZERS = (*RULES, "subword")
+TOKENIZERS = (*RULES, "subword")  # byte-pair encoding (Sennrich et al., 2016), learned from text
 
 
 def open_subwords(model: bytes) -> tuple[Tokenizer, list[str]]:

@@ -104,10 +104,8 @@ def start_mpi(problem: str | None = None) -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):
-        raise InputError(
-            '--mpi needs mpi4py and MPI: in the clone, pip install ".[mpi]". On a cluster, load '
-            "its own MPI instead, and pip install mpi4py alone"
-        ) from None
+        advice = 'In the clone, pip install ".[mpi]". If a cluster has MPI, install only mpi4py'
+        raise InputError(f"--mpi needs mpi4py and MPI. {advice}") from None
     world = MPI.COMM_WORLD
     problems = {rank: found for rank, found in enumerate(world.allgather(problem)) if found}
     if problems and world.rank == 0:

@@ -1,7 +1,4 @@
-"""Every option of a training run, the presets, and what the data changes in them.
-
-The command line makes its options from the fields of `Recipe`.
-"""
+"""Every option of a training run, the presets, and what the data changes in them."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -36,7 +33,7 @@ class TextOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Architecture, TextOptions):
-    """The defaults are the `classic` preset."""
+    """Each field is an option of the command. The defaults are the `classic` preset."""
 
     epochs: int = option(10, "passes over the training pairs", least=1)
     max_steps: int | None = option(None, "stop at step N; 0 saves the initial weights", least=0)

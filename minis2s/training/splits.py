@@ -41,7 +41,7 @@ Record = dict[str, Any]  # what a run saves of its data
 
 
 class Files(NamedTuple):
-    data: Data
+    data: list[Any]
     valid: Data | None  # None: a share of the training pairs is held out
     reading: ReadOptions
 

@@ -42,7 +42,7 @@ def evaluate(run: PathLike | Translator, data: Data, **options: Any) -> dict[str
 
 
 def score(
-    run: PathLike | Translator, data: Data, options: dict[str, Any], say: Say, show: Progress
+    run: PathLike | Translator, data: list[Any], options: dict[str, Any], say: Say, show: Progress
 ) -> dict[str, Any]:
     """The losses are over all pairs, and the translations' scores over the distinct sources."""
     split, device = options.pop("split", None), options.pop("device", "cpu")
