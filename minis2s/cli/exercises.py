@@ -3,7 +3,6 @@
 import argparse
 import csv
 import json
-import os
 import re
 from contextlib import redirect_stdout
 from glob import glob
@@ -25,6 +24,7 @@ from minis2s.exercises import small_model
 from minis2s.exercises.catalogue import EXERCISES
 from minis2s.exercises.handouts import hand_out
 from minis2s.exercises.marking import Marks, files_in, mark_folder
+from minis2s.training.parallel import usable_cores
 
 MOST_AT_ONCE = 4  # folders. The answers in each may use 1 GB
 EXIT_STATUS = {"ok": 0, "wrong": 1, "to do": 1, "missing": 1, "broken": 2}  # by the verdict
@@ -84,7 +84,7 @@ def _check(args: argparse.Namespace, names: list[str]) -> int:
         if not files_in(folder):
             warn(f"{_one_line(folder)} holds no exercises")
     marked: list[tuple[Path, Marks]] = []
-    at_once = min(os.cpu_count() or 1, MOST_AT_ONCE)
+    at_once = min(len(usable_cores()), MOST_AT_ONCE)
     with ThreadPool(at_once) as pool, progress_bar("marking") as show:
         for result in pool.imap(lambda folder: (folder, mark_folder(folder, names)), args.folders):
             marked.append(result)

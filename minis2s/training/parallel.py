@@ -114,12 +114,16 @@ def start_mpi(problem: str | None = None) -> Any:
     return None if problems else world
 
 
+def usable_cores() -> set[int]:
+    """A scheduler may give a job some of the cores, and may bind each rank to its own."""
+    return getattr(os, "sched_getaffinity", lambda _: set(range(os.cpu_count() or 1)))(0)
+
+
 def _share_the_machine(neighbours: Any, device: str) -> None:
     """The ranks of one machine divide its cores, and take its GPUs in turn."""
     from threadpoolctl import threadpool_info, threadpool_limits
 
-    # A scheduler may give a job some of the cores, and may bind each rank to its own.
-    cores = getattr(os, "sched_getaffinity", lambda _: set(range(os.cpu_count() or 1)))(0)
+    cores = usable_cores()
     sharing = sum(bool(cores & theirs) for theirs in neighbours.allgather(cores))
     own_cores = max(1, len(cores) // sharing)
     threadpool_limits(min([own_cores, *(pool["num_threads"] for pool in threadpool_info())]))
