@@ -5,16 +5,16 @@ A saved model holds a cell's name, and never its code.
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from traceback import extract_tb
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, leaves, map_leaves, to_host
-from minis2s.backend.arrays import Snapshot
+from minis2s.backend import Array, Snapshot, array_module, leaves, map_leaves, to_host
 from minis2s.backend.trees import Path, leaves_by_path
-from minis2s.errors import InputError
+from minis2s.errors import InputError, wrong_type
 from minis2s.layers import GRU, LSTM, RNN, Cell, CellGradients
 from minis2s.layers.cell import State
 
@@ -29,14 +29,14 @@ ROUNDING = 1e-4  # two ways to compute one number may differ by this much in flo
 
 EXAMPLE = 'such as `lambda hidden, rng: {"gain": np.ones(hidden)}`'
 OVERWRITTEN = (
-    "the cell works for one step, but the next step overwrites what it saved. Return all that "
-    "backward needs in the cache, in new arrays, and keep nothing in an attribute or a global "
-    "variable"
+    "the cell works for one step, but the next step overwrites what it saved. Put all that "
+    "backward needs in the cache, as new arrays, and not in an attribute or a global variable"
 )
 REMEMBERS = (
     "the cell's forward uses values from its last call, and no gradient goes back to those. "
     "Make all that it remembers a part of its state"
 )
+COPY_IT = "A cell must change no argument: write `a = a * b` for `a *= b`, or work on a copy"
 NOT_A_SUM = "adds_projections is set, but the cell does not use only zx + zh"
 
 
@@ -74,16 +74,10 @@ def initial_weights(cell: Cell, hidden: int, rng: np.random.Generator) -> dict[s
         raise InputError(f"the cell's weights must be a function of hidden and rng, {EXAMPLE}")
     declared = cell.weights(hidden, rng)
     if not isinstance(declared, Mapping):
-        raise InputError(
-            f"the cell's weights must return a dict of arrays, {EXAMPLE}, "
-            f"but it returns {type(declared).__name__}"
-        )
+        raise _malformed(f"weights must return a dict of arrays, {EXAMPLE}", declared)
     for name in declared:
         if not isinstance(name, str) or not name.isidentifier():
-            raise InputError(
-                f"the cell has a weight named {name!r}. Its forward gets each weight as a keyword "
-                "argument, so use a name that a Python variable could have"
-            )
+            raise InputError(f"the cell has a weight named {name!r}: use a Python variable's name")
     if obstacle := _obstacle_to_calling(cell.forward, "zx", "zh", "previous", **declared):
         arguments = ", ".join(["zx", "zh", "previous", *declared])
         raise InputError(f"the cell's forward must take the arguments ({arguments}): {obstacle}")
@@ -102,19 +96,12 @@ def _obstacle_to_calling(function: Callable[..., Any], /, *values: Any, **named:
 
 
 def _real_array(name: str, value: Any) -> Array:
-    try:
+    with suppress(ValueError):  # rows of unequal length
         array = to_host(value)
-    except ValueError:  # rows of unequal length
-        array = np.array(None)  # which is refused below
-    if array.dtype.kind not in "biuf":  # bool, int, unsigned or float
-        raise InputError(
-            f"the cell's weight {name} must be an array of real numbers, not {value!r:.60}"
-        )
-    if array.size == 0:
-        raise InputError(f"the cell's weight {name} has no entries: its shape is {array.shape}")
-    if not np.isfinite(array).all():
-        raise InputError(f"the cell's weight {name} must start finite, but it holds NaN or inf")
-    return array.astype(np.float64)
+        is_real = array.dtype.kind in "biuf"  # bool, int, unsigned or float
+        if is_real and array.size and np.isfinite(array).all():
+            return array.astype(np.float64)
+    raise wrong_type(f"the cell's weight {name}", value, "a non-empty array of finite real numbers")
 
 
 class Step(NamedTuple):
@@ -156,10 +143,8 @@ class Step(NamedTuple):
         dweights = found.dweights
         if not isinstance(dweights, Mapping) or set(dweights) != set(self.weights):
             given = list(dweights) if isinstance(dweights, Mapping) else _kind(dweights)
-            raise InputError(
-                f"the cell's backward must return dweights as a dict with the keys of its weights, "
-                f"{list(self.weights)}, not {given}"
-            )
+            rule = f"must return dweights as a dict with the keys {list(self.weights)}"
+            raise InputError(f"the cell's backward {rule}, not {given}")
         grads = Step(cell, dzx, dzx if cell.adds_projections else dzh, dprevious, {}, ()).inputs
         for name, weight in self.weights.items():
             grads[name] = _checked(f"backward returns dweights[{name!r}]", dweights[name], weight)
@@ -210,23 +195,21 @@ def breaches(
 def _changed_arguments(step: Step) -> dict[str, str]:
     before = _snapshot(step.inputs)
     state, cache = step.forward()
-    changes = [("forward", str(path[0])) for path in before.changed()]
+    culprits = {str(path[0]): "forward" for path in before.changed()}
 
     contents = getattr(cache, "__dict__", cache)  # the cache may be an object
     others = {"dstate": step.dstate, "the new state": state, "cache": contents}
     before = _snapshot(step.inputs | others)
     step.backward(cache)
-    changes += [("backward", str(path[0])) for path in before.changed()]
+    for path in before.changed():
+        culprits.setdefault(str(path[0]), "backward")
+    if len(culprits) > 1:  # the cache holds another changed array, whose name is more helpful
+        culprits.pop("cache", None)
 
-    messages: dict[str, str] = {}
-    for function, name in changes:
-        if name in messages or (name == "cache" and messages):
-            continue  # the cache holds another changed array, whose name is more helpful
+    messages = {}
+    for name, function in culprits.items():
         array = f"its weight {name}" if name in step.weights else name
-        messages[name] = (
-            f"the cell's {function} changes {array} in place, but a cell must change none of its "
-            "arguments. Write `a = a * b` for `a *= b`, or work on a copy"
-        )
+        messages[name] = f"the cell's {function} changes {array} in place. {COPY_IT}"
     return messages
 
 

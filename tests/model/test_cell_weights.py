@@ -165,23 +165,24 @@ def test_a_weight_may_be_one_number_or_a_matrix(device, numbers, tmp_path):
 
 
 ZEROS = '"p_i": np.zeros(hidden)'
+NOT_NUMBERS = "p_i must be a non-empty array of finite real numbers"
 BAD_DECLARATIONS = [
     ("weights=weights", "weights=weights(3, None)", "must be a function of hidden and rng"),
     ("weights=weights", "weights=None", "must be a function of hidden and rng"),
     ("weights(hidden, rng)", "weights(hidden)", "must be a function of hidden and rng"),
     ("return {", "return [1.0] or {", "must return a dict of arrays"),
-    ("return {", "{", "but it returns NoneType"),
+    ("return {", "{", "but it returns None"),
     ('"p_i"', '"p.i"', "a weight named 'p.i'"),
     ('"p_i"', "0", "a weight named 0"),
     ('"p_i"', '"p_x"', "forward must take the arguments (zx, zh, previous, p_x, p_f, p_o)"),
     (ZEROS, f'{ZEROS}, "zx": 1', "multiple values for argument 'zx'"),
     (", weights=weights", "", "forward must take the arguments (zx, zh, previous): missing"),
-    (ZEROS, '"p_i": "zeros"', "p_i must be an array of real numbers, not 'zeros'"),
-    (ZEROS, '"p_i": None', "p_i must be an array of real numbers, not None"),
-    (ZEROS, '"p_i": [[1], [2, 3]]', "p_i must be an array of real numbers"),
-    (ZEROS, '"p_i": np.ones(hidden) * 1j', "p_i must be an array of real numbers"),
-    (ZEROS, '"p_i": np.zeros(0)', "p_i has no entries"),
-    (ZEROS, '"p_i": np.full(hidden, np.nan)', "p_i must start finite"),
+    (ZEROS, '"p_i": "zeros"', f"{NOT_NUMBERS}, not 'zeros'"),
+    (ZEROS, '"p_i": None', f"{NOT_NUMBERS}, not None"),
+    (ZEROS, '"p_i": [[1], [2, 3]]', f"{NOT_NUMBERS}, not [[1], [2, 3]]"),
+    (ZEROS, '"p_i": np.ones(hidden) * 1j', f"{NOT_NUMBERS}, not array([0.+1.j"),
+    (ZEROS, '"p_i": np.zeros(0)', f"{NOT_NUMBERS}, not array([]"),
+    (ZEROS, '"p_i": np.full(hidden, np.nan)', f"{NOT_NUMBERS}, not array([nan"),
     (ZEROS, '"p_i": np.zeros(rng.integers(1, 999))', "same names and shapes at every call"),
 ]
 
