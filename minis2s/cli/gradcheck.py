@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from dataclasses import replace
 
 from minis2s.backend import Array, choose_device, device_module, to_host
 from minis2s.cells import require_contract
@@ -21,6 +20,7 @@ from minis2s.training.recipe import Recipe
 from minis2s.translation.weight_files import load
 
 MAY_CHANGE_IN_A_RUN = {"dropout", "dtype", "teacher_forcing", "label_smoothing", "seed"}
+MAY_CHANGE_IN_A_RUN |= {"plant", "truncate"}  # these change only the backward pass
 ROUNDING = 1e-6  # in float32, rounding alone can change a gradient by this share
 PARTS = [[2, 0], [1]]  # of the three pairs
 IN_PARTS = (
@@ -30,13 +30,10 @@ IN_PARTS = (
 
 
 def add_arguments(parser: common.Parser) -> None:
-    parser.add_argument(
-        "run", metavar="RUN", nargs="?", help=f"{common.RUN_HELP}; default: a small model"
-    )
-    parser.add_argument("--plant", choices=BUGS, metavar="NAME", help="plant one of the bugs below")
-    parser.add_argument(
-        "--truncate", type=int, default=0, metavar="K", help="truncate BPTT to chunks of K steps"
-    )
+    add = parser.add_argument
+    add("run", metavar="RUN", nargs="?", help=f"{common.RUN_HELP}; default: a small model")
+    add("--plant", choices=BUGS, metavar="NAME", help="plant one of the bugs below")
+    add("--truncate", type=int, default=0, metavar="K", help="truncate BPTT to chunks of K steps")
     common.add_shared(parser, "--json", "--plot", "--cell-file", "--device")
     common.add_options(parser, "model", common.MODEL_OPTIONS)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
@@ -49,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     model, recipe = _model_to_check(args)
     require_contract(model.cell, model.config.hidden, device_module(args.device))
 
-    frozen = _freeze(model, recipe, recipe.dtype, args)
+    frozen = _freeze(model, recipe, recipe.dtype, args.device)
     say(note)
     if args.plant:
         say(f"planted: {BUGS[args.plant].description}")
@@ -69,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
     print(json.dumps(found) if args.json else "\n\n".join(paragraphs))
 
     if args.figure:
-        draw_curves(args.figure, [_freeze(model, recipe, dtype, args) for dtype in DTYPES])
+        draw_curves(args.figure, [_freeze(model, recipe, kind, args.device) for kind in DTYPES])
     return 0 if report.ok else 1
 
 
@@ -77,7 +74,7 @@ def _check_in_parts(frozen: FrozenBatch, recipe: Recipe) -> Report | None:
     """Training takes a large batch in parts. Return a report if that gives a wrong gradient."""
     sources, targets = map(framed, frozen.pairs)
     share = Share(sources, targets, frozen.batch.packing.tokens, frozen.noise._replace(fed=None))
-    parts = Gradients(frozen.model, replace(recipe, truncate=frozen.truncate))
+    parts = Gradients(frozen.model, recipe)
     parts.in_parts(share, PARTS)
     if not _differ(to_host(frozen.gradients().flat), to_host(parts.grads.flat)):
         return None
@@ -91,8 +88,6 @@ def _differ(gradient: Array, other: Array) -> bool:
 
 def _model_to_check(args: argparse.Namespace) -> tuple[Seq2Seq, Recipe]:
     options = common.given_options(args, common.RECIPE)
-    for name in ("plant", "truncate"):  # they change only the backward pass: see `_freeze`
-        options.pop(name, None)
     small = SMALL.architecture() | (BUGS[args.plant].needs if args.plant else {})
     if options.get("tie_weights"):  # the two widths must agree, so the one not given follows
         width = options.get("target_embedding", options.get("embedding", SMALL.hidden))
@@ -108,12 +103,12 @@ def _model_to_check(args: argparse.Namespace) -> tuple[Seq2Seq, Recipe]:
     return model, recipe.with_options({"dropout": model.config.dropout, **options})
 
 
-def _freeze(model: Seq2Seq, recipe: Recipe, dtype: str, args: argparse.Namespace) -> FrozenBatch:
-    model = copy_model(model, args.device, dtype=dtype, dropout=recipe.dropout)
+def _freeze(model: Seq2Seq, recipe: Recipe, dtype: str, device: str) -> FrozenBatch:
+    model = copy_model(model, device, dtype=dtype, dropout=recipe.dropout)
     frozen = freeze_batch(model, recipe.teacher_forcing, recipe.seed)
-    frozen = frozen._replace(label_smoothing=recipe.label_smoothing, truncate=args.truncate)
-    if args.plant:
-        _plant(args.plant, frozen)
+    frozen = frozen._replace(label_smoothing=recipe.label_smoothing, truncate=recipe.truncate)
+    if recipe.plant:
+        _plant(recipe.plant, frozen)
     return frozen.holding_states() if frozen.has_cuts else frozen
 
 
@@ -122,7 +117,5 @@ def _plant(name: str, frozen: FrozenBatch) -> None:
     find_bug(name, frozen.model.config).plant(frozen.model)
     if not _differ(correct, to_host(frozen.gradients().flat)):
         longer = "a larger --truncate, " if frozen.has_cuts else ""
-        raise InputError(
-            f"{name} changes no gradient here: it needs {longer}more --dropout, less "
-            "--teacher-forcing or another --seed"
-        )
+        needs = f"{longer}more --dropout, less --teacher-forcing or another --seed"
+        raise InputError(f"{name} changes no gradient here: it needs {needs}")

@@ -12,7 +12,7 @@ import numpy as np
 
 from minis2s.backend import Array, array_module, concatenate, map_leaves, to_host
 from minis2s.diagnosis.sites import recording
-from minis2s.errors import InputError, require_one_of
+from minis2s.errors import InputError
 from minis2s.layers.cell import CellGradients, State, split_gates
 from minis2s.layers.feedforward import DropoutCache
 from minis2s.layers.gru import GRUCache
@@ -22,7 +22,6 @@ from minis2s.layers.rnn import RNNCache
 from minis2s.model.config import Architecture
 from minis2s.model.context import Context
 from minis2s.model.seq2seq import Cache, Seq2Seq
-from minis2s.model.side import SideCache
 
 CellBackward = Callable[[State, Any], CellGradients]
 
@@ -38,7 +37,6 @@ BUGS: dict[str, Bug] = {}
 
 def find_bug(name: str, architecture: Architecture, teacher_forcing: float = 0.0) -> Bug:
     """The bug of this name, if it can happen in such a model, trained in this way."""
-    require_one_of("plant", name, tuple(BUGS))
     needs = BUGS[name].needs
     if "cell" in needs and architecture.cell != needs["cell"]:
         raise InputError(f"{name} is a mistake in the {needs['cell']} cell alone")
@@ -82,18 +80,13 @@ def _in_context(spoil: Callable[[Context], Context], model: Any) -> None:
     model.encoder.backward = lambda dcontext, *rest: right(spoil(dcontext), *rest)
 
 
-in_cell = partial(_bug, _in_cell)
-in_cache = partial(_bug, _in_cache)
-in_context = partial(_bug, _in_context)
-
-
-@in_cell(cell="lstm")
+@_bug(_in_cell, cell="lstm")
 def dropped_dc_carry(right: CellBackward, dstate: State, cache: LSTMCache) -> CellGradients:
     """dc is not passed back to the step before."""
     return right(dstate, cache)._replace(dprevious=(None, 0 * cache.f))
 
 
-@in_cell(cell="lstm")
+@_bug(_in_cell, cell="lstm")
 def ungated_dc_carry(right: CellBackward, dstate: State, cache: LSTMCache) -> CellGradients:
     """dc_prev = dc, without the forget gate."""
     gradients = right(dstate, cache)
@@ -101,42 +94,37 @@ def ungated_dc_carry(right: CellBackward, dstate: State, cache: LSTMCache) -> Ce
     return gradients._replace(dprevious=(None, dc))
 
 
-@in_cache()
+@_bug(_in_cache)
 def overwritten_dh(cache: Cache) -> Cache:
     """dh from above replaces dh from the next step, where the two should add."""
-    # dh_next is dz W_hh, and in some cells a direct part too. Without both, only dy is left.
-    cache = _with_side(cache, "encoder", **_without_dh_next(cache.encoder.side))
-    return _with_side(cache, "decoder", **_without_dh_next(cache.decoder.side))
+    return _without_dh_next(_without_dh_next(cache, "encoder"), "decoder")
 
 
-def _without_dh_next(side: SideCache) -> dict[str, Any]:
+def _without_dh_next(cache: Cache, name: str) -> Cache:
+    """dh_next is dz W_hh, and in some cells a direct part too. Without both, only dy is left."""
+    side = getattr(cache, name).side
     weights = map_leaves(lambda weight: weight.copy(), side.weights)
     for layer, steps in zip(weights.recurrent, side.steps, strict=True):
         layer.hh.weight.fill(0)
         steps.weights = layer
-    cell = side.cell._replace(backward=partial(_without_direct_dh, side.cell.backward))
-    return {"weights": weights, "cell": cell}
+    cell = side.cell._replace(backward=partial(dropped_update_path, side.cell.backward))
+    return _with_side(cache, name, weights=weights, cell=cell)
 
 
-def _without_direct_dh(right: CellBackward, dstate: State, cache: Any) -> CellGradients:
-    gradients = right(dstate, cache)
-    return gradients._replace(dprevious=(None, *gradients.dprevious[1:]))
-
-
-@in_cell(cell="lstm")
+@_bug(_in_cell, cell="lstm")
 def wrong_cell_state(right: CellBackward, dstate: State, cache: LSTMCache) -> CellGradients:
     """The forget gate's gradient uses this step's c, where it needs c_prev."""
     return right(dstate, cache._replace(c_prev=cache.f * cache.c_prev + cache.i * cache.g))
 
 
-@in_cell(cell="lstm")
+@_bug(_in_cell, cell="lstm")
 def missing_tanh_derivative(right: CellBackward, dstate: State, cache: LSTMCache) -> CellGradients:
     """dc takes dh * o, without the factor 1 - tanh(c)^2."""
     dh, dc_next = dstate
     return right((dh, dc_next + dh * cache.o * cache.tanh_c**2), cache)
 
 
-@in_cell(cell="lstm")
+@_bug(_in_cell, cell="lstm")
 def missing_sigmoid_derivative(
     right: CellBackward, dstate: State, cache: LSTMCache
 ) -> CellGradients:
@@ -146,35 +134,36 @@ def missing_sigmoid_derivative(
     return gradients
 
 
-@in_cell(cell="lstm")
+@_bug(_in_cell, cell="lstm")
 def swapped_gates(right: CellBackward, dstate: State, cache: LSTMCache) -> CellGradients:
     """The gradients are stacked as i, f, o, g, but the weights as i, f, g, o."""
     gradients = right(dstate, cache)
     dzi, dzf, dzg, dzo = split_gates(gradients.dzx, 4)
-    dz = array_module(dzi).concatenate([dzi, dzf, dzo, dzg], axis=1)
+    dz = concatenate([dzi, dzf, dzo, dzg], axis=1)
     return gradients._replace(dzx=dz, dzh=dz)
 
 
-@in_cell(cell="gru")
+@_bug(_in_cell, cell="gru")
 def missing_reset_gate(right: CellBackward, dstate: State, cache: GRUCache) -> CellGradients:
     """The GRU's two projections get one gradient, though zh_n was scaled by r."""
     gradients = right(dstate, cache)
     return gradients._replace(dzh=gradients.dzx)
 
 
-@in_cell(cell="gru")
-def dropped_update_path(right: CellBackward, dstate: State, cache: GRUCache) -> CellGradients:
+@_bug(_in_cell, cell="gru")
+def dropped_update_path(right: CellBackward, dstate: State, cache: Any) -> CellGradients:
     """The GRU's dh_prev lacks dh * z, the path that avoids the weights."""
-    return _without_direct_dh(right, dstate, cache)
+    gradients = right(dstate, cache)
+    return gradients._replace(dprevious=(None, *gradients.dprevious[1:]))
 
 
-@in_cell(cell="rnn")
+@_bug(_in_cell, cell="rnn")
 def tanh_taken_twice(right: CellBackward, dstate: State, cache: RNNCache) -> CellGradients:
     """The RNN's derivative is 1 - tanh(h)^2, though h is a tanh already."""
     return right(dstate, RNNCache(array_module(cache.g).tanh(cache.g)))
 
 
-@in_cache()
+@_bug(_in_cache)
 def overwritten_weight_gradient(cache: Cache) -> Cache:
     """Each decoder step overwrites dW_hh, where it should add, so only step 0 is left."""
     for steps in cache.decoder.side.steps:
@@ -190,7 +179,7 @@ def wrong_hidden_state(cache: Cache) -> Cache:
     return cache
 
 
-@in_cache()
+@_bug(_in_cache)
 def lost_repeated_id(cache: Cache) -> Cache:
     """The encoder's embedding does dW[ids] += d, which counts a repeated id only once."""
     side = cache.encoder.side
@@ -204,14 +193,14 @@ def lost_repeated_id(cache: Cache) -> Cache:
     return _with_masks(cache, "encoder", masks)
 
 
-@in_cache()
+@_bug(_in_cache)
 def scatter_to_true_tokens(cache: Cache) -> Cache:
     """The decoder's embedding gradient goes to the true tokens, not to those that were fed."""
     embedding = cache.decoder.side.embedding._replace(ids=cache.batch.inputs)
     return _with_side(cache, "decoder", embedding=embedding)
 
 
-@in_cache()
+@_bug(_in_cache)
 def fresh_dropout_mask(cache: Cache) -> Cache:
     """The decoder's backward pass draws new dropout masks."""
     rng = np.random.default_rng(0)
@@ -224,26 +213,26 @@ def fresh_dropout_mask(cache: Cache) -> Cache:
     return _with_masks(cache, "decoder", map_leaves(fresh, masks))
 
 
-@in_context()
+@_bug(_in_context)
 def lost_context_gradient(dcontext: Context) -> Context:
     """The context's gradient never reaches the encoder."""
     return dcontext._replace(state=map_leaves(lambda part: 0 * part, dcontext.state))
 
 
-@in_context(cell="lstm")
+@_bug(_in_context, cell="lstm")
 def lost_context_dc(dcontext: Context) -> Context:
     """The encoder gets the context's dh, but not its dc."""
     return dcontext._replace(state=[(dh, 0 * dc) for dh, dc in dcontext.state])
 
 
-@in_context(attention="dot")
+@_bug(_in_context, attention="dot")
 def lost_value_gradient(dcontext: Context) -> Context:
     """Attention sends the encoder the gradient of the keys, but not of the values."""
     dstate, dmemory = dcontext
     return Context(dstate, dmemory and dmemory._replace(values=0 * dmemory.values))
 
 
-@in_cache(bidirectional=True)
+@_bug(_in_cache, bidirectional=True)
 def unreversed_gradient(cache: Cache) -> Cache:
     """The reverse direction's gradients are not put back in the tokens' order."""
     ids = cache.encoder.side.embedding.ids
@@ -253,7 +242,7 @@ def unreversed_gradient(cache: Cache) -> Cache:
     return cache
 
 
-@in_cache()
+@_bug(_in_cache)
 def wrong_permutation(cache: Cache) -> Cache:
     """The context's gradient is put back with the sorting order, not with its inverse."""
     for steps in cache.decoder.side.steps:
@@ -261,7 +250,7 @@ def wrong_permutation(cache: Cache) -> Cache:
     return cache
 
 
-@in_cache()
+@_bug(_in_cache)
 def padding_in_the_loss(cache: Cache) -> Cache:
     """The loss is a mean over the real tokens, but its backward pass counts padding too."""
     packing = cache.batch.packing

@@ -5,14 +5,14 @@ nudge a weight, that state moves too. If we hold it at its old value, the two mu
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from minis2s.backend import Array, array_module, leaves, to_host
-from minis2s.diagnosis import sites
-from minis2s.diagnosis.sites import Layer, Nudges, StepRecord, time_loops
+from minis2s.diagnosis.sites import Layer, Nudges, StepRecord, nudged_step, recording, time_loops
 from minis2s.gradcheck.check import check_gradients
 from minis2s.gradcheck.differences import Line, Objective, entry_scales
 from minis2s.gradcheck.report import Report
@@ -96,16 +96,13 @@ class FrozenBatch(NamedTuple):
         return {where: steps.cell_caches for where, steps in loops}
 
     def forward(self, record: bool = False) -> tuple[Loss, Cache]:
-        sides = {"encoder": self.model.encoder.side, "decoder": self.model.decoder.side}
-        cells = {name: side.cell for name, side in sides.items()}
-        try:
-            for name, side in sides.items():
+        with ExitStack() as afterwards:
+            for name in ("encoder", "decoder"):
+                side = getattr(self.model, name).side
+                afterwards.callback(setattr, side, "cell", side.cell)
                 cell = self._changed(side.cell, name) if self.nudges or self.held else side.cell
-                side.cell = sites.recording(cell) if record else cell
+                side.cell = recording(cell) if record else cell
             return self.model.forward(self.batch, self.noise, label_smoothing=self.label_smoothing)
-        finally:
-            for name, side in sides.items():
-                side.cell = cells[name]
 
     def _as_in_training(self, record: bool = False) -> Cache:
         """The same pass, but the decoder finds its argmaxes itself, and joins its spans' caches."""
@@ -123,7 +120,7 @@ class FrozenBatch(NamedTuple):
                 previous = self.held[where][step].previous
                 zh, _ = linear_forward(previous[0], layer.hh)
             if self.nudges and (where, step) in self.nudges:
-                return sites.nudged_step(cell, self.nudges[where, step], zx, zh, previous, **own)
+                return nudged_step(cell, self.nudges[where, step], zx, zh, previous, **own)
             return cell.forward(zx, zh, previous, **own)
 
         return cell._replace(forward=forward)

@@ -66,10 +66,8 @@ class Diagnosis(NamedTuple):
         return Report(tensors)
 
     def __str__(self) -> str:
-        lines = [*_table(self.states), ""]
-        if self.place:
-            lines.append(f"First wrong: {self.place}.")
-        lines.append(self.explanation)
+        first = [f"First wrong: {self.place}."] if self.place else []
+        lines = [*_table(self.states), "", *first, self.explanation]
         if count := len(self.consequences):
             lines.append(f"This gradient goes into {count} of the wrong tensors.")
         if self.causes:
@@ -88,28 +86,25 @@ def diagnose(frozen: FrozenBatch, report: Report) -> Diagnosis:
     }
     arriving = {at: dict(zip(cell.states, r.arriving, strict=True)) for at, r in records.items()}
     states = _check(frozen, arriving)
-    wrong_tensors = [name for name, verdict in report.verdicts.items() if verdict == "wrong"]
+    wrong_tensors = list(_wrong_parts(report.tensors))
     passed: list[TensorCheck] = []  # those that come before the first wrong one
 
     for (where, step), record in records.items():
         # First the gradients that arrive at this step.
         if wrong := _wrong_parts(states[where, step]):
-            place = Place(where.side, where.layer, where.reverse, step, tuple(wrong), gates=())
+            place = Place(*where, step, states=tuple(wrong), gates=())
             sentences = _explain_states(place, frozen, wrong_tensors)
             break
         passed += states[where, step].values()
 
         # Then the gradients that the cell computes from them.
-        dz = gate_inputs(cell, record.returned.dzx, record.returned.dzh)
+        dzx, dzh, *_ = record.returned
+        dz = gate_inputs(cell, dzx, zeros_like(dzx) if dzh is None else dzh)
         (checks,) = _check(frozen, {(where, step): dz}).values()
         if wrong := _wrong_parts(checks):
-            gates = _wrong_gates(cell, wrong)
-            place = Place(where.side, where.layer, where.reverse, step, states=(), gates=gates)
-            sentences = [
-                f"The gradients that arrive at step {step} are correct.",
-                "So the bug is in how the cell's backward pass turns them into the gradients of "
-                "the gates.",
-            ]
+            place = Place(*where, step, states=(), gates=_wrong_gates(cell, wrong))
+            correct = f"The gradients that arrive at step {step} are correct."
+            sentences = [correct, "So the bug is in how the cell passes them back to its gates."]
             break
         passed += checks.values()
     else:
@@ -177,10 +172,8 @@ def _explain_states(place: Place, frozen: FrozenBatch, wrong_tensors: list[str])
     config, names = frozen.model.config, frozen.model.params.layout.names
     under_the_loss = place.side == "decoder" and place.layer == config.layers - 1
     if under_the_loss and place.states == ("h",) and names.decoder.output.bias in wrong_tensors:
-        return [
-            "The gradient of the output layer's bias is wrong too, and that is computed earlier.",
-            "So the bug is in the backward pass of the loss.",
-        ]
+        earlier = "The gradient of the output layer's bias is wrong too, and is computed earlier."
+        return [earlier, "So the bug is in the backward pass of the loss."]
 
     paths = _paths(place, frozen)
     if not paths:
@@ -217,10 +210,8 @@ def _paths(place: Place, frozen: FrozenBatch) -> list[str]:
 
 def _explain_weights(frozen: FrozenBatch, wrong_tensors: list[str]) -> list[str]:
     """For a bug that leaves every gradient inside the time loops as it should be."""
-    cells_own: dict[str, str] = {}  # from the tensor's name in the model to its name in the cell
-    for layer in frozen.model.params.layout.names.recurrent:
-        cells_own |= {str(tensor): name for name, tensor in layer.cell.items()}
-
+    layers = frozen.model.params.layout.names.recurrent
+    cells_own = {str(tensor): key for layer in layers for key, tensor in layer.cell.items()}
     correct = "The gradients of all states and gates are correct."
     if all(tensor in cells_own for tensor in wrong_tensors):
         keys = dict.fromkeys(f'dweights["{cells_own[tensor]}"]' for tensor in wrong_tensors)
@@ -233,30 +224,24 @@ def explain_truncation(frozen: FrozenBatch, plain: Report, held: Report) -> list
     chunk, longest = frozen.truncate, frozen.longest
     if not frozen.has_cuts:
         return [
-            f"The longest sentence in this check has {longest} steps, so --truncate {chunk} "
-            "cuts nothing here.",
-            "The table above is the check of the whole gradient.",
-            f"To check a cut, give a --truncate below {longest}.",
+            f"The longest sentence has {longest} steps, so --truncate {chunk} cuts nothing here.",
+            f"The table is of the whole gradient. To check a cut, give a number below {longest}.",
         ]
 
-    differing = [name for name, verdict in plain.verdicts.items() if verdict == "wrong"]
+    differing = _wrong_parts(plain.tensors)
     sentences = [
         f"With --truncate {chunk}, no gradient passes from step {chunk} back to step {chunk - 1}.",
-        "The state still passes forward there, and finite differences see only the forward pass.",
-        "So they measure the whole gradient, of which truncation leaves out a part on purpose.",
+        "The state still passes forward there, so finite differences measure the whole gradient.",
         f"They disagree with {len(differing)} of the {len(plain.tensors)} truncated gradients"
         + (", by these relative errors:" if differing else "."),
     ]
     width = max(map(len, differing), default=0)
-    for name in differing:
-        error = plain.tensors[name].error
-        sentences.append(f"  {name:{width}}  {'' if error is None else format(error, '.0e')}")
-    sentences += [
-        "Truncation treats the state that enters a chunk as a constant.",
-        "In the table above, the finite differences hold that state constant too.",
-    ]
+    for name, check in differing.items():
+        error = "" if check.error is None else f"{check.error:.0e}"
+        sentences.append(f"  {name:{width}}  {error}")
+    sentences.append("Truncation holds the state at a cut constant, and so does the table above.")
     if held.ok:
         sentences.append("Every tensor there is ok: the truncated gradient is computed correctly.")
-    elif "wrong" in held.verdicts.values():
+    elif _wrong_parts(held.tensors):
         sentences.append("So truncation does not explain the tensors that are wrong there.")
     return sentences

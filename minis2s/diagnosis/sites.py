@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from minis2s.backend import Array, array_module, map_leaves
+from minis2s.backend import Array, map_leaves
 from minis2s.layers.cell import Cell, CellGradients, State, split_gates
 from minis2s.model.config import ModelConfig
 
@@ -97,18 +97,10 @@ def recording(cell: Cell) -> Cell:
     def backward(arriving: State, record: StepRecord) -> CellGradients:
         record.arriving = arriving
         returned = cell.backward(_copied(arriving), record.cache)
-        record.returned = _copied(returned._replace(dzh=dzh_of(cell, returned)))
+        record.returned = _copied(returned)
         return returned
 
     return cell._replace(forward=forward, backward=backward)
-
-
-def dzh_of(cell: Cell, returned: CellGradients) -> Array:
-    """The dzh that the time loop takes from what a cell returned."""
-    if cell.adds_projections:
-        return returned.dzx
-    zeros_like = array_module(returned.dzx).zeros_like
-    return zeros_like(returned.dzx) if returned.dzh is None else returned.dzh
 
 
 def _copied(tree: Any) -> Any:
