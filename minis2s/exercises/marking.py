@@ -66,14 +66,13 @@ def mark_folder(folder: Path, names: Collection[str]) -> Marks:
                     replaced += (name,)
                     continue
                 answer = Answer(name, running, replaced)
-                mark = failure or mark_answer(child, answer)
+                mark = marks[name] = failure or mark_answer(child, answer)
                 if mark.verdict != "ok":
                     replaced += (name,)
                 if mark.verdict == "wrong" and mark.borrowed:
                     # It may be right, and rely on what the student's own version caches or returns.
                     own = mark_answer(child, answer._replace(replaced=()))
-                    mark = own if own.verdict == "ok" else mark
-                marks[name] = mark
+                    marks[name] = own if own.verdict == "ok" else mark
     return marks
 
 
@@ -83,14 +82,14 @@ def mark_answer(child: Child, answer: Answer) -> Mark:
     for case in EXERCISES[answer.name].cases:
         attempt = Attempt(child, answer, case)
         borrowed += [name for name in attempt.outcome.borrowed if name not in borrowed]
-        mark = _judge(attempt)._replace(borrowed=borrowed)
-        if mark.verdict != "ok":
+        if mark := _fault(attempt):
+            shown = str(case) if mark.cause else None
             printed = attempt.printed.splitlines()[:PRINTED_LINES]
-            return mark._replace(case=str(case) if mark.cause else None, printed=printed)
+            return mark._replace(case=shown, printed=printed, borrowed=borrowed)
     return Mark("ok", borrowed=borrowed)
 
 
-def _judge(attempt: Attempt) -> Mark:
+def _fault(attempt: Attempt) -> Mark | None:
     outcome, problem, names = attempt.outcome, attempt.problem, attempt.problem.names
     if outcome.cause in ("to do", "missing"):
         return Mark(outcome.cause, outcome.message)
@@ -113,7 +112,7 @@ def _judge(attempt: Attempt) -> Mark:
         hint = f"The numbers are right, but your code changes {outcome.changed[0]}, which the "
         hint += "caller still needs. `b = a` copies nothing, and `+=` and `a[k] =` work in place."
         return Mark("wrong", hint, "argument-changed", gradients=gradients)
-    return Mark("ok")
+    return None
 
 
 def _describe(name: str, found: Any, right: Array) -> str:
@@ -142,14 +141,11 @@ def _findings(attempt: Attempt) -> Iterator[Finding]:
     if not attempt.but(upstream=UNCLIPPED).wrong:
         text = "It is right when the given gradients are tiny, so your code seems to clip. "
         yield "clips", text + "Leave that out: clipping is a step after the backward pass."
+    searches = [_other_sizes, _empty_step, _simpler_case]
     if not attempt.problem.case.lasting:  # if only the long case fails, its length is to blame
-        yield from _wrong_order(attempt)
-        yield from _known_mistake(attempt)
-        yield from _pattern(attempt)
-        yield from _unused_gradient(attempt)
-    yield from _other_sizes(attempt)
-    yield from _empty_step(attempt)
-    yield from _simpler_case(attempt)
+        searches = [_wrong_order, _known_mistake, _unused_gradient, _pattern, *searches]
+    for search in searches:
+        yield from search(attempt)
     yield "unknown", WHERE_TO_LOOK
 
 
@@ -198,6 +194,18 @@ def gradients_with(form: dict[str, str], problem: Problem) -> Gradients:
         return {}
 
 
+def _unused_gradient(attempt: Attempt) -> Iterator[Finding]:
+    """A wrong gradient should change when one of the given gradients is zero, and does not."""
+    for upstream in attempt.problem.upstream:
+        without = attempt.but(silenced=(upstream,))
+        for name in attempt.wrong:
+            found = attempt.found[name]
+            stays = is_floats(found) and found.any() and agrees(without.found.get(name), found)
+            if stays and not agrees(without.right[name], attempt.right[name]):
+                text = f"Your {name} does not change with {upstream}, so {upstream} is left out. "
+                yield "upstream-unused", text + "Which two factors does the chain rule multiply?"
+
+
 def _pattern(attempt: Attempt) -> Iterator[Finding]:
     """The first wrong gradient is the right one after a simple change."""
     name = attempt.wrong[0]
@@ -217,27 +225,9 @@ def _pattern(attempt: Attempt) -> Iterator[Finding]:
         yield "sign", f"In {name}, the sign is flipped, and all else is right."
     elif right.size > 1 and right.any():
         factor = np.vdot(found, right) / np.vdot(right, right)
-        if agrees(found, factor * right) and not _ignores(attempt, tuple(attempt.problem.upstream)):
+        if agrees(found, factor * right):
             text = f"{name} is {factor:.4g} times the right value. "
             yield "factor", text + "Is a constant missing, or is a sum taken as a mean?"
-
-
-def _unused_gradient(attempt: Attempt) -> Iterator[Finding]:
-    for upstream in attempt.problem.exercise.upstream:
-        if name := _ignores(attempt, (upstream,)):
-            text = f"Your {name} does not change with {upstream}, so {upstream} is left out. "
-            yield "upstream-unused", text + "Which two factors does the chain rule multiply?"
-
-
-def _ignores(attempt: Attempt, upstream: tuple[str, ...]) -> str | None:
-    """A wrong gradient that should change when these given gradients are zero, and does not."""
-    without = attempt.but(silenced=upstream)
-    for name in attempt.wrong:
-        found = attempt.found[name]
-        stays = is_floats(found) and found.any() and agrees(without.found.get(name), found)
-        if stays and not agrees(without.right[name], attempt.right[name]):
-            return name
-    return None
 
 
 def _other_sizes(attempt: Attempt) -> Iterator[Finding]:
@@ -262,24 +252,22 @@ def _empty_step(attempt: Attempt) -> Iterator[Finding]:
 
 def _simpler_case(attempt: Attempt) -> Iterator[Finding]:
     """A case on which the answer is right, or on which one known mistake explains all of it."""
-    for changes, cause, text in _simplifications(attempt.problem):
-        simple = attempt.but(**changes)
-        if not simple.wrong:
-            yield cause, f"It is right {text}"
-        elif simple.found:
-            yield from _known_mistake(simple, at_least=len(simple.wrong))
-
-
-def _simplifications(problem: Problem) -> Iterator[tuple[dict[str, Any], str, str]]:
-    """Each change that makes the case simpler, with a cause and a hint for when it helps."""
+    problem = attempt.problem
     if "mask" in problem.arguments:
-        question = "Undo each line that uses the mask, for a step where it is 0."
-        yield {"padded": False}, "padding", f"without padding. {question}"
+        text = "without padding. Undo each line that uses the mask, for a step where it is 0."
+        yield from _explained_by(attempt.but(padded=False), "padding", text)
     for kept in problem.upstream:
         if others := tuple(name for name in problem.upstream if name != kept):
             text = f"when only {kept} is given. Where must {' and '.join(others)} enter?"
-            yield {"silenced": others}, "upstream-misplaced", text
+            yield from _explained_by(attempt.but(silenced=others), "upstream-misplaced", text)
     for letter, unit in {"N": "token", "B": "sequence", "T": "step"}.items():
         if letter in problem.case.sizes:
-            question = f"What do {unit}s share, and how do their gradients combine?"
-            yield {letter: 1}, f"across-{unit}s", f"for a single {unit}. {question}"
+            text = f"for a single {unit}. What do {unit}s share, and how do gradients combine?"
+            yield from _explained_by(attempt.but(**{letter: 1}), f"across-{unit}s", text)
+
+
+def _explained_by(simple: Attempt, cause: str, text: str) -> Iterator[Finding]:
+    if not simple.wrong:
+        yield cause, f"It is right {text}"
+    elif simple.found:
+        yield from _known_mistake(simple, at_least=len(simple.wrong))

@@ -52,8 +52,7 @@ MISTAKES = {
         {f"{gate} * (1 - {gate})": f"0.25 / np.cosh({gate} / 2) ** 2" for gate in "ifo"},
     ),
     "product-rule": Mistake(
-        "The way back through the product y = s * x is wrong. If one factor grows a little, by "
-        "how much does y grow?",
+        "The way back through y = s * x is wrong. If one factor grows a little, how much does y?",
         {"ds = dy * x": "ds = dy", "dx = dy * s": "dx = dy"},
         {"ds = dy * x": "ds = dy * s", "dx = dy * s": "dx = dy * x"},
     ),
@@ -78,8 +77,7 @@ MISTAKES = {
         {"(p - onehot)": ("-onehot", "(p - 1) * onehot", "-onehot / p")},
     ),
     "dlosses-misplaced": Mistake(
-        "dlosses does not reach the right entries. Each token has its own entry of dlosses: which "
-        "entries of logits made that token's loss?",
+        "dlosses does not reach the right entries. Which entries of logits made each token's loss?",
         {"dlosses[:, None]": ("dlosses.sum()", "dlosses.mean()", "dlosses[0]")},
         {"(p - onehot)": ("p - onehot", "-onehot + p")},  # dlosses reaches only the second term
     ),
@@ -96,13 +94,10 @@ MISTAKES = {
     ),
     "tanh-twice": Mistake(
         "tanh is applied twice. Does the cache hold the values from before tanh, or from after?",
-        {"1 - tanh_c**2": "1 - np.tanh(tanh_c) ** 2"},
-        {"1 - g**2": "1 - np.tanh(g) ** 2"},
-        {"1 - h**2": "1 - np.tanh(h) ** 2"},
+        *({f"1 - {y}**2": f"1 - np.tanh({y}) ** 2"} for y in ("tanh_c", "g", "h")),
     ),
     "activation-derivative": Mistake(
-        "The derivative of a gate's activation is missing or wrong. For each wrong gradient, look "
-        "up which function made that gate from its z.",
+        "A gate's derivative is missing or wrong. Which function made each wrong gate from its z?",
         {"(1 - g**2)": ("1", "g * (1 - g)", "(1 - g)")},
         *({f"{s} * (1 - {s})": ("1", f"(1 - {s}**2)", f"(1 - {s})")} for s in "ifo"),
     ),
@@ -128,8 +123,7 @@ MISTAKES = {
         {" + dc_kept": ""},
     ),
     "padding-enters-cell": Mistake(
-        "At a step of padding, a state's gradient goes back through the cell. Did the forward pass "
-        "use the cell's results at such a step?",
+        "At padding, a state's gradient goes back through the cell. Were its results used there?",
         {INTO_CELL: UNMASKED + ONLY_DY_MASKED, **KEPT_OR_LOST},
         {INTO_CELL: UNMASKED, **MASKED_CARRIES},
     ),
@@ -147,13 +141,11 @@ MISTAKES = {
         {STEPS: "[len(steps) - 1]"},
     ),
     "loops-forwards": Mistake(
-        "The loop runs forwards in time, so the gradient of a step flows to the later steps. Can a "
-        "later input change an earlier output?",
+        "The loop runs forwards in time. Can a later input change an earlier output?",
         {STEPS: "range(len(steps))"},
     ),
     "dy-out-of-step": Mistake(
-        "A step's cache meets the dy of another step. Print which entry of dy and which entry of "
-        "steps meet in one round of the loop.",
+        "A step's cache meets the dy of another step. Print which entries of dy and steps meet.",
         {"dy[t]": ("dy[-1 - t]", "dy[t - 1]", "dy[-1]", "dy[0]")},
         {"steps[t]": ("steps[-1 - t]", "steps[t - 1]", "steps[-1]")},
     ),
@@ -162,8 +154,7 @@ MISTAKES = {
         {"dx[t]": "dx[-1 - t]"},
     ),
     "drops-dh-next": Mistake(
-        "The gradient that comes back through h, from the next step, is dropped. Each h is an "
-        "output: what else is it used for?",
+        "The dh from the next step is dropped. Each h is an output: what else is it used for?",
         {"dy[t] + dh_next": "dy[t]"},
     ),
     "drops-dy": Mistake(
@@ -171,8 +162,7 @@ MISTAKES = {
         {"dy[t] + dh_next": ("dy[t] * (t == len(dy) - 1) + dh_next", "dh_next")},
     ),
     "last-dy-twice": Mistake(
-        "The last step's dy is counted twice, as if it also came back from a later step. What does "
-        "dh_next start as, and does any step come after the last?",
+        "The last step's dy is counted twice. What should dh_next start as, if no step follows?",
         {"dh_next = np.zeros_like(dy[0])": "dh_next = dy[-1]"},
         {"dh_next = dh_final": "dh_next = dh_final + dy[-1]"},
     ),
@@ -184,8 +174,7 @@ MISTAKES = {
         {"@ w_hh": ("@ w_hh + dh_next", "@ w_hh + dh"), "= dc_prev": "= dc_next + dc_prev"},
     ),
     "overwrites-sum": Mistake(
-        "A parameter's gradient holds one step's share alone: each step overwrites the one before. "
-        "How many steps used that parameter?",
+        "Each step overwrites a parameter's gradient. How many steps used that parameter?",
         {line: line.replace("+=", "=") for line in SUMS},
         {line: line.replace("+=", "+= (t == len(dy) - 1) *") for line in SUMS},
     ),
@@ -195,15 +184,13 @@ MISTAKES = {
         {"dz.T @ h_prev": ("dz.T @ steps[t - 1][1]", "dz.T @ steps[min(t + 1, len(dy) - 1)][1]")},
     ),
     "dh0-is-not-carry": Mistake(
-        "The loop is right, but dh0 is the gradient of another h, or has a dy in it. h0 is not an "
-        "output: where is it used?",
+        "The loop is right, but dh0 belongs to another h, or has a dy in it. Where is h0 used?",
         {"dx, dh_next": ("dx, dh", "dx, dh - dy[0]", "dx, dh_next + dy[0]")},
         {"dx, dh_next": "dx, dh_next + dy[-1]"},
     ),
     # The plain RNN's loop
     "tanh-derivative": Mistake(
-        "The derivative of tanh is missing or wrong. Write it in terms of tanh's result: which "
-        "array of the step is that?",
+        "The derivative of tanh is missing or wrong. Which array of the step holds tanh's result?",
         {"(1 - h**2)": ("1", "(1 - h)", "(1 - h) ** 2", "h * (1 - h)", "(1 - h_prev**2)")},
     ),
     "carry-bypasses": Mistake(
@@ -223,25 +210,21 @@ MISTAKES = {
         "h and c get the same gradient, where each has its own. Are the two that you carry from "
         "step to step one array? After `a = b = ...`, changing a in place also changes b.",
         {"dc_next = np.zeros_like(dy[0])": "dc_next = dy[-1]"},
-        {"dy[t] + dh_next": "dy[t] + dc_next", "(dh, dc_next)": "(dh, dh)"},
+        {"dy[t] + dh_next": "dy[t] + dc_next", "(dh, dc_next)": ("(dh, dh)", "(dh, dc_next)")},
         {"(dh, dc_next)": ("(dh, dh)", "(dh, dh_next)")},
-        {"dy[t] + dh_next": "dy[t] + dc_next"},
         {"dh_next = dz @ w_hh": "dh_next = dc_prev = dz @ w_hh + dc_prev"},
     ),
     "drops-dc-next": Mistake(
-        "The gradient that comes back through c, from the next step, is dropped. cell_backward "
-        "returns five arrays: where does the last one go?",
+        "The dc from the next step is dropped. Where does the last result of cell_backward go?",
         {"dc_next), cell_cache": "0 * dc_next), cell_cache"},
         {"dc_next = dc_prev": "dc_next = 0 * dc_prev"},
     ),
     "drops-both-carries": Mistake(
-        "Each step is treated alone: nothing comes back from the next step, through h or through "
-        "c. Which of a step's results does the next step read?",
+        "Nothing comes back from the next step, through h or c. What does the next step read?",
         {"dy[t] + dh_next": "dy[t]", "dc_next), cell_cache": "0 * dc_next), cell_cache"},
     ),
     "carries-swapped": Mistake(
-        "The gradients of h and of c change places. Which one does cell_backward take first, and "
-        "which one does it give back?",
+        "dh and dc change places. In which order does cell_backward take them and give them back?",
         {"(dh, dc_next)": "(dc_next, dh)"},
         {INTO_CELL: "real * dc_next, real * dh"},
         {"dy[t] + dh_next": "dy[t] + dc_next", "(dh, dc_next)": "(dh, dh_next)"},
@@ -251,16 +234,14 @@ MISTAKES = {
         {"(dh, dc_next)": ("(dh_next, dc_next + dy[t])", "(dh, dc_next + dy[t])")},
     ),
     "gate-order": Mistake(
-        "The four gates' gradients are joined in the wrong order or layout. How does the forward "
-        "pass cut z into its four blocks?",
+        "The gates' gradients are joined in the wrong order or layout. How was z cut into four?",
         *({"hstack(dgates)": f"hstack([dgates[k] for k in {o}])"} for o in OTHER_GATE_ORDERS),
         {"hstack(dgates)": "vstack(dgates).reshape(len(dh), -1)"},
         {"hstack(dgates)": "dstack(dgates).reshape(len(dh), -1)"},
     ),
     # The hand-over
     "not-handed-over": Mistake(
-        "The decoder's gradient does not reach the encoder through h, or through c, or through "
-        "either. What does the encoder hand to the decoder?",
+        "The decoder's dh, its dc, or both do not reach the encoder. What was handed over?",
         {"dh0, dc0)": ("0 * dh0, dc0)", "dh0, 0 * dc0)", "0 * dh0, 0 * dc0)")},
     ),
     "states-mixed-up": Mistake(
@@ -302,8 +283,7 @@ MISTAKES = {
     ),
     # Clipping
     "clips-each-array": Mistake(
-        "Each array, or each entry, is clipped on its own. What does that do to the direction of "
-        "the whole gradient?",
+        "Each array or entry is clipped on its own. Does the whole gradient keep its direction?",
         {"grad * scale": "grad * min(1, limit / np.linalg.norm(grad))"},
         {"grad * scale": "np.clip(grad, -limit, limit)"},
     ),
