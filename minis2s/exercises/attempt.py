@@ -16,15 +16,14 @@ import numpy as np
 
 from minis2s.backend import Snapshot, leaves_by_path
 from minis2s.errors import InputError
-from minis2s.exercises import solutions
 from minis2s.exercises.catalogue import EXERCISES, Case, Problem, agrees, is_floats, joined, parts
 from minis2s.exercises.child import Child, Reply, Terminal
-from minis2s.exercises.handouts import FILES
+from minis2s.exercises.handouts import FILES, SOLVED
 from minis2s.gradcheck.arrays import snapshot
 from minis2s.user_code import describe_failure, run_user_file
 
 MESSAGE_CHARACTERS = 1000  # a message may quote the student's own exception
-PACKAGE = os.path.dirname(os.path.dirname(solutions.__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 OUR_ANSWERS = re.compile(r"\w+_backward|clip_gradients|clip_factor")  # their names in the package
 SOLUTIONS = {each.ours[each.functions[-1]].__code__ for each in EXERCISES.values()}
 
@@ -78,7 +77,7 @@ def run_files(folder: Path, files: Sequence[str], replaced: Sequence[str]) -> di
     defined, home = {}, os.getcwd()
     for file in FILES[: FILES.index(files[-1]) + 1]:
         with redirect_stdout(Terminal()):
-            names = run_user_file(folder / file) if file in files else dict(vars(solutions))
+            names = run_user_file(folder / file) if file in files else dict(vars(SOLVED[file]))
         os.chdir(home)  # in case the file has left it
         for name in replaced:
             if EXERCISES[name].file == file:

@@ -5,13 +5,12 @@ Shapes: N tokens, T steps, S source steps, B sequences, E, H and M features, G =
 
 import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.exercises import solutions
+from minis2s.exercises.handouts import FILES, SOLVED
 
 Gradients = dict[str, Array]
 
@@ -54,10 +53,10 @@ class Exercise:
         self.name, self.cases, self.upstream = name, cases, upstream.split()
         # The student writes the last of the functions. Clipping has no forward pass.
         self.functions = [f"{name}_forward", f"{name}_backward"] if shapes else ["clip_gradients"]
-        self.ours = {function: getattr(solutions, function) for function in self.functions}
+        self.file = next(file for file in FILES if hasattr(SOLVED[file], self.functions[-1]))
+        self.ours = {function: getattr(SOLVED[self.file], function) for function in self.functions}
         first = self.ours[self.functions[0]]
         self.shapes = dict(zip(inspect.signature(first).parameters, shapes.split(), strict=False))
-        self.file = Path(inspect.getfile(first)).name
 
 
 def usual_cases(length: str, **sizes: int) -> list[Case]:
@@ -66,12 +65,10 @@ def usual_cases(length: str, **sizes: int) -> list[Case]:
     `length` is the letter of the axis that an answer may loop over.
     """
     first = Case(sizes)
-    larger = {letter: size + 4 for letter, size in sizes.items()}
-    ones = {letter: 1 for letter in sizes if letter in "NTSB"}
     return [
         first,
-        Case(larger, scale=0.4),
-        first.but(**ones),
+        Case({letter: size + 4 for letter, size in sizes.items()}, scale=0.4),
+        Case({letter: 1 if letter in "NTSB" else size for letter, size in sizes.items()}),
         first.but(**{length: LONG}).but(lasting=True),
         first.but(note="with large arguments", scale=2.5),
         first.but(note="with very large gradients", upstream=1e4),
@@ -163,9 +160,7 @@ def _mask(steps: int, batch: int, padded: bool, rng: np.random.Generator) -> Arr
     """(steps, batch). Sentence 0 has some padding, sentence 1 none, and sentence 2 the most."""
     lengths = rng.integers(1, steps + 1, size=batch)
     lengths[:3] = [max(steps - 2, 1), steps, 1][:batch]
-    if not padded:
-        lengths[:] = steps
-    return (np.arange(steps)[:, None] < lengths).astype(float)
+    return (np.arange(steps)[:, None] < np.where(padded, lengths, steps)).astype(float)
 
 
 def _make_gradients_last(arguments: dict[str, Array], prefix: str) -> None:

@@ -74,7 +74,7 @@ def test_a_handout_runs_as_a_script(solved):
 @pytest.mark.usefixtures("quickly")
 def test_the_json_holds_the_cause_and_what_was_printed(cli, solved):
     edit(solved / "backward.py", {"return dy * x *": "print('hello'); return x *"})
-    edit(solved / "training.py", {"Array = NDArray[Any]": "print('noise'); Array = NDArray[Any]"})
+    edit(solved / "training.py", {"Array = np.ndarray": "print('noise'); Array = np.ndarray"})
     status, marks = check(cli)
     assert (status, verdicts(marks).count("ok")) == (1, 13)
     gate = marks["gate"]

@@ -47,7 +47,7 @@ GATE = "dy * x * (s - s * s), dy * s"
         ("gate", {"y = s * x": "y = s + x", GATE: "dy * s * (1 - s), dy"}),
         ("gate", {"y = s * x": "y = 0 * x", GATE: "0 * dy, 0 * dy"}),
         ("gate", {"y = s * x": "y = s * x + 1"}),
-        ("gate", {"Array = NDArray[Any]": "Array = NDArray[Any]\nsigmoid = np.tanh"}),
+        ("gate", {"Array = np.ndarray": "Array = np.ndarray\nsigmoid = np.tanh"}),
         ("bptt", {"for x_t in x:": "for x_t in x[:8]:"}),
         ("bptt", {"h, c = h0, c0": "h, c = h0, 0 * c0"}),
         ("masked_mean", {"/ np.sum(mask)": "/ mask.size", "np.count_nonzero(mask)": "mask.size"}),
@@ -104,10 +104,10 @@ def test_a_broken_answer_is_explained(mark, wrong, message):
 @pytest.mark.parametrize(
     "call",
     [
-        "from minis2s.exercises.solutions import gate_backward as g; return g(dy, cache)",
+        "from minis2s.exercises.handouts.backward import gate_backward as g; return g(dy, cache)",
         "import minis2s.exercises.catalogue as c; "
         "return c.EXERCISES['gate'].ours['gate_backward'](dy, cache)",
-        "import runpy, minis2s.exercises.solutions as s; "
+        "import runpy, minis2s.exercises.handouts.backward as s; "
         "return runpy.run_path(s.__file__)['gate_backward'](dy, cache)",
     ],
 )
@@ -132,7 +132,7 @@ def failed(folder, names=EXERCISES):
 
 @pytest.mark.usefixtures("quickly")
 def test_importing_the_solutions_costs_only_the_exercises_that_use_them(solved):
-    imported = "from minis2s.exercises.solutions import cell_backward\n# 7."
+    imported = "from minis2s.exercises.handouts.backward import cell_backward\n# 7."
     edit(solved / "backward.py", {"# 7.": imported})
     edit(
         solved / "find_the_bug.py",

@@ -7,12 +7,14 @@ The known mistakes are edits of the answers' lines, so a line that changes must 
 import random
 import re
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from minis2s.atomic import replacing
 from minis2s.errors import InputError
 
 FILES = ("backward.py", "seq2seq.py", "attention.py", "training.py", "find_the_bug.py")
+SOLVED = {file: import_module(f".{Path(file).stem}", __name__) for file in FILES}
 ANSWER = re.compile(r".*# the answer starts here\n(.+\n)*")  # up to the end of its function
 
 # The bugs that can be planted in find_the_bug.py: a right piece of it, and what takes its place.

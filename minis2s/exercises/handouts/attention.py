@@ -8,12 +8,9 @@ The sentences come first here, since `a @ b` multiplies the matrices in the last
 for each sentence. `a.swapaxes(1, 2)` transposes each sentence's matrix.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array = np.ndarray
 Arrays = tuple[Array, ...]
 
 

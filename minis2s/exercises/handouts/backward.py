@@ -24,12 +24,11 @@ Shapes: N tokens, T steps, B sequences, E features in, H features out, V vocabul
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import minis2s
 from minis2s.layers import Cell, CellGradients, sigmoid
 
-Array = NDArray[Any]
+Array = np.ndarray
 Arrays = tuple[Array, ...]
 
 
@@ -99,7 +98,8 @@ def loss_backward(dlosses: Array, cache: Arrays) -> Array:
     """dlosses is (N,). Return dlogits. The targets have no gradient."""
     p, targets = cache
     onehot = np.eye(p.shape[1])[targets]  # the answer starts here
-    return (p - onehot) * dlosses[:, None]
+    dlogits: Array = (p - onehot) * dlosses[:, None]
+    return dlogits
 
 
 # 5. The plain RNN through time

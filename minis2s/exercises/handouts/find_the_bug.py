@@ -6,12 +6,9 @@ are wrong and which are right, mend it, and check again. You need no other exerc
 Shapes: N tokens, H features.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array = np.ndarray
 Arrays = tuple[Array, ...]
 
 EPSILON = 1e-5  # keeps a row of equal entries from being divided by zero

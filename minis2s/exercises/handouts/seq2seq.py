@@ -8,13 +8,8 @@ Shapes: T steps, S source steps, B sequences, E features in, H features out.
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .backward import bptt_backward, bptt_forward, cell_backward, cell_forward
-
-Array = NDArray[Any]
-Arrays = tuple[Array, ...]
-
+from .backward import Array, Arrays, bptt_backward, bptt_forward, cell_backward, cell_forward
 
 # 8. A padding mask
 #

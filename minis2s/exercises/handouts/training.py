@@ -6,12 +6,9 @@ answers: `minis2s exercises FOLDER --train`.
 Shapes: T steps, B sequences.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array = np.ndarray
 Arrays = tuple[Array, ...]
 
 
