@@ -1,24 +1,124 @@
-"""One time loop of a tape, as arrays with names.
+"""One time loop of a tape: its calls, and all that passed through them, as arrays with names.
 
-Shapes: T steps, B sequences, H hidden units, G gates, K arrays in a state.
+A tape keeps only what went into a call and came out. The rest follows by running the plain loop
+again on those arguments, with a cell that records. That happens on the host.
+
+Shapes: N packed rows, T steps, B sequences, E input features, H hidden units, G gates, K arrays in
+a state.
 """
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minis2s.backend import Array, join_trees
+from minis2s.backend import Array, join_trees, map_leaves, zeros_like
+from minis2s.diagnosis.sites import gate_inputs, recording
 from minis2s.errors import InputError, checked
-from minis2s.layers.recurrent import begins_a_chunk
+from minis2s.layers.cell import Cell, State, split_gates
+from minis2s.layers.loop_types import LoopCache, LoopWeights
+from minis2s.layers.packing import Packing, plan_packing
+from minis2s.layers.recurrent import backward_through_time, begins_a_chunk, forward_through_time
 from minis2s.model.budget import loop_entries
-from minis2s.study.equations import recognise
-from minis2s.study.jacobian import step_back
-from minis2s.study.records import Call, Record
+from minis2s.study.equations import Twin, recognise
 
+NO_BACKWARD = "no backward pass"
 MAX_BYTES = 2 << 30  # for all that a tape keeps, and again for the arrays of one loop
 RECORD_ROOM = 3  # a record takes about this many times the memory of the pass itself
+
+
+class Record(NamedTuple):
+    """Each array has a row for each token."""
+
+    cell: Cell
+    zx: Array  # (N, G·H)
+    zh: Array
+    previous: State  # h_prev and c_prev, each (N, H)
+    state: State  # h and c
+    gates: dict[str, Array]
+    dy: Array
+    dh: Array  # dy + dh_next
+    dnext: State  # dh_next and dc_next
+    dzx: Array
+    dzh: Array
+    dprevious: tuple[Array | None, ...]  # as the cell returned it; None stands for zero
+    dstate: State | None  # dh and dc in total, if the cell returns them
+    dweights: dict[str, Array]  # (steps, ...) each step's share, for the cell's own weights
+
+    def values(self) -> dict[str, Array]:
+        zx = self.zx + self.zh if self.cell.adds_projections else self.zx
+        states = self._named(self.state) | self._named(self.previous, "_prev")
+        return states | self.gates | gate_inputs(self.cell, zx, self.zh)
+
+    def gradients(self) -> dict[str, Array]:
+        states = self._named(self.dstate or (self.dh, *self.dnext[1:]))
+        inputs = gate_inputs(self.cell, self.dzx, self.dzh)
+        return states | inputs | self._named(self.dprevious, "_prev")
+
+    def carried(self) -> dict[str, Array]:
+        return self._named(self.dnext)
+
+    def _named(self, state: Sequence[Array | None], ending: str = "") -> dict[str, Array]:
+        parts = zip(self.cell.states, state, strict=True)
+        return {name + ending: part for name, part in parts if part is not None}
+
+    def as_twin(self, twin: Twin | None) -> "Record":
+        """The same record with the built-in twin's names and gates, and with its total dc if the
+        user's cell does not show that. All other gradients stay those that the cell returned.
+        """
+        if twin is None or twin.cell is self.cell:
+            return self
+        zx, zh, dzx, dzh = map(twin.reordered, (self.zx, self.zh, self.dzx, self.dzh))
+        _, cache = twin.cell.forward(zx, zh, self.previous)
+        gates = {name: getattr(cache, name) for name in twin.cell.gates}
+        dstate = self.dstate or twin.cell.backward((self.dh, *self.dnext[1:]), cache).dstate
+        reordered = self._replace(zx=zx, zh=zh, dzx=dzx, dzh=dzh)
+        return reordered._replace(cell=twin.cell, gates=gates, dstate=dstate)
+
+
+@dataclass(eq=False)
+class Call:
+    """Until its backward pass has run, its gradients are zero."""
+
+    packing: Packing
+    weights: LoopWeights  # calls that share their weights share this copy
+    cell: Cell
+    by_row: dict[str, Any]  # x and dx (N, E), dy (N, H), and the norms (N,) that a report draws
+    by_sequence: dict[str, State]  # initial, final, dinitial and dfinal, (B, H) for each state
+    dtype: Any  # in which it ran; its arrays are kept in float64
+    truncate: int = 0
+    flaw: str = NO_BACKWARD  # why its gradients cannot be shown, if they cannot
+
+    def only(self, sequence: int) -> "Call":
+        """The same call with a batch of one, in float64 for finite differences."""
+        rows = self.packing.grid.sequence == sequence
+        return replace(
+            self,
+            dtype=np.float64,
+            packing=plan_packing(np.array([rows.sum()])),
+            by_row=map_leaves(itemgetter(rows), self.by_row),
+            by_sequence=map_leaves(itemgetter([sequence]), self.by_sequence),
+        )
+
+    def replay(self) -> Record:
+        rows, states, cell = self.by_row, self.by_sequence, recording(self.cell)
+        given = rows["x"], rows["dy"], states["initial"], states["dfinal"], self.weights
+        x, dy, initial, dfinal, weights = map_leaves(partial(np.asarray, dtype=self.dtype), given)
+        _, cache = forward_through_time(x, self.packing, initial, weights, cell)
+        dcell = zeros_like(weights.cell)
+        dzx, dzh, dnext = backward_through_time(dy, dfinal, cache, cell, dcell, self.truncate)
+        dnext = tuple(part[self.packing.sequences :] for part in dnext)
+
+        steps = cache.cell_caches
+        forward = [(s.zx, s.zh, s.previous, s.state, s.gates) for s in steps]
+        dh = np.concatenate([step.arriving[0] for step in steps])
+        returned = [(step.returned.dprevious, step.returned.dstate) for step in steps]
+        dweights = {name: np.stack([s.returned.dweights[name] for s in steps]) for name in dcell}
+        backward = dy, dh, dnext, dzx, dzh, *join_trees(np.concatenate, returned), dweights
+        return Record._make((self.cell, *join_trees(np.concatenate, forward), *backward))
 
 
 class Loop:
@@ -40,19 +140,19 @@ class Loop:
     @cached_property
     def values(self) -> dict[str, Array]:
         """The states ("h"), the gates ("f") and the gates' inputs ("zf")."""
-        return self._named(Record.values)
+        return map_leaves(self._padded, self.named(Record.values))
 
     @cached_property
     def gradients(self) -> dict[str, Array]:
         """∂loss/∂ each state and each gate's input, over all paths."""
         self.require_backward()
-        return self._named(Record.gradients)
+        return map_leaves(self._padded, self.named(Record.gradients))
 
     @cached_property
     def carried(self) -> dict[str, Array]:
         """The part of each state's gradient that came from the next step."""
         self.require_backward()
-        return self._named(Record.carried)
+        return map_leaves(self._padded, self.named(Record.carried))
 
     @cached_property
     def dx(self) -> Array:
@@ -68,25 +168,43 @@ class Loop:
         shares: Array = dzh.swapaxes(1, 2) @ h_prev  # this product sums over the sequences
         return shares
 
-    def jacobian(self, later: int, earlier: int, sequence: int = 0) -> Array:
+    def jacobian(self, later: int, earlier: int, sequence: int = 0, reverse: bool = False) -> Array:
         """∂(the state at step `later`) / ∂(the state at step `earlier`), (K·H, K·H).
 
         The rows are the later state's: h, and then c. Across a cut of `truncate` it is zero.
+        With `reverse`, the steps are numbered from the last one, as a reverse layer's tokens are.
         """
         sequence = checked_index("sequence", sequence, len(self.lengths))
-        last = checked_index("later", later, self.lengths[sequence])
-        first = checked_index("earlier", earlier, self.lengths[sequence])
+        order = range(self.lengths[sequence])[:: -1 if reverse else 1]
+        last = order[checked_index("later", later, len(order))]
+        first = order[checked_index("earlier", earlier, len(order))]
         if last < first:
+            way = "from right to left" if reverse else "from left to right"
             raise InputError(
-                f"step {later} comes before step {earlier} and does not depend on it: "
-                f"call jacobian({earlier}, {later})"
+                f"this layer reads {way}, so step {later} comes before step {earlier} and does "
+                f"not depend on it: call jacobian({earlier}, {later})"
             )
         alone, rows = self.only(sequence), np.eye(len(self.cell.states) * self.hidden)
         if any(first < cut <= last for cut in alone.cuts):
             return np.zeros_like(rows)
         for step in range(last, first, -1):
-            rows = step_back(alone.record, self.weights, step, rows)
+            rows = alone.step_back(step, rows)
         return rows
+
+    def step_back(self, step: int, dstate: Array) -> Array:
+        """dstate · ∂state/∂previous, (R, K·H) → (R, K·H), in a loop of one sequence.
+
+        BPTT never builds a Jacobian: it multiplies one row, the gradient, by each step's in turn.
+        Here the loop's own backward pass does so to R copies of one step, so any cell will do.
+        """
+        record, cell, weights, rows = self.record, self.cell, self.weights, [step] * len(dstate)
+        zx, previous = record.zx[rows], tuple(part[rows] for part in record.previous)
+        _, cell_cache = cell.forward(zx, record.zh[rows], previous, **weights.cell)
+        packing = plan_packing(np.ones(len(rows), int))
+        cache = LoopCache(packing, weights, zx, previous[0], [cell_cache])
+        dy, dfinal = np.zeros_like(previous[0]), tuple(split_gates(dstate, len(cell.states)))
+        _, _, dnext = backward_through_time(dy, dfinal, cache, cell, zeros_like(weights.cell), 0)
+        return np.hstack([part[: len(rows)] for part in dnext])
 
     def __repr__(self) -> str:
         shape = self.steps, len(self.lengths), self.hidden
@@ -122,10 +240,9 @@ class Loop:
                 "each cache to recurrent_backward once, before any update. Run other passes outside"
             )
 
-    def _named(self, arrays: Callable[[Record], dict[str, Array]]) -> dict[str, Array]:
-        """A cell that is recognised has its arrays under our names as well as under its own."""
-        both = arrays(self.record) | arrays(self.record.as_twin(self.twin))
-        return {name: self._padded(rows) for name, rows in both.items()}
+    def named(self, arrays: Callable[[Record], dict[str, Array]]) -> dict[str, Array]:
+        """A cell that is recognised has its rows under our names as well as under its own."""
+        return arrays(self.record) | arrays(self.record.as_twin(self.twin))
 
     def _padded(self, rows: Array) -> Array:
         padded = np.zeros((self.steps, len(self.lengths), rows.shape[1]))

@@ -12,15 +12,13 @@ import numpy as np
 
 from minis2s.backend import Array, map_leaves
 from minis2s.cells import BUILT_IN
-from minis2s.errors import InputError, checked, require_between
-from minis2s.layers.door import checked_truncate
+from minis2s.errors import InputError
 from minis2s.model.budget import bytes_needed, in_batches
 from minis2s.model.config import INITIAL_RANGE
 from minis2s.model.search import Progress, ignore, part_of
-from minis2s.study.equations import recognise
-from minis2s.study.pair import SIDES, Model, Pair, Sentence, Taped
+from minis2s.study.loop import checked_index
 from minis2s.study.tape import row_norms
-from minis2s.study.trace import Trace, as_trace
+from minis2s.study.trace import SIDES, Model, Pair, Sentence, Taped, Trace, as_trace
 from minis2s.study.views import Page, describe_loop, render
 from minis2s.study.walk import busiest_unit
 from minis2s.training import run_folder
@@ -43,25 +41,20 @@ def inspect(
 
     `run` is the path of a run, a translator, or a `Seq2Seq`, whose sentences are lists of ids.
     """
-    truncate = checked_truncate(truncate)
     pair = Pair(run, source, target, device, MAX_TOKENS)
-    translator, hidden = pair.translator, pair.translator.model.config.hidden
+    source_vocab, target_vocab = pair.translator.source_vocab, pair.translator.target_vocab
     if unit is not None:
-        unit = checked("unit", unit, int)
-        require_between("unit", unit, 0, hidden - 1)
-
-    source_text = translator.source_vocab.decode(pair.source[1:-1])
-    target_text = translator.target_vocab.decode(pair.target[1:-1])
+        unit = checked_index("unit", unit, pair.model.config.hidden)
+    source_ids, target_ids = pair.source[1:-1], pair.target[1:-1]
     if pair.was_cut:
         pair.target.pop()  # the model never produced <eos>
-    training = _training(Path(run)) if isinstance(run, str | os.PathLike) else {}
 
     data = _describe(pair, unit, truncate, show_progress)
-    data["source"] = source if isinstance(source, str) else source_text
-    data["target"] = target if isinstance(target, str) else target_text
+    data["source"] = source if isinstance(source, str) else source_vocab.decode(source_ids)
+    data["target"] = target if isinstance(target, str) else target_vocab.decode(target_ids)
     data["ownTranslation"] = target is None
-    data["notices"] = _notices(pair, source, target, training)
-    data["training"] = training or None
+    data["training"] = _training(run)
+    data["notices"] = _notices(pair, source, target, data)
     return render("one sentence pair", data)
 
 
@@ -125,7 +118,6 @@ def _norms(side: Taped, copies: int) -> dict[str, Array]:
     dx        [layer, token]                       what arrives below a layer
     dy        [token]                              what comes down to the top layer
     """
-
     found: dict[str, list[Array]] = {"dh": [], "dnext": [], "shares": []}
     arriving: dict[int, Any] = {}
     for where, loop in side.loops.items():
@@ -151,16 +143,16 @@ def _predictions(pair: Pair, traced: Trace) -> list[dict[str, Any]]:
     return found
 
 
-def _training(run: Path) -> dict[str, Any]:
+def _training(run: Model) -> dict[str, Any] | None:
     """What a run folder tells of how its model was trained. A weight file tells nothing."""
 
     def finite(line: dict[str, Any]) -> dict[str, Any]:
         numbers = {name: value for name, value in line.items() if isinstance(value, int | float)}
         return {name: value for name, value in numbers.items() if math.isfinite(value)}
 
-    if not run.is_dir():
-        return {}
-    recipe = {}
+    if not isinstance(run, str | os.PathLike) or not Path(run).is_dir():
+        return None
+    run, recipe = Path(run), {}
     with suppress(InputError):  # the model is whole, so a damaged checkpoint need not stop a report
         if saved := run_folder.read_saved(run):
             recipe = asdict(saved.recipe)
@@ -172,10 +164,11 @@ def _training(run: Path) -> dict[str, Any]:
 
 
 def _notices(
-    pair: Pair, source: Sentence, target: Sentence | None, training: dict[str, Any]
+    pair: Pair, source: Sentence, target: Sentence | None, data: dict[str, Any]
 ) -> list[str]:
     """What a reader must know about the model and the pair, before trusting the pictures."""
     translator, name = pair.translator, pair.model.config.cell
+    kind, training = data["loops"][0]["kind"], data["training"] or {}
     found = []
     # The largest weights start at the very edge of their range, so training soon moves one out.
     weights = [w for layer in pair.model.params.tree.recurrent for w in (layer.ih, layer.hh)]
@@ -195,13 +188,13 @@ def _notices(
             tokens = ", ".join(f"“{token}”" for token in dict.fromkeys(unknown))
             found.append(f"The {side} vocabulary does not have {tokens}, so <unk> stands there.")
 
-    if name not in BUILT_IN and (twin := recognise(pair.model.cell, pair.model.config.hidden)):
-        ours = twin.name.upper()
+    if kind and name not in BUILT_IN:
+        ours = kind.upper()
         found.append(
             f"The cell “{name}” has the same forward pass as the built-in {ours}, so this page "
             f"shows the {ours}'s gates and equations. The gradients come from your backward pass."
         )
-        if twin.name == "lstm":
+        if kind == "lstm":
             found[-1] += " If that returns no dstate, dc is worked out from your dh and dc_next."
     if plant := training.get("plant"):
         found.append(

@@ -17,8 +17,7 @@ from minis2s.layers.cell import Cell, State
 from minis2s.layers.door import TAPES
 from minis2s.layers.loop_types import LoopCache, LoopWeights
 from minis2s.layers.packing import Packing, plan_packing
-from minis2s.study.loop import Loop, checked_index, require_room
-from minis2s.study.records import NO_BACKWARD, Call
+from minis2s.study.loop import NO_BACKWARD, Call, Loop, checked_index, require_room
 from minis2s.study.views import Page, describe_loop, render
 from minis2s.study.walk import busiest_unit
 

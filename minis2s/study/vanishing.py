@@ -16,7 +16,7 @@ from minis2s.cells import find_cell, require_contract
 from minis2s.errors import InputError, checked, require_between
 from minis2s.layers.loop_types import LoopWeights
 from minis2s.model.seq2seq import Seq2Seq
-from minis2s.study.pair import Model, open_model
+from minis2s.study.trace import Model, open_model
 from minis2s.symbols import SPECIALS
 
 if TYPE_CHECKING:

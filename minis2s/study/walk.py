@@ -21,8 +21,7 @@ from minis2s.layers.recurrent import forward_through_time
 from minis2s.model.budget import in_batches, loop_entries
 from minis2s.model.search import Progress
 from minis2s.study.equations import DH, EQUATIONS, evaluate, with_numbers
-from minis2s.study.loop import Loop
-from minis2s.study.records import Call, Record
+from minis2s.study.loop import Call, Loop, Record
 
 NUDGE = 1e-5  # small enough for the curvature of a LayerNorm, and large enough against rounding
 SECOND_NUDGE = 1e-6  # for a result that differs: the two must measure nearly the same slope

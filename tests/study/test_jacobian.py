@@ -130,7 +130,7 @@ def test_with_truncation_the_jacobian_is_zero_across_a_cut_and_whole_inside_a_ch
     ("arguments", "cause"),
     [
         ((1, 3), r"left to right.*jacobian\(3, 1\)"),
-        ((3, 1, 1), r"0 reverse reads from right to left.*jacobian\(1, 3\)"),
+        ((3, 1, 1), r"layer reads from right to left.*jacobian\(1, 3\)"),
         ((6, 0), "later must be from 0 to 5, not 6"),
         ((3, 0.5), "earlier must be a whole number"),
         ((3, 0, 4), "layer must be from 0 to 3, not 4"),
