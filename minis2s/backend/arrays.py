@@ -12,7 +12,6 @@ from minis2s.backend.trees import Tree, leaves, map_leaves
 
 Array: TypeAlias = NDArray[Any]  # or a cupy.ndarray, which has the same interface
 Key = TypeVar("Key")
-SAMPLE_SIZE = 8192
 
 
 def array_module(array: object) -> ModuleType:
@@ -34,12 +33,6 @@ def to_host(array: object) -> Array:
 def kept(array: Any, reuse: bool = False) -> Any:
     """A copy for a cache, since a caller may change its array. `reuse` promises that none will."""
     return array if reuse else array.copy()
-
-
-def sample_of(array: Array) -> bytes:
-    """Evenly spaced entries of a vector, to notice a change. Reading a GPU would mean waiting."""
-    stride = len(array) // SAMPLE_SIZE | 1  # odd, so that it moves through a matrix's columns
-    return array[::stride].tobytes() if array_module(array) is np else b""
 
 
 def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:

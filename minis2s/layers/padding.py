@@ -22,8 +22,9 @@ def pack(x: Array, lengths: Sequence[int] | Array | None = None) -> tuple[Array,
     xp = array_module(x)
     require_shape("x", x, ("T", "B", "..."), ": pad the shorter sequences")
     steps, sequences = x.shape[:2]
-    lengths = _whole_numbers("lengths", [steps] * sequences if lengths is None else lengths)
-    require_shape("lengths", lengths, (sequences,), f", since time comes first in x {x.shape}")
+    lengths = [steps] * sequences if lengths is None else lengths
+    hint = f", since time comes first in x {x.shape}"
+    lengths = whole_numbers("lengths", lengths, (sequences,), hint)
     if lengths.min() < 0 or not 0 < lengths.max() <= steps:
         raise InputError(
             f"lengths must be from 0 to {steps}, the steps of x {x.shape}, and not all 0; "
@@ -58,8 +59,7 @@ def as_rows(padded: Array, grid: Grid) -> Array:
 
 def packing_of_sizes(sizes: Any, state: Any, xp: ModuleType) -> Packing:
     """The packing of rows that are sorted already. `state` may have rows of ended sequences too."""
-    sizes = _whole_numbers("sizes", sizes)
-    require_shape("sizes", sizes, ("T",))
+    sizes = whole_numbers("sizes", sizes, ("T",))
     if sizes.min() < 1 or (np.diff(sizes) > 0).any():
         raise InputError(
             f"sizes counts the rows at each step, so each must be at least 1, and none larger than "
@@ -71,8 +71,9 @@ def packing_of_sizes(sizes: Any, state: Any, xp: ModuleType) -> Packing:
     return to_device(xp, plan_packing(lengths))
 
 
-def _whole_numbers(name: str, values: Any) -> Array:
+def whole_numbers(name: str, values: Any, shape: tuple[int | str, ...], hint: str = "") -> Array:
     array = to_host(values)
     if array.size == 0 or array.dtype.kind not in "iu":
         raise InputError(f"{name} must be a list of whole numbers, not {values!r:.60}")
+    require_shape(name, array, shape, hint)
     return array.astype(np.int64)

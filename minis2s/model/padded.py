@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, require_ids, to_device, to_host
+from minis2s.backend import Array, array_module, require_ids, to_device
 from minis2s.errors import InputError, Seed
+from minis2s.layers.padding import whole_numbers
 from minis2s.model.batch import pack_batch, pack_source, single_step
 from minis2s.model.context import Context, Memory
 from minis2s.model.feeding import feed_decoder
@@ -33,7 +34,7 @@ def decode_step(decoder: Any, tokens: Any, *state: Array) -> tuple[Array, ...]:
 
     The state is whatever the encoder, or the step before, returned.
     """
-    xp, ids = array_module(decoder.params.flat), _host_ids(tokens, 1)
+    xp, ids = array_module(decoder.params.flat), whole_numbers("tokens", tokens, ("batch",))
     require_ids("target id", ids, decoder.config.target_vocab_size)
     context = _as_context(decoder, state, len(ids))
     packing = single_step(len(ids), 1, xp)
@@ -49,7 +50,8 @@ def decode_all(
     Row t scores target[t]. Nothing predicts <sos>, so row 0 is zero. The decoder runs every column
     to the full length, so there are logits for a target's padding too.
     """
-    xp, config, target = array_module(model.params.flat), model.config, _host_ids(target, 2)
+    xp, config = array_module(model.params.flat), model.config
+    target = whole_numbers("target", target, ("length", "batch"))
     outputs: Array = xp.zeros((*target.shape, config.target_vocab_size), config.dtype)
     require_no_padding([], _trimmed(target))
     if len(target) > 1:
@@ -106,20 +108,9 @@ def _trimmed(padded: Array) -> list[Array]:
 
 
 def _unpadded(padded: Any) -> list[Array]:
-    columns = _trimmed(_host_ids(padded, 2))
+    columns = _trimmed(whole_numbers("source", padded, ("length", "batch")))
     require_no_padding(columns, [])
     for index, column in enumerate(columns):
         if len(column) == 0:
             raise InputError(f"source {index} of the batch holds nothing but <pad>")
     return columns
-
-
-def _host_ids(ids: Any, dimensions: int) -> Array:
-    """A caller's [length, batch] or [batch] ids as a NumPy array."""
-    array = to_host(ids)
-    if array.ndim != dimensions or array.size == 0 or array.dtype.kind not in "iu":
-        expected = "[length, batch]" if dimensions == 2 else "[batch]"
-        raise InputError(
-            f"expected integer ids of shape {expected}, not {array.dtype} of shape {array.shape}"
-        )
-    return array.astype(np.int64)

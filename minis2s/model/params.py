@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array, array_module, check_shapes, map_leaves, sample_of, to_host
+from minis2s.backend import Array, array_module, check_shapes, map_leaves, to_host
 from minis2s.cells import find_cell, initial_weights
 from minis2s.errors import InputError
 from minis2s.model.config import INITIAL_RANGE, ModelConfig
 from minis2s.model.weights import Layout, Weights, count_entries
 
 MAX_PARAMETERS = 2_000_000_000  # 8 GB in float32, and training with Adam needs four times that
+SAMPLE_SIZE = 8192
 
 
 class Parameters(Mapping[str, Array]):
@@ -59,7 +60,9 @@ class Parameters(Mapping[str, Array]):
     @property
     def stamp(self) -> object:
         """It changes when the weights do. The sample notices `weight -= step` in a user's loop."""
-        return self.version, sample_of(self.flat)
+        stride = len(self.flat) // SAMPLE_SIZE | 1  # odd, to move through a matrix's columns
+        on_cpu = array_module(self.flat) is np  # to read a GPU's array would mean waiting
+        return self.version, self.flat[::stride].tobytes() if on_cpu else b""
 
     def matches(self, other: object) -> bool:
         """Whether the two flat buffers line up, on one device."""

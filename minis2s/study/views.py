@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array, map_leaves
+from minis2s.diagnosis.sites import nudged_step
 from minis2s.errors import InputError
 from minis2s.model.search import Progress, ignore
 from minis2s.study.loop import Loop
@@ -70,10 +71,8 @@ def describe_loop(
     if not np.isfinite([uncut.record.state[0], uncut.record.dh]).all():
         raise InputError(NOT_FINITE)
     record, kind = loop.record.as_twin(loop.twin), loop.twin and loop.twin.name
-    previous = map_leaves(np.copy, record.previous)
-    other_zh, _ = record.cell.forward(
-        record.zx.copy(), 1 - record.zh, previous, **loop.weights.cell
-    )
+    own = loop.weights.cell
+    other_zh, _ = nudged_step(record.cell, {}, record.zx, 1 - record.zh, record.previous, **own)
     # The gates go as float32 in base64, which takes half the room of decimal digits.
     gates = {gate: values.astype("<f4").tobytes() for gate, values in record.gates.items()}
     return {

@@ -160,7 +160,7 @@ def test_weights_that_do_not_fit_change_nothing():
         (lambda m: m.batch([[4.5]], [[4]]), "must be integers"),
         (lambda m: m.batch([[4], [4]], [[4]]), "2 sources but 1 targets"),
         (lambda m: m.batch([], []), "at least one sentence"),
-        (lambda m: m.encoder(np.array([4, 5])), r"\[length, batch\]"),
+        (lambda m: m.encoder(np.array([4, 5])), r"source .* shape \(length, batch\)"),
         (lambda m: m.encoder(np.array([[4, PAD]])), "source 1 of the batch holds nothing but"),
         (lambda m: m.decoder(np.array([10]), *m.encoder(padded([[4]]))), "target id 10"),
         (lambda m: m.decoder(np.array([4]), *m.encoder(padded(SOURCES))), "needs h and c"),
