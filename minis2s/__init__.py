@@ -1,6 +1,5 @@
 """An LSTM encoder-decoder with backpropagation through time derived by hand."""
 
-from minis2s import early_interrupt as early_interrupt  # first, before any slow import
 from minis2s import layers as layers
 from minis2s.cells import register_cell as register_cell
 from minis2s.errors import DivergedError as DivergedError

@@ -1,7 +1,4 @@
-"""The cells that a config can name, and the contract that each must keep (docs/cells.md).
-
-A saved model holds a cell's name, and never its code.
-"""
+"""The cells that a config can name, and the contract that each must keep (docs/cells.md)."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -50,10 +47,8 @@ def register_cell(name: str, cell: Cell) -> None:
 
 def find_cell(name: str) -> Cell:
     if name not in CELLS:
-        raise InputError(
-            f"there is no cell {name!r}: --cell takes {', '.join(CELLS)}. For a cell of your own, "
-            "give --cell-file, or call minis2s.register_cell first"
-        )
+        advice = "For your own, give --cell-file, or call minis2s.register_cell first"
+        raise InputError(f"there is no cell {name!r}: --cell takes {', '.join(CELLS)}. {advice}")
     return CELLS[name]
 
 
@@ -62,10 +57,8 @@ def _require_description(cell: Cell) -> None:
         raise InputError(f"expected a minis2s.layers.Cell, not {type(cell).__name__}")
     names = [*cell.gates, *cell.states]
     if not cell.gates or tuple(cell.states[:1]) != ("h",) or len(set(names)) < len(names):
-        raise InputError(
-            "a cell needs at least one gate, h as its first state, and no name twice; this one has "
-            f"gates {cell.gates} and states {cell.states}"
-        )
+        rule = "a cell needs at least one gate, h as its first state, and no name twice"
+        raise InputError(f"{rule}; this one has gates {cell.gates} and states {cell.states}")
 
 
 def initial_weights(cell: Cell, hidden: int, rng: np.random.Generator) -> dict[str, Array]:
@@ -219,15 +212,12 @@ def _snapshot(watched: Mapping[str, Any]) -> Snapshot[Path]:
 
 
 def _across_steps(step: Step, other: Step) -> dict[str, str]:
-    """A step must give the same results if other steps run between its two passes.
-
-    They run in no fixed order, since the layers of a model share one cell.
-    """
+    """A step must give the same results if other steps, of any layer, run between its passes."""
     first_state, cache = step.forward()
     first_state, expected = _copies(first_state), step.backward(cache)
     state, cache = step.forward()
     expected_state = _copies(state)
-    repeatable = _close(expected_state, first_state)
+    repeatable = nearly_equal(expected_state, first_state)
     if not repeatable:  # it may draw a dropout mask, and then only this cache has these gradients
         expected = step.backward(cache)
 
@@ -235,7 +225,7 @@ def _across_steps(step: Step, other: Step) -> dict[str, str]:
         _, later_cache = other.forward()
     other.backward(later_cache)
     try:
-        survived = _close(state, expected_state) and _close(step.backward(cache), expected)
+        survived = nearly_equal((state, step.backward(cache)), (expected_state, expected))
     except (LookupError, AttributeError, TypeError, InputError):  # what it saved is gone
         survived = False
     if not survived:
@@ -248,7 +238,7 @@ def _across_steps(step: Step, other: Step) -> dict[str, str]:
             return {"state": REMEMBERS}
     elif step.cell.adds_projections:
         state, _ = step._replace(zx=step.zx + step.zh, zh=0 * step.zh).forward()
-        if not _close(state, first_state):
+        if not nearly_equal(state, first_state):
             return {"zh": NOT_A_SUM}
     return {}
 
@@ -257,7 +247,7 @@ def _copies(tree: Any) -> tuple[Array, ...]:
     return tuple(to_host(array).copy() for array in leaves(tree))
 
 
-def _close(found: Any, expected: Any) -> bool:
+def nearly_equal(found: Any, expected: Any) -> bool:
     pairs = zip(_copies(found), _copies(expected), strict=True)
     return all(np.allclose(a, b, ROUNDING, ROUNDING, equal_nan=True) for a, b in pairs)
 

@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "minis2s"
 LEVELS = [
-    "version errors symbols early_interrupt",
+    "version errors symbols",
     "atomic",
     "backend user_code",
     "layers",

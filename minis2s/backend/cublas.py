@@ -100,7 +100,6 @@ class Cublas:
         return out
 
     def _can_write(self, out: Array, a: Array, b: Array) -> bool:
-        """Whether cuBLAS can write straight into `out`."""
         overlaps = self.xp.may_share_memory(out, a) or self.xp.may_share_memory(out, b)
         same_dtype = out.dtype == a.dtype == b.dtype
         return out.flags.c_contiguous and same_dtype and not overlaps

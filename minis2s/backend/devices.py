@@ -3,7 +3,6 @@
 import gc
 import importlib
 from types import ModuleType
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,27 +24,19 @@ INSUFFICIENT_DRIVER, NO_DEVICE = 35, 100  # CUDA's error codes
 GPU_WORTHY_FLOPS = 3e12
 
 
-class Choice(NamedTuple):
-    device: str  # "cpu" or "cuda"
-    note: str = ""  # what `auto` took, and why; empty if the user chose
-
-
-def choose_device(asked: str, weights: int = 0, tokens: float | None = 0) -> Choice:
-    """The device for forward passes over about this many tokens; None for standard input.
-
-    `auto` takes the one that should finish sooner. For a small job, it does not import CuPy.
-    """
+def choose_device(asked: str, weights: int = 0, tokens: float | None = 0) -> tuple[str, str]:
+    """The quicker device for this many tokens (None for standard input), and a note on why."""
     if asked != "auto":
-        return Choice(resolve_device(asked))
+        return resolve_device(asked), ""
     if tokens is None:
-        return Choice("cpu", "device: cpu, since standard input may be only a few lines")
+        return "cpu", "device: cpu, since standard input may be only a few lines"
     flops = 2 * weights * tokens  # each token meets each weight in a multiplication and an addition
-    if flops < GPU_WORTHY_FLOPS:
-        return Choice("cpu", "device: cpu, since this job is too small to gain from a GPU")
+    if flops < GPU_WORTHY_FLOPS:  # so a small job does not even import CuPy
+        return "cpu", "device: cpu, since this job is too small to gain from a GPU"
     if resolve_device(asked) == "cpu":
-        return Choice("cpu", "device: cpu, since no GPU can be used (--device cuda says why)")
+        return "cpu", "device: cpu, since no GPU can be used (--device cuda says why)"
     name = gpu_name(device_module("cuda"))
-    return Choice("cuda", f"device: cuda ({name}), since this job is large")
+    return "cuda", f"device: cuda ({name}), since this job is large"
 
 
 def resolve_device(device: str) -> str:

@@ -27,7 +27,6 @@ class Recorder:
 
     @property
     def pool_bytes(self) -> int:
-        """The device memory that the graphs work in."""
         return sum(block.mem.size for block in self._blocks)
 
     def close(self) -> None:
@@ -36,11 +35,7 @@ class Recorder:
         self._cublas = None
 
     def record(self, work: Callable[[], object]) -> "Graph":
-        """Run `work` in Python now. The device does nothing of it until the graph is launched.
-
-        What `work` allocates goes back to the pool, where the next graph uses it again. If `work`
-        does what cannot be recorded, its error is raised, and nothing on the device has changed.
-        """
+        """Run `work` in Python now. The device does nothing of it until the graph is launched."""
         if self._cublas is None:
             raise RuntimeError("this recorder is closed")
         self.xp.get_default_memory_pool().free_all_blocks()  # this is refused while recording
@@ -76,11 +71,8 @@ class Graph(NamedTuple):
 
 
 def _lend_block(xp: ModuleType, blocks: list[Any], size: int) -> Any:
-    """The recorder holds each block, since its own pool would free it too early or too late.
-
-    A pool that runs short frees the blocks that seem idle, although graphs still use them. And a
-    pool that is dropped never frees its blocks.
-    """
+    """The recorder holds each block, since its own pool would free it too early or too late."""
+    # A pool that runs short frees blocks that graphs still use, and a dropped pool frees none.
     block = xp.get_default_memory_pool().malloc(size)  # so CUPY_GPU_MEMORY_LIMIT counts it
     blocks.append(block)
     return xp.cuda.MemoryPointer(xp.cuda.UnownedMemory(block.ptr, size, None, block.device_id), 0)

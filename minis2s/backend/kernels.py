@@ -75,10 +75,8 @@ class Kernel:
         """The first argument is an array of reals, which settles the device and the precision."""
         xp, dtype = array_module(args[0]), args[0].dtype
         if xp is np or dtype.name not in REALS or len(args) != len(self.parameters):
-            raise TypeError(
-                f"{self.name} takes {len(self.parameters)} arguments, "
-                "the first a CuPy array of float32 or float64"
-            )
+            first = "the first a CuPy array of float32 or float64"
+            raise TypeError(f"{self.name} takes {len(self.parameters)} arguments, {first}")
         pairs = zip(self.parameters, args, strict=True)
         checked = tuple(self._checked(parameter, arg, xp, dtype) for parameter, arg in pairs)
         if blocks:

@@ -98,10 +98,8 @@ def require_updatable(weights: Any) -> None:
             raise InputError(f"{name} cannot be updated in place: use a copy of it")
     for first, second in combinations(arrays, 2):
         if overlap(arrays[first], arrays[second]):
-            raise InputError(
-                f"{second} and {first} are one array, or views of one: list it once, and add up "
-                "its gradients with add=True"
-            )
+            advice = "list it once, and add up its gradients with add=True"
+            raise InputError(f"{second} and {first} are one array, or views of one: {advice}")
 
 
 def matched(weights: Any, **others: Any) -> list[list[Array]]:

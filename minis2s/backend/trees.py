@@ -20,10 +20,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
 
 
 def join_trees(join: Callable[[Any], Any], trees: Sequence[Any]) -> Any:
-    """One tree from several of the same form. `join` gets all their leaves at each place.
-
-    A part that they all share, such as a weight, stays as it is.
-    """
+    """One tree from several alike, by joining their leaves. What they all share stays as it is."""
     first = trees[0]
     if all(tree is first for tree in trees):
         return first

@@ -27,8 +27,7 @@ def matmul(a: Array, b: Array, out: Array | None = None, add: bool = False) -> A
     if add and out is not None:
         out += multiply(a, b)
         return out
-    product: Array = multiply(a, b, out=out)
-    return product
+    return multiply(a, b, out=out)
 
 
 def cpu_matmul(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -39,8 +38,7 @@ def cpu_matmul(a: Array, b: Array, out: Array | None = None) -> Array:
     does not copy it at all.
     """
     if b.nbytes < CACHE_BYTES or len(a) > FEW_ROWS or not a.ndim == b.ndim == 2:
-        product: Array = np.matmul(a, b, out=out)
-        return product
+        return np.matmul(a, b, out=out)
     if out is None:
         out = np.empty((len(a), b.shape[1]), np.result_type(a, b))
     if len(a) <= VERY_FEW_ROWS:
@@ -53,11 +51,7 @@ def cpu_matmul(a: Array, b: Array, out: Array | None = None) -> Array:
 
 
 def for_products(weight: Array, count: int) -> Array:
-    """weight, for `count` products x @ weight.T
-
-    BLAS has a quicker routine for a small right operand that is not transposed in memory. A copy
-    in that order costs about as much as a few products gain.
-    """
+    """weight, for `count` products x @ weight.T, in the order that BLAS reads most quickly."""
     if array_module(weight) is np and weight.nbytes <= CACHE_BYTES and count >= MANY_PRODUCTS:
         return np.asfortranarray(weight)
     return weight
@@ -82,11 +76,7 @@ def scatter_add(table: Array, ids: Array, rows: Array) -> None:
 
 
 def in_blocks(work: Callable[..., None], *arrays: Array) -> None:
-    """work(*arrays), for work that treats each row on its own and writes its results in place.
-
-    NumPy makes one pass over memory for each operation. Run on a few rows at a time, all passes
-    but the first hit the cache.
-    """
+    """work(*arrays) in place, on a few rows at a time, so that later passes hit the cache."""
     total = sum(array.nbytes for array in arrays)
     if array_module(arrays[0]) is not np or total <= CACHE_BYTES:
         work(*arrays)
@@ -99,10 +89,7 @@ def in_blocks(work: Callable[..., None], *arrays: Array) -> None:
 def quick_adam(
     *arrays: Array, t: int, scale: float, lr: float, betas: tuple[float, float], eps: float
 ) -> None:
-    """Adam.update(t, w, scale * grad, m, v), for the arrays w, grad, m and v.
-
-    The corrections 1 − βᵗ go into the rate and ε, which spares two passes over the weights.
-    """
+    """Adam.update(t, w, scale * grad, m, v), with the corrections 1 − βᵗ in the rate and in ε."""
     beta1, beta2 = betas
     root = (1 - beta2**t) ** 0.5
     rate = lr * root / (1 - beta1**t)
@@ -132,11 +119,7 @@ def adam_update(w: Array, grad: Array, m: Array, v: Array, step: tuple[float, ..
 
 @cache
 def keep_freed_memory() -> None:
-    """Have glibc reuse the memory of freed arrays, for the rest of this process.
-
-    By default it hands that memory back to the system after each training step, and the next step
-    pays a page fault for every 4 KB of its caches.
-    """
+    """Have glibc reuse freed arrays, or each step pays a page fault for every 4 KB of caches."""
     if platform.libc_ver()[0] == "glibc":
         m_trim_threshold, m_mmap_threshold = -1, -3
         mallopt = ctypes.CDLL(None).mallopt

@@ -59,7 +59,6 @@ class Series:
 
 
 def read_series(paths: list[Path]) -> list[Series]:
-    """The series in files that `minis2s bench --json` printed."""
     distinct = len({path.stem for path in paths}) == len(paths)
     found = []
     for path in paths:
@@ -184,7 +183,6 @@ def profile_table(result: Result) -> str:
 
 
 def _summary(device: str, profile: Result) -> list[str]:
-    """What holds a step back, in a few sentences."""
     limits, places = dict.fromkeys(ADVICE, 0.0), defaultdict[str, float](float)
     for row in profile["phases"]:
         place = "the time loops" if row["loop"] else PLACES.get(row["part"], "all else")

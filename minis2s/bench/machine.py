@@ -62,11 +62,7 @@ def allocated(call: Callable[[], T], xp: ModuleType) -> tuple[T, int, int]:
 def watching(
     functions: Container[Any], before: Callable[..., None], after: Callable[[], None]
 ) -> Iterator[None]:
-    """Call before(function, *arguments) and after() around each call of one of these functions.
-
-    For a while, every name that the package has for such a function, in a module or in a class,
-    means a wrapper around it.
-    """
+    """Call before(function, *arguments) and after() around the package's calls of `functions`."""
 
     def wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*arguments: Any, **options: Any) -> Any:

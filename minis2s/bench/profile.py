@@ -1,10 +1,4 @@
-"""Split one training step into its phases, and hold each against the limits of the device.
-
-The layers hold no timing code. Their functions are wrapped from outside, and a clock is read
-before and after each call. The time between two readings belongs to the phase that was running.
-
-Shapes: N tokens on each side, H hidden units.
-"""
+"""Split one training step into its phases, by reading a clock around each call of a layer."""
 
 import math
 import re
@@ -200,12 +194,8 @@ def trace(step: Work, case: Case, model: Seq2Seq) -> tuple[list[Phase], dict[Pha
 
 
 def elementwise_work(case: Case, model: Seq2Seq) -> dict[tuple[str, str], tuple[float, float]]:
-    """What each part does beside its products: its operations, and the entries that it moves.
-
-    The operations are rounded from the equations, with exp and tanh as one each. The entries are
-    the fewest possible, as if each input were read once and each result were written once. Both
-    are NaN for a cell or a score whose equations are not known here.
-    """
+    """Each part's operations beside its products, and the fewest entries that it must move."""
+    # exp and tanh count as one operation. NaN marks a cell or a score that is not known here.
     config, N, H = model.config, case.tokens, model.config.hidden
     embedded = N * (config.source_embedding + config.target_embedding)
     tables = config.source_vocab_size * config.source_embedding  # backward fills these with zeros
@@ -249,10 +239,8 @@ def on_the_host(clock: Callable[[], float], work: Work, functions: Any) -> Array
 
 
 def on_the_card(recorder: Recorder, work: Work, functions: Any) -> tuple[Work, Array]:
-    """The work and the readings are one graph, so Python delays neither.
-
-    Return a function like `on_the_host`, and the number of nodes between each two readings.
-    """
+    """A function like `on_the_host`, and the number of nodes between each two readings."""
+    # The work and the readings are one graph, so Python delays neither.
     kernel = recorder.xp.RawKernel(READ_CLOCK, "read_clock")
     readings = recorder.xp.zeros((len(on_the_host(perf_counter, work, functions)) + 1, 1), np.int64)
     places = iter(readings)

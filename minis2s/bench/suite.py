@@ -39,15 +39,12 @@ class LeftOutError(Exception):
 
 
 class Case(NamedTuple):
-    """One model, and one size of batch."""
-
     recipe: Recipe
     vocabularies: tuple[int, int]  # the sizes of the source's and the target's
     length: int  # the steps of the encoder, and of the decoder
 
     @property
     def size(self) -> dict[str, int]:
-        """What a sweep can vary."""
         recipe = self.recipe
         return {"hidden": recipe.hidden, "batch_size": recipe.batch_size, "length": self.length}
 
@@ -127,8 +124,6 @@ def gflop(work: str, case: Case) -> float:
 
 
 class Plan(NamedTuple):
-    """A model, and the sizes at which it is timed."""
-
     recipe: Recipe
     vocabularies: tuple[int, int]
     sizes: dict[str, list[int]]  # hidden, batch_size and length, each sorted

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from minis2s import early_interrupt, errors
+from minis2s import errors
 from minis2s.cli.common import Parser, given_options
 from minis2s.cli.output import guarded_output, plotting, say
 from minis2s.errors import CheckFailedError, DivergedError, InputError, TooLargeError
@@ -31,7 +31,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.filterwarnings("ignore", FALSE_WARNINGS_ON_MACOS, RuntimeWarning)
     with guarded_output():
         try:
-            early_interrupt.hand_back()
             try:
                 return _run(sys.argv[1:] if argv is None else argv)
             finally:
@@ -42,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return BAD_INPUT if isinstance(error, InputError | TooLargeError) else 1
         except KeyboardInterrupt as interrupt:
             say(f"interrupted: {interrupt}".removesuffix(": "))
-            return early_interrupt.INTERRUPTED
+            return 130  # 128, plus the number of SIGINT
 
 
 def _run(argv: Sequence[str]) -> int:

@@ -109,7 +109,7 @@ def _freeze(model: Seq2Seq, recipe: Recipe, dtype: str, device: str) -> FrozenBa
     frozen = frozen._replace(label_smoothing=recipe.label_smoothing, truncate=recipe.truncate)
     if recipe.plant:
         _plant(recipe.plant, frozen)
-    return frozen.holding_states() if frozen.has_cuts else frozen
+    return frozen._replace(held=frozen.record()) if frozen.has_cuts else frozen
 
 
 def _plant(name: str, frozen: FrozenBatch) -> None:

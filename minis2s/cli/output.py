@@ -1,8 +1,4 @@
-"""What a command shows: results on standard output, messages on standard error, and figures.
-
-A closed pipe does not stop a command: `train ... 2>&1 | head` must not lose the run, and
-`gradcheck | true` must keep its exit status.
-"""
+"""What a command shows: results on standard output, messages on standard error, and figures."""
 
 import errno
 import io
@@ -24,7 +20,7 @@ SECONDS_BETWEEN_LINES = 15
 
 
 class Output:
-    """A text stream that discards what it is given once a write has failed."""
+    """It discards text once a write has failed, so that `train | head` does not lose the run."""
 
     def __init__(self, stream: Any, holds_results: bool) -> None:
         self.stream = stream or io.StringIO()  # Python has None for a stream that is closed
@@ -56,7 +52,6 @@ class Output:
 
 @contextmanager
 def guarded_output() -> Iterator[None]:
-    """Guard both streams, and show each warning as one line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     results = Output(sys.stdout, holds_results=True)
@@ -82,11 +77,7 @@ def say(message: str) -> None:
 
 @contextmanager
 def progress_bar(label: str = "", at_once: bool = False) -> Iterator[Callable[..., None]]:
-    """Yield `show(done, label)`, where `done` goes from 0 to 1.
-
-    A terminal gets a bar. Anything else, such as a log, gets a line now and then, on which
-    `show`'s `place` may stand for the percentage.
-    """
+    """Yield `show(done)`, for 0 to 1. A terminal gets a bar, and a log a line now and then."""
     from tqdm import tqdm
 
     started = time.monotonic()

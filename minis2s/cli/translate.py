@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--n-best must be from 1 to --beam, {options.beam}, not {args.n_best}")
     if not results_are_read():
         raise InputError("standard output is closed, so the translations would be lost")
-    translator = load(args.run, choose_device(args.device).device)
+    translator = load(args.run, choose_device(args.device)[0])
     weights, vocabulary = translator.model.params.flat.size, translator.source_vocab
     # The lines are translated as they are read, so a file's size stands in for its tokens.
     size = os.path.getsize(args.file) if os.path.isfile(args.file) else 0

@@ -100,11 +100,7 @@ def without_long_pairs(corpus: Corpus, lines: Collection[int]) -> Corpus:
 def shuffled_batches(
     lengths: Lengths, size: int, rng: np.random.Generator, similar_lengths: bool = False
 ) -> list[list[int]]:
-    """One epoch's batches, as indices of pairs. Every pair occurs once.
-
-    With `similar_lengths`, the shuffled pairs are sorted within pools, so a batch has fewer time
-    steps, and yet other members at each epoch.
-    """
+    """One epoch's batches. With `similar_lengths`, they are sorted within random pools."""
     indices = rng.permutation(len(lengths)).tolist()
     if not similar_lengths:
         return _cut(indices, size)

@@ -72,7 +72,6 @@ class ReadOptions:
         return replace(self, like=training_file or TrainingFile())
 
     def given(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
         defaults = {entry.name: entry.default for entry in fields(self) if entry.name != "like"}
         return {name: vars(self)[name] for name in defaults if vars(self)[name] != defaults[name]}
 

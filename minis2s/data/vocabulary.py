@@ -86,7 +86,6 @@ TOKENIZERS = (*RULES, "subword")  # byte-pair encoding (Sennrich et al., 2016), 
 
 
 def open_subwords(model: bytes) -> tuple[Tokenizer, list[str]]:
-    """The model's tokenizer, and all its pieces."""
     from sentencepiece import SentencePieceProcessor
 
     processor = SentencePieceProcessor(model_proto=model)

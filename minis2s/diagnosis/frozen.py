@@ -71,10 +71,6 @@ class FrozenBatch(NamedTuple):
     def steps(self, side: str) -> int:
         return (self.batch.source if side == "encoder" else self.batch).packing.longest
 
-    def holding_states(self) -> "FrozenBatch":
-        """The same batch, with a loss whose exact gradient is the truncated one."""
-        return self._replace(held=self.record())
-
     def loss(self, _: Any = None) -> Array:
         loss, _ = self.forward()
         return loss.smoothed / loss.tokens

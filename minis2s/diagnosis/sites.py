@@ -1,7 +1,5 @@
 """Places inside the time loops, and cells that record or nudge what passes there.
 
-The model knows nothing of this. Its time loop takes any cell, so we give it a wrapped one.
-
 Add a nudge to a value inside the loop, and treat the nudge as a parameter. Then ∂loss/∂nudge equals
 ∂loss/∂value, so finite differences can check the gradient of a state or a gate.
 """

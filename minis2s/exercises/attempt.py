@@ -59,7 +59,6 @@ class Attempt:
         self.wrong = [name for name in self.right if not agrees(found.get(name), self.right[name])]
 
     def but(self, **changes: Any) -> "Attempt":
-        """The same functions on a changed case."""
         return Attempt(self.child, self.answer, self.problem.case.but(**changes))
 
 

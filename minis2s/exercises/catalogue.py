@@ -60,10 +60,7 @@ class Exercise:
 
 
 def usual_cases(length: str, **sizes: int) -> list[Case]:
-    """The first case has these sizes. No two should be equal, so that a transposed answer shows.
-
-    `length` is the letter of the axis that an answer may loop over.
-    """
+    """No two sizes are equal, so that a transpose shows. An answer may loop over `length`."""
     first = Case(sizes)
     return [
         first,
@@ -133,7 +130,6 @@ class Problem:
         self.right = self.solve_with(self.solution)
 
     def solve_with(self, function: Callable[..., Any]) -> Gradients:
-        """What one of our own functions returns, by name."""
         return dict(zip(self.names, parts(function(*self._given)), strict=True))
 
 

@@ -1,8 +1,4 @@
-"""Call functions in a child process, with limits on their time, their memory and their output.
-
-The parent watches the child from outside, so a limit holds whatever the child does. This guards
-against mistakes. It is no sandbox: the child has the user's permissions.
-"""
+"""Call functions in a child process, and limit their time, memory and output. It is no sandbox."""
 
 import io
 import os
@@ -37,8 +33,6 @@ ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OPENBLAS", "OMP", "
 
 
 class Reply(NamedTuple):
-    """What the function returned, or else why it did not return."""
-
     value: Any = None
     printed: str = ""
     cause: str | None = None  # a short name

@@ -16,16 +16,14 @@ from minis2s.exercises.attempt import Answer, Attempt, outcome_of, try_files
 from minis2s.exercises.catalogue import EXERCISES, Gradients, Problem, agrees, differs, is_floats
 from minis2s.exercises.child import Child
 from minis2s.exercises.handouts import FILES
-from minis2s.exercises.mistakes import MISTAKES
+from minis2s.exercises.mistakes import MISTAKES, QUESTIONS
 
 PRINTED_LINES = 40  # enough for a few lines at each step of the first case
 BY_STEP = ("dx", "dsource", "dtarget")  # with three axes, these hold a matrix for each step
 LISTED_STEPS = 6
 UNCLIPPED = 1e-6  # no limit clips gradients of this size
-WHERE_TO_LOOK = (
-    "Find the line that every wrong gradient depends on, and no right one. Then work that line out "
-    "by hand: if one entry grows a little, which results change, and by how much?"
-)
+SURE = ("clips", "return-order", "type", "transposed", "upstream-unused")  # these hints say it all
+WHERE_TO_LOOK = "Find the line that every wrong gradient depends on, and work it out by hand."
 
 _source_of = cache(inspect.getsource)
 
@@ -107,6 +105,8 @@ def _fault(attempt: Attempt) -> Mark | None:
     gradients = {name: _describe(name, attempt.found[name], attempt.right[name]) for name in names}
     if attempt.wrong:
         cause, hint = next(_findings(attempt))
+        if problem.exercise.name in QUESTIONS and cause not in SURE:
+            hint += f" {QUESTIONS[problem.exercise.name]}"
         return Mark("wrong", hint, cause, gradients=gradients)
     if outcome.changed:
         hint = f"The numbers are right, but your code changes {outcome.changed[0]}, which the "
@@ -161,10 +161,7 @@ def _wrong_order(attempt: Attempt) -> Iterator[Finding]:
 
 
 def _known_mistake(attempt: Attempt, at_least: int = 1) -> Iterator[Finding]:
-    """The mistake that reproduces the most of the wrong gradients, and `at_least` of them.
-
-    One is usually enough, since wrong random numbers do not agree by chance. Zeros do.
-    """
+    """The mistake that reproduces the most of the wrong gradients. Zeros agree by chance."""
     scores = []
     for cause, mistake in MISTAKES.items():
         for form in mistake.forms:

@@ -1,7 +1,4 @@
-"""The caller's arrays as they are: NumPy's, CuPy's or PyTorch's, in any layout and any nesting.
-
-A tree is arrays in dicts, lists, tuples and objects. A leaf's path is the keys that lead to it.
-"""
+"""The caller's arrays as they are: NumPy's, CuPy's or PyTorch's, in any layout and any nesting."""
 
 import copy
 import sys
@@ -53,10 +50,8 @@ def view(name: str, value: Any) -> Array:
         found = type(value).__name__
         if is_torch(value):
             found = f"tensor of {value.dtype} with layout {value.layout} on {value.device}"
-        raise InputError(
-            f"{name} is a {found}, which cannot be checked. Make it a plain NumPy or CuPy array, "
-            "or a dense PyTorch tensor on the CPU. If it has no gradient, name it in constant=[...]"
-        )
+        advice = "Give a plain array or a dense tensor on the CPU, or name it in constant=[...]"
+        raise InputError(f"{name} is a {found}, which cannot be checked. {advice}")
     array: Array = value.detach().numpy() if is_torch(value) else value
     return array
 

@@ -1,7 +1,4 @@
-"""`check_bptt`: the step and the gate at which a backward pass through time first goes wrong.
-
-Each sentence of a diagnosis rests on a trial that ran, at the well-scaled point.
-"""
+"""`check_bptt`: trials that show the step and the gate at which a backward pass goes wrong."""
 
 import math
 import re
@@ -36,10 +33,7 @@ ONLY_THERE = (
 REST_IS_RIGHT = "Apart from that, the gradients are right."
 FOR_ONE_STEP = "It is so even for one step. Does it need this step's state, or the previous one?"
 OVER_TIME = "Does each step add its share, with +=, and use its own input and the previous state?"
-UNDECIDED = (
-    "The bug is in what it gets from the next step, or in which saved values it uses. To tell "
-    "which, let forward return h at every step."
-)
+UNDECIDED = "The bug is in the carry or in its saved values. To tell which, return every step's h."
 
 
 def check_bptt(
@@ -64,10 +58,8 @@ def check_bptt(
     shape = (len(x),) if isinstance(x, tuple | list) else tuple(getattr(x, "shape", ()))
     if time_axis not in range(-len(shape), len(shape)):
         what = f"its shape is {shape}" if shape else f"it is a {type(x).__name__}"
-        raise InputError(
-            "the first argument must be the input sequence: an array or a list, with its steps "
-            f"along time_axis={time_axis}. But {what}"
-        )
+        rule = "the first argument must be the input sequence, with its steps along time_axis"
+        raise InputError(f"{rule}={time_axis}. But {what}")
     if shape[time_axis] < 2:
         layer.notes.append(f"x has one step along time_axis={time_axis}, so no carry is checked")
 
@@ -371,9 +363,8 @@ def _cause_without_output(
     if not is_zero:
         steady = rnn.scaled({rnn.input: rnn.x[[t] * (STEADY_STEPS + len(rnn.x) - t)]}, STEADY_SCALE)
         steady |= {p: steady[p] * ~mask for p, mask in rnn.matrices.items()}  # the feature is mute
-        if rnn.has_ids or (dy := rnn.dy_for(steady)) is None:
-            return "unknown", UNDECIDED
-        if rnn.dz(dy, STEADY_STEPS, steady)[gate] != "wrong":
+        dy = None if rnn.has_ids else rnn.dy_for(steady)
+        if dy is None or rnn.dz(dy, STEADY_STEPS, steady)[gate] != "wrong":
             return "unknown", UNDECIDED
     return "carry", "It is right if the sequence ends there."
 

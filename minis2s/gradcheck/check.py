@@ -28,15 +28,9 @@ NOTHING_TO_CHECK = (
     "params must be an array of floats, or a dict, list or tuple that holds at least one that is "
     "not constant. For a PyTorch module, pass dict(module.named_parameters())"
 )
-KINK = (
-    "the loss has a kink here: its slopes to the left and right differ. "
-    "Move the values off the kink, for example by adding a little noise"
-)
+KINK = "the loss has a kink here, so its two slopes differ. Add a little noise to the values"
 EDGE = "the loss is not finite right next to this point. Check at a point inside its domain"
-ROUGH = (
-    "the slope depends on the step, as if the loss jumps here. "
-    "Hold any argmax, rounding or branch fixed, or check at another point"
-)
+ROUGH = "the slope depends on the step, as if the loss jumps here. Hold any argmax or branch fixed"
 STAIRS = (
     "the loss moves in jumps, as it does after np.round or a cast to float32, so short and long "
     "steps show different slopes. Take the rounding out of the forward pass"
@@ -69,10 +63,7 @@ def check_gradients(
         raise InputError(NOTHING_TO_CHECK)
     found = match_gradients(tree, grads, constants, "grads has")  # copied: `loss` may reuse them
     if missing := [name_of(path) for path in tensors if path not in found]:
-        raise InputError(
-            f"grads lacks {missing}. Give each array of floats a gradient; if it has none, as a "
-            f"mask has none, pass constant={missing}"
-        )
+        raise InputError(f"grads lacks {missing}. Give their gradients, or pass constant={missing}")
     if not tensors:
         raise InputError(NOTHING_TO_CHECK)
     if extra := [name_of(path) for path in found if path not in given]:
@@ -94,10 +85,8 @@ def views(tree: Any, constants: Collection[Path]) -> dict[Path, Array]:
     """The arrays to check, as views that can be nudged."""
     for path, leaf in leaves(tree).items():
         if arrays.is_float(leaf) and path not in constants:
-            raise InputError(
-                f"{name_of(path)} is a {type(leaf).__name__}, which cannot be nudged in place: "
-                f"make it an array, or pass constant=[{name_of(path)!r}]"
-            )
+            advice = f"make it an array, or pass constant=[{name_of(path)!r}]"
+            raise InputError(f"{name_of(path)} is a {type(leaf).__name__}: {advice}")
     tensors = {}
     for path, leaf in arrays.float_arrays(tree, constants).items():
         name = name_of(path)
@@ -199,9 +188,7 @@ def _as_real(pairs: Pairs) -> Pairs:
             real[f"{name}.real"] = tensor.real, grad.real
             real[f"{name}.imag"] = tensor.imag, grad.imag
         elif grad.dtype.kind == "c":
-            raise InputError(
-                f"{name} is real, but its gradient has dtype {grad.dtype}: give its real part"
-            )
+            raise InputError(f"{name} is real, but its gradient is complex: give its real part")
         else:
             real[name] = tensor, grad
     return real

@@ -64,8 +64,7 @@ def entry_scales(tensor: Array) -> Array:
     """The unit that steps are measured in: an entry's size, or the tensor's typical one if more."""
     sizes = np.abs(np.nan_to_num(tensor.astype(np.float64).ravel(), posinf=0, neginf=0))
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
-    scales: Array = np.maximum(sizes, typical)
-    return scales
+    return np.maximum(sizes, typical)
 
 
 class Objective:
@@ -102,10 +101,7 @@ class Objective:
                 self._write(name, self.originals[name])
 
     def measure_value(self) -> None:
-        """Call the loss at the original point several times, and at other points in between.
-
-        A tensor that the first call changes is from then on put back after each call.
-        """
+        """Call the loss several times here, and elsewhere in between, to see if it varies."""
         values, rng = [self.at({}, 0)], np.random.default_rng(0)
         self.overwritten = self.snapshot.changed()
         self.snapshot.restore()
@@ -131,10 +127,7 @@ def precision(values: Array) -> float:
 
 
 def measure_noise(objective: Objective, rng: np.random.Generator, should_move: bool) -> Objective:
-    """Set the objective's `eps`, `noise` and `has_fine_detail`.
-
-    Return a copy of it whose noise is that between the loss's jumps, which may be much lower.
-    """
+    """Measure `eps`, `noise` and `has_fine_detail`. Return a copy with the noise between jumps."""
     directions, tensors_eps = _directions(objective, rng), objective.tensors_eps
     size = abs(objective.value)
 
@@ -205,10 +198,7 @@ def _look_closely(
 def _is_smooth(
     objective: Objective, directions: Mapping[str, Array], scatter: float, close_scatter: float
 ) -> bool:
-    """Whether the scatter is real detail, such as a ripple. Rounding would make the loss jump.
-
-    Bisection follows the half of the line in which the loss departs more from its tangent.
-    """
+    """Whether the scatter is a ripple. Bisection looks for a jump, which rounding would make."""
     close_noise = max(close_scatter, np.finfo(float).eps * abs(objective.value))
     if not 2 * CLEAR_NOISE * close_noise < scatter:
         return False  # a jump could not be told from the noise
@@ -349,10 +339,7 @@ class Line:
         return best
 
     def with_cautious_error(self, estimate: Estimate) -> Estimate:
-        """The estimate with an error that also fits three shorter steps and one longer step.
-
-        A search picks the level whose error looks least. Among many small kinks, that can be luck.
-        """
+        """Among many kinks a small error can be luck, so let it fit the neighbouring steps too."""
         errors = [estimate.truncation]
         for level in range(estimate.level - 3, estimate.level):
             shorter = self.estimate(level)  # what its own rounding explains does not count

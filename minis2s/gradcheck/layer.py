@@ -9,10 +9,10 @@ import numpy as np
 from minis2s.backend import Array, Path, map_leaves
 from minis2s.cells import Step, breaches, initial_weights, random_step
 from minis2s.errors import InputError, require_at_least
-from minis2s.gradcheck import arrays, points
+from minis2s.gradcheck import arrays
 from minis2s.gradcheck.arrays import is_float, name_of, names_of
 from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, Pairs, check_tensors
-from minis2s.gradcheck.passes import NOT_READ, Layer, Point
+from minis2s.gradcheck.passes import NOT_READ, Layer, Point, at_most_one, nearby, well_scaled
 from minis2s.gradcheck.report import Report, Rows, TensorCheck
 from minis2s.layers import recurrent_backward, recurrent_forward, recurrent_weights, zeros_like
 from minis2s.layers.cell import Cell, split_gates
@@ -48,9 +48,7 @@ def check_layer(
     `weights` are arrays that forward reads from an object or from global variables. They are
     changed in place, and always put back. `grads()` returns their gradients after `backward(dy)`.
     If `backward` is None, forward returns (loss, gradients).
-
-    The loss is Σ dy ⊙ y with a random dy, nested as y is. A plain sum could hide errors: a
-    softmax's is always 1. Both functions get copies of the arguments.
+    The loss is Σ dy ⊙ y with a random dy. A plain sum could hide errors: a softmax's is always 1.
     """
     layer = Layer(forward, backward, arguments, weights, grads, constant, rtol, max_entries, seed)
     with layer.borrowing_weights():
@@ -91,9 +89,9 @@ def _check_second_point(layer: Layer, sequence: Collection[Path]) -> None:
     """Small, large and equal entries hide bugs. So a gradient must be right at others too."""
     checked = [path for path in layer.floats if path in layer.grads]
     fixed = [p for p in sequence if p not in checked and arrays.is_float_array(layer.given[p])]
-    for move in (points.well_scaled, points.nearby):
+    for move in (well_scaled, nearby):
         with suppress(Exception):  # it may not be defined there
-            point = layer.moved(checked, move) | layer.moved(fixed, points.at_most_one)
+            point = layer.moved(checked, move) | layer.moved(fixed, at_most_one)
             dy = layer.random_dy(point) * (UNCLIPPED if layer.takes_dy and not layer.piling else 1)
             if np.isfinite(layer.loss(point, dy)):
                 layer.rows, layer.point = _rows(layer, point, dy, layer.gradients(point, dy)), point
@@ -154,10 +152,7 @@ def _rows(layer: Layer, point: Point, dy: Array, grads: dict[Path, Array]) -> Ro
 
 
 def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: int = 0) -> Report:
-    """Check the gradients of zx, of zh, of the previous state, and of the cell's own weights.
-
-    An array that the cell misuses is `wrong`, such as one that it changes in place.
-    """
+    """Check the gradients of zx, zh, the state and the weights. A misused array is `wrong`."""
     require_at_least("hidden", hidden, 1)
     misused = {name: TensorCheck("wrong", why) for name, why in breaches(cell, hidden).items()}
     rng = np.random.default_rng([seed, 2])
@@ -169,7 +164,7 @@ def check_cell(cell: Cell, *, hidden: int = HIDDEN, rtol: float = RTOL, seed: in
 
         # The second point has well-scaled weights, and a state that the cell itself has made.
         initial = initial_weights(cell, hidden, rng)
-        weights = {name: points.well_scaled(weight, rng) for name, weight in initial.items()}
+        weights = {name: well_scaled(weight, rng) for name, weight in initial.items()}
         state, _ = Step(cell, other.zx, other.zh, zeros_like(step.previous), weights, ()).forward()
         scaled = _check_step(step._replace(previous=tuple(state), weights=weights), rtol, seed)
     checks = _combined(checks, scaled, "the state and the weights")

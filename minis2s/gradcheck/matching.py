@@ -47,10 +47,7 @@ def takes_cache(backward: Callable[..., Any], results: int) -> bool:
 
 
 def bind(forward: Callable[..., Any], given: Any) -> tuple[dict[Any, Any], Callable[[Any], Any]]:
-    """The arguments as a dict in the order of the parameters, and `forward` as a function of it.
-
-    A key that names a parameter goes to it. Other keys are labels, and fill the free places.
-    """
+    """The arguments as a dict in the parameters' order, and `forward` as a function of it."""
     signature = signature_of(forward)
     kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
     places = [name for name in kinds if kinds[name] < Parameter.VAR_POSITIONAL]
@@ -67,7 +64,7 @@ def bind(forward: Callable[..., Any], given: Any) -> tuple[dict[Any, Any], Calla
         keys = places + [f"argument {k}" for k in range(len(places), len(values))]
         given = dict(zip(keys, values, strict=False))
 
-    labels = [key for key in given if key not in names]
+    labels = [key for key in given if key not in names]  # these fill the free places
     free = [p for p in places if p not in given and not (takes_options and p in optional)]
     key_of = {name: name for name in names if name in given} | dict(zip(free, labels, strict=False))
     further = labels[len(free) :]
@@ -90,10 +87,8 @@ def bind(forward: Callable[..., Any], given: Any) -> tuple[dict[Any, Any], Calla
     try:
         call(signature.bind, given)
     except TypeError as error:
-        raise InputError(
-            f"forward takes ({', '.join(kinds)}), but the arguments are "
-            f"({', '.join(map(str, given))}): {error}"
-        ) from None
+        problem = f"forward takes ({', '.join(kinds)}), but gets ({', '.join(map(str, given))})"
+        raise InputError(f"{problem}: {error}") from None
     return {key: given[key] for key in order}, partial(call, forward)
 
 
@@ -120,11 +115,8 @@ def match_kept(
     kept: Any,
     optional: Collection[Path],
 ) -> tuple[Any, dict[Path, Array]]:
-    """For code that keeps its weights: their gradients as it holds them, and copies of all.
-
-    Unless they are `kept`, they stand among the returned values, after those of the arguments.
-    Such code often returns more, such as its last state. That is passed over.
-    """
+    """For code that keeps its weights: their gradients as it holds them, and copies of all."""
+    # Unless they are `kept`, they are returned after the arguments', perhaps with a last state.
     tree, x = {**arguments, **weights}, next(iter(arguments.values()), None)
     is_sequence = isinstance(returned, tuple | list) and not has_names(returned)
     values = list(returned) if is_sequence else [returned]
@@ -144,10 +136,7 @@ def match_kept(
 
 
 def _place_of(weights: Any, values: list[Any]) -> tuple[int, int]:
-    """The value, or the run of values, whose shapes are most like the weights'.
-
-    Among equals a dict wins, and then the last.
-    """
+    """The run of values most like the weights in shape. In a tie a dict wins, then the last."""
 
     def shapes(tree: Any) -> Counter[tuple[int, ...]]:
         return Counter(tuple(leaf.shape) for leaf in leaves(tree).values() if is_array(leaf))
@@ -164,11 +153,7 @@ def _place_of(weights: Any, values: list[Any]) -> tuple[int, int]:
 def match_gradients(
     tree: Any, grads: Any, optional: Collection[Path], source: str, path: Path = ()
 ) -> dict[Path, Array]:
-    """Copies of the gradients, by the path of their array.
-
-    Those of `optional` may be left out. `source` begins the sentence of an error. A gradient under
-    a name that the tree lacks is kept, so that the caller can object to it.
-    """
+    """Copies of the gradients by path, even under unknown names. `source` begins an error."""
     if grads is None:
         return {}
     if children(tree) is None:
@@ -208,11 +193,9 @@ def match_gradients(
         except InputError as error:
             errors.append(error)
     names = arrays.names_of(needed)
-    raise next(iter(errors), None) or InputError(
-        f"{source} {len(listed)} gradients for {len(needed)} arrays of floats ({names}). "
-        "Give one for each, in this order or by name. If an array has no gradient, as a mask "
-        "has none, name it in constant=[...]"
-    )
+    problem = f"{source} {len(listed)} gradients for {len(needed)} arrays of floats ({names})"
+    advice = "Give them in this order or by name, and name any without one in constant=[...]"
+    raise next(iter(errors), None) or InputError(f"{problem}. {advice}")
 
 
 def _parts(tree: Any, path: Path) -> dict[Path, Any]:
@@ -280,8 +263,6 @@ def _of_leaf(leaf: Any, grad: Any, path: Path) -> dict[Path, Array]:
         return {path: values}
     if values.any():
         found = f"has dtype {leaf.dtype}" if is_array(leaf) else f"is {leaf!r}"
-        raise InputError(
-            f"{name} {found}, but is given a gradient of shape {values.shape}: only an array of "
-            "floats can have that. Make it one, or give None as its gradient"
-        )
+        advice = "Make it an array of floats, or give None as its gradient"
+        raise InputError(f"{name} {found}, but gets a gradient of shape {values.shape}. {advice}")
     return {}

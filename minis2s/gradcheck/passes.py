@@ -8,26 +8,60 @@ import numpy as np
 
 from minis2s.backend import Array, Path, Snapshot, map_leaves
 from minis2s.errors import InputError
-from minis2s.gradcheck import arrays, matching, points
+from minis2s.gradcheck import arrays, matching
 from minis2s.gradcheck.arrays import is_float, leaves, name_of, names_of, replaced
 from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, shared_memory, views
 from minis2s.gradcheck.report import TensorCheck
 from minis2s.layers.cell import CellGradients
 
 Point: TypeAlias = dict[Path, Any]  # other values for some of the arguments and weights
+Move: TypeAlias = Callable[[Array, np.random.Generator], Array]  # from values to other values
 
+LOWEST_FLOATS = -1e38  # float32 ends here, so an entry below it is the fill of a mask
+LARGEST = 0.9  # below 1, so that a probability or a cosine stays one
 LARGE = 1e3  # the fill of a mask, such as −1e4 or −inf, is larger than this
 STILL = 0.01  # and it changes by less than this share when all the arguments do
 PILE_ERROR = 1e-6  # a gradient that is the difference of two sums may be off by this share
 FOR_A_CLASS = "For an object, pass weights={'W': layer.W} and grads=lambda: {'W': layer.dW}"
-NOT_REPEATABLE = (
-    "a second call of backward gives other gradients than the first. Does it keep a sum or a "
-    "state from the last call?"
-)
+NOT_REPEATABLE = "a second call of backward gives other gradients. Does it keep a sum or a state?"
 NOT_READ = (
     "forward does not read this array. Pass the layer's own weights, and no copies. If backward "
     "updates the weights, as in `W = W - lr * dW`, move that out of it"
 )
+
+
+def well_scaled(values: Array, rng: np.random.Generator) -> Array:
+    """Random entries, of a size at which a product with the array neither fades nor saturates.
+
+    An array of one sign keeps it, as a variance must. Probabilities still add up to 1, and a
+    covariance matrix stays symmetric and positive definite.
+    """
+    if values.dtype.kind == "c":
+        return well_scaled(values.real, rng) + 1j * well_scaled(values.imag, rng)
+    new = rng.uniform(0.2, 1, values.shape)
+    width = 1 if values.size in (0, *values.shape) else values.size**0.5  # n, for an n × n matrix
+    if (values < 0).any() and (values > 0).any():
+        new *= rng.choice([-1, 1], values.shape) * min(LARGEST, 1.6 / width**0.5)
+    else:  # terms of one sign do not cancel, so they must be smaller
+        new *= (-1 if (values < 0).any() else 1) * min(LARGEST, 2 / width)
+        for axis in range(values.ndim):
+            if values.shape[axis] > 1 and np.allclose(values.sum(axis), 1):
+                new /= new.sum(axis, keepdims=True)
+    is_symmetric = values.ndim == 2 and np.array_equal(values, values.T)
+    if is_symmetric and np.triu(values, 1).any() and np.linalg.eigvalsh(values).min() > 0:
+        new = (new @ new.T + np.eye(len(new))) / 2
+    return np.where(values > LOWEST_FLOATS, new, values)
+
+
+def nearby(values: Array, rng: np.random.Generator) -> Array:
+    """Zeros grow a little, and other numbers shrink a little."""
+    share = rng.uniform(0.1, 0.5, values.shape) * (values.real > LOWEST_FLOATS)
+    return np.where(values == 0, share, values * (1 - share))
+
+
+def at_most_one(values: Array, rng: np.random.Generator) -> Array:
+    """For an input with no gradient, whose code may count on its zeros and ones."""
+    return np.asarray(values / np.abs(values).max(initial=1))
 
 
 class Layer:
@@ -90,8 +124,8 @@ class Layer:
         """Find the live weights that forward does not read, and the gradients that pile up."""
         with suppress(InputError):  # with dy = 0, an update inside backward changes no number
             self.gradients({}, 0 * dy)
-        point = self.moved(self.live, points.well_scaled)
-        for path, other in self.moved(self.live, points.nearby, point).items():
+        point = self.moved(self.live, well_scaled)
+        for path, other in self.moved(self.live, nearby, point).items():
             with suppress(ValueError, ArithmeticError):  # then it does read them
                 if np.array_equal(self.output(point | {path: other}), self.output(point)):
                     self.unread.append(path)
@@ -111,7 +145,7 @@ class Layer:
                 if rounding > PILE_ERROR * abs(self.gradients({}, dy)[path]).max():
                     raise InputError("grads returns copies of large sums: return the arrays")
 
-    def moved(self, paths: Collection[Path], move: points.Move, at: Point | None = None) -> Point:
+    def moved(self, paths: Collection[Path], move: Move, at: Point | None = None) -> Point:
         rng = np.random.default_rng([self.seed, 2])
         return {path: self.like(path, move(self.read(path, at), rng)) for path in paths}
 
@@ -138,8 +172,8 @@ class Layer:
         dy = np.random.default_rng([self.seed, 1]).standard_normal(len(y))
         if (large := np.abs(y) >= LARGE).any():
             with suppress(Exception):  # it may not be defined there
-                nearby = self.output(point | self.moved(self.floats, points.nearby, point))
-                fills = large & np.isclose(nearby, y, STILL)
+                other = self.output(point | self.moved(self.floats, nearby, point))
+                fills = large & np.isclose(other, y, STILL)
                 if fills.any() and not fills.all():
                     dy[fills] /= np.abs(y[fills])
                     self.notes.append(f"the outputs that stay at {y[fills][0]:.2g} are left out")
@@ -226,10 +260,8 @@ class Layer:
             found = matching.match_gradients(arguments, returned, optional, "backward returned")
         given = leaves(arguments)
         if extra := [path for path in found if path not in given]:
-            raise InputError(
-                f"backward returned a gradient for {names_of(extra)}, but the arrays of floats "
-                f"among the arguments are {names_of(self.floats)}"
-            )
+            known = f"the arrays of floats are {names_of(self.floats)}"
+            raise InputError(f"backward returned a gradient for {names_of(extra)}, but {known}")
         return {path: grad for path, grad in (grads | found).items() if path not in self.constants}
 
     def _call_backward(
@@ -289,10 +321,8 @@ def _further_parameters(backward: Callable[..., Any], given: int) -> list[str]:
     """Those that backward needs after a gradient for each output, and the cache."""
     parameters = list(matching.signature_of(backward).parameters.values())
     if len(parameters) < given and not any(p.kind in matching.VARIADIC for p in parameters):
-        raise InputError(
-            f"forward returns {given} values, so backward must take as many: "
-            f"({'dy, ' * (given - 1)}cache). {FOR_A_CLASS}"
-        )
+        rule = f"so backward must take as many: ({'dy, ' * (given - 1)}cache)"
+        raise InputError(f"forward returns {given} values, {rule}. {FOR_A_CLASS}")
     further = parameters[given:]
     return [p.name for p in further if p.default is p.empty and p.kind not in matching.VARIADIC]
 
@@ -306,10 +336,8 @@ def _buffer(name: str, arguments: Mapping[Any, Any]) -> tuple[Any, Any]:
     elif name == "grads" and keys:
         key = ([key for key in keys if key in ("weights", "params")] or keys)[-1]
     else:
-        raise InputError(
-            f"backward is called as backward(dy, cache), but it also needs {name}. Wrap it in "
-            "a lambda; or, if it writes the gradient of an argument x there, call that dx"
-        )
+        advice = "Wrap it in a lambda; or, if it writes the gradient of x there, call that dx"
+        raise InputError(f"backward gets (dy, cache), but it also needs {name}. {advice}")
     own = {path[1:]: leaf for path, leaf in floats.items() if path[0] == key}
     zeros = {p: arrays.like(x, np.zeros_like(arrays.read(key, x))) for p, x in own.items()}
     return key, replaced(arguments[key], zeros)

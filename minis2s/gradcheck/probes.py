@@ -1,7 +1,4 @@
-"""A probe compares the slope that a gradient claims along a direction with the measured slope.
-
-A tensor gets a probe for every entry, or random directions and then a search for the fault.
-"""
+"""A probe compares the slope that a gradient claims along a direction with the measured slope."""
 
 import math
 from collections.abc import Iterator
@@ -10,17 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from minis2s.backend import Array
-from minis2s.gradcheck.differences import (
-    CLEAR_NOISE,
-    CLOSE_SPAN,
-    FLOAT64_EPS_BELOW,
-    OWN_SCALE,
-    Estimate,
-    Line,
-    Objective,
-    entry_scales,
-    precision,
-)
+from minis2s.gradcheck import differences
+from minis2s.gradcheck.differences import CLOSE_SPAN, OWN_SCALE, Estimate, Line, Objective
 
 RESOLUTION = 9e-4  # `ok` rules out an error of 0.1% of the gradient's size
 MARGIN = 3  # `wrong` is this many times what the errors of both sides can explain
@@ -109,14 +97,11 @@ class Probe(NamedTuple):
         """Whether long steps changed only the loss's rounding, as shifting all logits does."""
         estimates = [self.line.estimate(level) for level in self.line.levels]
         long_changes = [estimate.change for estimate in estimates if estimate.level > OWN_SCALE]
-        changed = max(long_changes, default=0) > CLEAR_NOISE * self.line.objective.noise
+        changed = max(long_changes, default=0) > differences.CLEAR_NOISE * self.line.objective.noise
         return changed and not any(estimate.slope_is_clear for estimate in estimates)
 
     def right_between_jumps(self, shortest: float) -> bool:
-        """Whether very short steps show the claimed slope, as between the jumps of np.round.
-
-        Floats have such jumps too, so the steps must be long enough for the loss to show the gap.
-        """
+        """Whether the shortest steps that floats allow show the claimed slope, as with np.round."""
         objective = self.line.objective
         least = max(shortest, 4 * objective.eps * abs(objective.value) / self.gap)
         first = math.ceil(math.log2(least))
@@ -140,7 +125,7 @@ class Prober:
         self.rtol = rtol
         self.rng = rng
         self.grad = grad.astype(np.float64)
-        self.scales = entry_scales(objective.originals[name])
+        self.scales = differences.entry_scales(objective.originals[name])
         self.effects = self.grad.ravel() * self.scales  # on the loss, of one unit of each entry
         sizes = np.abs(self.effects)
         self.row_width = grad[0].size if grad.ndim > 1 else 1
@@ -148,11 +133,11 @@ class Prober:
         self.typical = float(np.median(sizes[sizes > 0])) if self.largest else 0.0
 
         self.eps = eps = max(objective.eps, float(np.finfo(objective.originals[name].dtype).eps))
-        self.low_precision = eps >= FLOAT64_EPS_BELOW
+        self.low_precision = eps >= differences.FLOAT64_EPS_BELOW
         self.level = FLOAT32_LEVEL if self.low_precision else FLOAT64_LEVEL
         self.shortest_step = FLOAT32_JUMP if self.low_precision else CLOSE_SPAN
         self.goal = max(GOAL, GOAL_ROUNDINGS * eps)
-        grad_eps = precision(grad) if grad.dtype.kind == "f" else 0
+        grad_eps = differences.precision(grad) if grad.dtype.kind == "f" else 0
         self.grad_error = max(LEAST_GRADIENT_ERROR, GRADIENT_ROUNDINGS * grad_eps)
 
     def entry(self, index: int) -> Probe:
@@ -161,10 +146,7 @@ class Prober:
         return self._probe(range(index, index + 1), 1, self.largest, rtol_of)
 
     def group(self, entries: range, aligned: bool = False) -> Probe:
-        """A random direction through all of these flat entries, none of them with a small share.
-
-        `aligned` takes its signs from the gradient, so that a common factor adds up in full.
-        """
+        """A random direction through these entries. `aligned` signs let a common factor add up."""
         if len(entries) == 1:
             return self.entry(entries.start)
         effects = self.effects[entries.start : entries.stop]

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from minis2s.backend import Array, Path
+from minis2s.cells import nearly_equal
 from minis2s.gradcheck import arrays
 from minis2s.gradcheck.arrays import name_of, names_of
 from minis2s.gradcheck.passes import Layer
 from minis2s.gradcheck.trials import Sign, Trials, UnknownError, Values, with_entries
 
 ALL = slice(None)
-ROUNDING = 1e-4  # two ways to compute one output may differ by this much in float32
 SATURATING = 200.0  # a z of half this size leaves no slope in a gate
 SHRINK = 64  # with an output layer this much smaller, few limits clip a dz
 NOISE = 100  # a change of this many roundings is more than noise
@@ -50,10 +50,7 @@ class Recurrence(Trials):
     def only_at(
         self, t: Any, amount: Any = 1, values: Values | None = None, later: float = 0
     ) -> Values:
-        """The feature has this amount at step t, and is 0 elsewhere.
-
-        `later` is its amount after step t, where it then drives all gates in the same direction.
-        """
+        """The feature is `amount` at step t, and else 0. After t it may be `later`, to saturate."""
         values = self.values | (values or {})
         x = values[self.input].copy()
         if self.has_ids:
@@ -109,10 +106,8 @@ class Recurrence(Trials):
             self.last -= 1  # the last id is only a target
             self.output_steps = self.output_steps.clip(max=self.last)
         if self.last and (depends[self.last] & ~depends[self.last - 1]).any():
-            raise UnknownError(
-                f"the output at the last step does not depend on the step before. Is time_axis="
-                f"{self.time_axis} right? Check a reverse direction on its own, with x reversed"
-            )
+            advice = f"Is time_axis={self.time_axis} right? Check a reverse direction on its own"
+            raise UnknownError(f"the last output does not depend on the step before. {advice}")
 
     def find_gates(self, names: Sequence[str]) -> None:
         if self.gates:
@@ -136,11 +131,9 @@ class Recurrence(Trials):
         hidden, remaining = sum(sizes) / len(names), list(names)
         fits = hidden in widths.union(*shapes) and not any(size % hidden for size in sizes)
         if not fits or len(set(sizes)) < len(sizes):
-            raise UnknownError(
-                f"the input is multiplied by {names_of(self.matrices)}, where {sum(sizes)} weights "
-                f"for each feature do not make {len(names)} gates. Does gates={names!r} name "
-                "every block? If there are several layers, check one at a time"
-            )
+            problem = f"the {sum(sizes)} weights for each feature in {names_of(self.matrices)}"
+            advice = f"Does gates={names!r} name every block? Check one layer at a time"
+            raise UnknownError(f"{problem} do not make {len(names)} gates. {advice}")
         for path, mask in self.matrices.items():
             entries = np.argwhere(mask)
             if mask.ndim == 3 and mask.shape[1] != mask.shape[2] == len(names) != mask.shape[0]:
@@ -149,16 +142,13 @@ class Recurrence(Trials):
                 self.gates[remaining.pop(0)] = path, tuple(block.T)
 
     def _find_for_floats(self) -> bool:
-        """Try each axis of x as that of the features.
-
-        The right weights give the same output if they are doubled and their feature is halved.
-        """
+        """The right weights give the same output when doubled, if their feature is halved."""
         axes = sorted(range(1, self.x.ndim), key=lambda axis: (self.x.shape[axis] == 1, -axis))
         for self.feature in [(*[ALL] * (axis - 1), slice(1)) for axis in axes] or [()]:
             self.matrices = self._multiplying(self.weights, -1)
             doubled = {p: self.weights[p] * (1 + mask) for p, mask in self.matrices.items()}
             halved = self.output(self.only_at(ALL, 0.5, doubled))
-            if self.matrices and _close(halved, self.output(self.only_at(ALL))):
+            if self.matrices and nearly_equal(halved, self.output(self.only_at(ALL))):
                 return True
         return False
 
@@ -205,7 +195,7 @@ class Recurrence(Trials):
         expected = self.output(always | {matrix: with_entries(weight, mask, weight[mask] + change)})
         biases = {p: w for p, w in self.weights.items() if p != matrix and w.size == change.size}
         moved = {p: always | {p: b + change.reshape(b.shape)} for p, b in biases.items()}
-        return [path for path in moved if _close(self.output(moved[path]), expected)]
+        return [path for path in moved if nearly_equal(self.output(moved[path]), expected)]
 
     # The backward pass is compared with finite differences.
 
@@ -278,7 +268,3 @@ class Recurrence(Trials):
 def _axis_of_line(mask: Array) -> int:
     """0 if the mask marks a row, and 1 for a column."""
     return int(mask.all(axis=0).any())
-
-
-def _close(a: Array, b: Array) -> bool:
-    return np.allclose(a, b, ROUNDING, ROUNDING)

@@ -1,8 +1,4 @@
-"""Compare a part of a gradient with finite differences, at values of our own choice.
-
-Real backward passes clip their gradients, or divide them by a constant. The comparison sees through
-both, so that a bug behind them still shows.
-"""
+"""Compare a part of a gradient with finite differences, apart from any clipping or factor."""
 
 import math
 from typing import Any, Literal, TypeAlias
@@ -42,6 +38,7 @@ class Trials:
         self.rng = np.random.default_rng([layer.seed, 3])
         self.dy = layer.random_dy(layer.point)
         self.dy_scale = 1.0  # SMALL, if the code clips
+        self.limits: set[float] = set()  # at which the code was seen to clip
         self.factor = 1.0  # by which all gradients are too large
         self.factor_error = 0.0  # the most by which a measured factor may be off, as a share
 
@@ -109,10 +106,10 @@ class Trials:
         both = self.gradients(values, dy), self.gradients(self.scaled(values, 0.97), dy)
         paths = [path for path in self.weights if np.any(both[0].get(path))]
         moved = [path for path in paths if not np.array_equal(both[0][path], both[1][path])]
-        found = {}
-        for path in paths if moved or self.layer.takes_dy else []:
-            if len({np.abs(grads[path]).max() for grads in both}) == 1:
-                found[path] = "by value"
+        largest = {path: {np.abs(grads[path]).max() for grads in both} for path in paths}
+        if moved or self.layer.takes_dy:
+            self.limits.update(*(sizes for sizes in largest.values() if len(sizes) == 1))
+        found = {path: "by value" for path in paths if largest[path] & self.limits}
         for group in [] if found else [paths, [*paths, *self.x_paths], *([p] for p in moved)]:
             a, b = (
                 math.hypot(*(np.linalg.norm(np.float64(g.get(p, 0))) for p in group)) for g in both
@@ -148,10 +145,7 @@ class Trials:
         return sign
 
     def ratio(self, values: Values, dy: Array, entries: Entries, scale: float = 1) -> float:
-        """The factor by which these entries are too large, or 0 if no one factor fits them all.
-
-        With a `scale`, it must also fit at another point, which shows that it is a constant.
-        """
+        """The factor by which these entries are too large, also with scaled weights; or else 0."""
         factor, other = self._fit(values, dy, entries), self.scaled(values, scale)
         return factor if abs(factor) > 0 and self._sign(other, dy, entries, factor) == "ok" else 0
 

@@ -115,10 +115,8 @@ def attention_backward(dy: Array, cache: AttentionCache) -> tuple[Array, Array]:
 
 def _require_mask(real: Array) -> None:
     if not (real.any(axis=1).all() and (real == real.astype(bool)).all()):
-        raise InputError(
-            "real must be True or 1 at each token, and False or 0 on padding, with at least one "
-            "token in each sentence. For a mask of 0 and -inf, give mask == 0"
-        )
+        rule = "real must be True or 1 at each token, and 0 on padding. No sentence may be empty"
+        raise InputError(f"{rule}. For a mask of 0 and -inf, give mask == 0")
 
 
 def _require_queries_and_keys(queries: Array, keys: Array) -> None:

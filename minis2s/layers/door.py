@@ -110,11 +110,9 @@ def _require_weights(weights: Any, cell: Cell) -> None:
 
 def _require_cache(cache: LoopCache, weights: LoopWeights, grads: LoopWeights) -> None:
     if not isinstance(cache, LoopCache):
-        raise InputError(
-            f"the cache must be the third result of one recurrent_forward, not a "
-            f"{type(cache).__name__}. Caches cannot be joined: run each one backward, with the "
-            "later one's dinitial as its dfinal, and with add=True"
-        )
+        rule = "the cache must be the third result of one recurrent_forward"
+        advice = "run each one backward, with the later one's dinitial as its dfinal, and add=True"
+        raise InputError(f"{rule}. Caches cannot be joined: {advice}")
     used, gradients = leaves_by_path(cache.weights), leaves_by_path(grads)
     for path, weight in used.items():
         require_gradient(path_name("grads", path), gradients.get(path), weight)
@@ -132,10 +130,8 @@ def _whole_state(
     state = [None] * len(cell.states) if state is None else state
     if getattr(state, "ndim", 3) != 3 or len(state) != len(cell.states):
         given = f"an array {state.shape}" if hasattr(state, "shape") else f"{len(state)} parts"
-        raise InputError(
-            f"{name} must be None, or a tuple with an array of shape {shape} for "
-            f"each of the cell's states ({', '.join(cell.states)}), not {given}"
-        )
+        each = f"an array of shape {shape} for each of the cell's states ({', '.join(cell.states)})"
+        raise InputError(f"{name} must be None, or a tuple with {each}, not {given}")
     parts = [xp.zeros(shape, W_hh.dtype) if part is None else part for part in state]
     for part_name, part in zip(cell.states, parts, strict=True):
         require_shape(f"{name} {part_name}", part, shape)

@@ -26,10 +26,8 @@ def pack(x: Array, lengths: Sequence[int] | Array | None = None) -> tuple[Array,
     hint = f", since time comes first in x {x.shape}"
     lengths = whole_numbers("lengths", lengths, (sequences,), hint)
     if lengths.min() < 0 or not 0 < lengths.max() <= steps:
-        raise InputError(
-            f"lengths must be from 0 to {steps}, the steps of x {x.shape}, and not all 0; "
-            f"these are from {lengths.min()} to {lengths.max()}"
-        )
+        rule = f"lengths must be from 0 to {steps}, the steps of x {x.shape}, and not all 0"
+        raise InputError(f"{rule}; these are from {lengths.min()} to {lengths.max()}")
     packing = to_device(xp, plan_packing(lengths))
     grid = packing.grid._replace(shape=(sequences, steps))  # T may exceed the longest length
     return x[grid.position, grid.sequence], packing._replace(grid=grid)
@@ -40,8 +38,7 @@ def unpack(rows: Array, packing: Packing) -> Array:
     if not isinstance(packing, Packing):
         raise InputError(f"packing must be the second result of pack, not {packing!r:.60}")
     require_shape("rows", rows, (sum(packing.sizes), "..."))
-    by_step: Array = by_sequence(rows, packing.grid).swapaxes(0, 1).copy()
-    return by_step
+    return by_sequence(rows, packing.grid).swapaxes(0, 1).copy()
 
 
 def by_sequence(rows: Array, grid: Grid) -> Array:
@@ -53,18 +50,15 @@ def by_sequence(rows: Array, grid: Grid) -> Array:
 
 def as_rows(padded: Array, grid: Grid) -> Array:
     """(B, T, ...) → (N, ...)"""
-    rows: Array = padded[grid.sequence, grid.position]
-    return rows
+    return padded[grid.sequence, grid.position]
 
 
 def packing_of_sizes(sizes: Any, state: Any, xp: ModuleType) -> Packing:
     """The packing of rows that are sorted already. `state` may have rows of ended sequences too."""
     sizes = whole_numbers("sizes", sizes, ("T",))
     if sizes.min() < 1 or (np.diff(sizes) > 0).any():
-        raise InputError(
-            f"sizes counts the rows at each step, so each must be at least 1, and none larger than "
-            f"the one before, not {sizes.tolist()!s:.80}. For the lengths of sequences, use pack"
-        )
+        rule = "sizes counts the rows at each step: from 1, and none larger than the one before"
+        raise InputError(f"{rule}, not {sizes.tolist()!s:.80}. For lengths of sequences, use pack")
     state_rows = [len(part) for part in (() if state is None else state) if np.ndim(part) == 2]
     sequences = max([sizes[0], *state_rows])
     lengths = (np.arange(sequences)[:, None] < sizes).sum(axis=1)

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import Array, Tree, count_gates, device_module, kernels, map_leaves
-from minis2s.errors import (
-    Seed,
-    checked,
-    require_at_least,
-    require_between,
-    seeded_generator,
-    wrong_type,
+from minis2s.backend import (
+    Array,
+    Tree,
+    count_gates,
+    device_module,
+    float_arrays,
+    kernels,
+    map_leaves,
 )
+from minis2s.errors import Seed, checked, require_at_least, require_between, seeded_generator
 from minis2s.layers.cell import Cell
 from minis2s.layers.feedforward import LinearWeights
 from minis2s.layers.loop_types import LoopWeights, RecurrentWeights, WeightsWithCell
@@ -40,8 +41,7 @@ def embedding_weights(
     """A table (tokens, features) of standard normal numbers, as PyTorch's is."""
     shape = _sizes(tokens=tokens, features=features)
     table: Array = seeded_generator("rng", rng).standard_normal(shape)
-    placed: Array = _placed(table, dtype, device)
-    return placed
+    return _placed(table, dtype, device)
 
 
 def recurrent_weights(
@@ -90,6 +90,6 @@ def _sizes(**sizes: int) -> list[int]:
 
 def _placed(weights: Tree, dtype: Any, device: str) -> Tree:
     xp = device_module(device)
-    if np.dtype(dtype).kind != "f":
-        raise wrong_type("dtype", dtype, "float32 or float64")
-    return map_leaves(lambda weight: xp.asarray(weight, dtype=dtype), weights)
+    placed = map_leaves(lambda weight: xp.asarray(weight, dtype=dtype), weights)
+    float_arrays("weights", placed)  # as integers, they would all be zero
+    return placed

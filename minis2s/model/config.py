@@ -43,10 +43,8 @@ class Architecture:
         if not 0 <= self.dropout < 1:
             raise InputError(f"dropout must be at least 0 and below 1, not {self.dropout}")
         if self.tie_weights and self.features != self.target_embedding:
-            raise InputError(
-                f"tied weights need a target embedding as wide as the hidden state, {self.hidden}, "
-                f"not {self.target_embedding}: make them equal, or add --attention"
-            )
+            rule = f"as wide as the hidden state, {self.hidden}, not {self.target_embedding}"
+            raise InputError(f"tied weights need --attention, or a target embedding {rule}")
 
     @classmethod
     def with_plain_switches(cls, saved: dict[str, Any]) -> dict[str, Any]:

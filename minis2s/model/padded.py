@@ -30,10 +30,7 @@ def encode(encoder: Any, source: Any) -> tuple[Array, ...]:
 
 
 def decode_step(decoder: Any, tokens: Any, *state: Array) -> tuple[Array, ...]:
-    """One step: (tokens [batch], hidden, cell) → (logits [batch, vocabulary], hidden, cell).
-
-    The state is whatever the encoder, or the step before, returned.
-    """
+    """(tokens [batch], *state) → (logits [batch, vocabulary], *state), for one step."""
     xp, ids = array_module(decoder.params.flat), whole_numbers("tokens", tokens, ("batch",))
     require_ids("target id", ids, decoder.config.target_vocab_size)
     context = _as_context(decoder, state, len(ids))
@@ -80,10 +77,8 @@ def _as_context(decoder: Any, arrays: Sequence[Array], batch: int) -> Context:
         needed["mask"] = (length, batch)
     found = [tuple(part.shape) for part in arrays]
     if found != list(needed.values()):
-        raise InputError(
-            f"the decoder needs {' and '.join(needed)} of shapes {list(needed.values())}, "
-            f"not {found}"
-        )
+        names, shapes = " and ".join(needed), list(needed.values())
+        raise InputError(f"the decoder needs {names} of shapes {shapes}, not {found}")
     dtypes = [bool if part.ndim == 2 else config.dtype for part in arrays]  # the mask is 2-D
     arrays = list(map(xp.asarray, arrays, dtypes))
     state = [tuple(part[k] for part in arrays[: len(states)]) for k in range(config.layers)]
@@ -96,10 +91,8 @@ def require_no_padding(sources: Sequence[Array], targets: Sequence[Array]) -> No
     for side, sentences in (("source", sources), ("target", targets)):
         for index, sentence in enumerate(sentences):
             if PAD in sentence:
-                raise InputError(
-                    f"{side} {index} of the batch has <pad> (id {PAD}) among its tokens. A padded "
-                    "array has it only after <eos>, and model.batch takes none"
-                )
+                rule = "A padded array has it only after <eos>, and model.batch takes none"
+                raise InputError(f"{side} {index} of the batch has <pad> among its tokens. {rule}")
 
 
 def _trimmed(padded: Array) -> list[Array]:

@@ -18,10 +18,7 @@ SAMPLE_SIZE = 8192
 
 
 class Parameters(Mapping[str, Array]):
-    """The views of `flat`, by name for users and as a `tree` for the model.
-
-    Gradients use the same class and the same layout.
-    """
+    """Weights or gradients: views of `flat`, by name for users and as a `tree` for the model."""
 
     def __init__(self, layout: Layout, flat: Array) -> None:
         self.layout = layout
@@ -84,10 +81,8 @@ def initial_parameters(config: ModelConfig, rng: np.random.Generator, xp: Module
     """Uniform weights, drawn on the host. A cell gives the initial values of its own weights."""
     layout = Layout(config)
     if (count := count_entries(layout.shapes)) > MAX_PARAMETERS:
-        raise InputError(
-            f"the model would have {count:,} parameters, and the limit is {MAX_PARAMETERS:,}: "
-            "lower --hidden, --embedding or --layers"
-        )
+        problem = f"the model would have {count:,} parameters, and the limit is {MAX_PARAMETERS:,}"
+        raise InputError(f"{problem}: lower --hidden, --embedding or --layers")
     flat = rng.random(count, dtype=np.float32)
     flat -= 0.5
     flat *= 2 * INITIAL_RANGE
@@ -100,10 +95,8 @@ def initial_parameters(config: ModelConfig, rng: np.random.Generator, xp: Module
         values = initial_weights(cell, config.hidden, rng)
         expected, found = (map_leaves(lambda w: w.shape, own) for own in (layer.cell, values))
         if found != expected:
-            raise InputError(
-                "the cell's weights must have the same names and shapes at every call, "
-                f"but they were {expected} and then {found}"
-            )
+            rule = "the cell's weights must have the same names and shapes at every call"
+            raise InputError(f"{rule}, but they were {expected} and then {found}")
         for name, tensor in layer.cell.items():
             tensor[...] = xp.asarray(values[name], dtype=tensor.dtype)
     return params

@@ -129,10 +129,7 @@ def _step(model: Seq2Seq, tokens: Array, context: Context, beam: int = 1) -> tup
 def _extend(
     prefixes: Array, totals: Array, widths: Array, tokens: Array, log_p: Array
 ) -> tuple[Array, Array, Array]:
-    """Keep each sentence's best continuations, whichever of its hypotheses they continue.
-
-    Return their prefixes, their totals, and the rows of the decoder's state that they go on from.
-    """
+    """The prefixes, totals and rows of the state of each sentence's best continuations."""
     count, places = totals.shape
     choices = tokens.shape[1]
     candidates = (totals.reshape(-1, 1) + log_p).reshape(count, places * choices)

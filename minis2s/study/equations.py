@@ -1,7 +1,4 @@
-"""Each built-in cell's backward pass as text, and the recognition of a user's cell as one of them.
-
-Results on the page come from the real code, and a test holds these formulas to them.
-"""
+"""Each built-in cell's backward pass as text, and the recognition of a user's cell as one."""
 
 import re
 from collections.abc import Mapping
@@ -56,10 +53,7 @@ def evaluate(formula: str, numbers: Mapping[str, float]) -> float:
 
 
 def with_numbers(formula: str, numbers: Mapping[str, float]) -> str:
-    """The formula with a number for each name, so that a reader can work it out by hand.
-
-    Four digits are not always enough. A gate at 0.99998 would read 1.000, and 1 − 1.000 is 0.
-    """
+    """The formula with numbers for names, and enough digits that 1 − 0.99998 does not read 0."""
     exact = evaluate(formula, numbers)
 
     def written(match: re.Match[str]) -> str:

@@ -165,8 +165,7 @@ class Loop:
         self.require_backward()
         require_room("the steps' shares of dW_hh", self.steps * self.weights.hh.weight.size)
         dzh, h_prev = self._padded(self.record.dzh), self._padded(self.record.previous[0])
-        shares: Array = dzh.swapaxes(1, 2) @ h_prev  # this product sums over the sequences
-        return shares
+        return dzh.swapaxes(1, 2) @ h_prev  # this product sums over the sequences
 
     def jacobian(self, later: int, earlier: int, sequence: int = 0, reverse: bool = False) -> Array:
         """∂(the state at step `later`) / ∂(the state at step `earlier`), (K·H, K·H).
@@ -180,10 +179,8 @@ class Loop:
         first = order[checked_index("earlier", earlier, len(order))]
         if last < first:
             way = "from right to left" if reverse else "from left to right"
-            raise InputError(
-                f"this layer reads {way}, so step {later} comes before step {earlier} and does "
-                f"not depend on it: call jacobian({earlier}, {later})"
-            )
+            problem = f"this layer reads {way}, so step {later} comes before step {earlier}"
+            raise InputError(f"{problem}: call jacobian({earlier}, {later})")
         alone, rows = self.only(sequence), np.eye(len(self.cell.states) * self.hidden)
         if any(first < cut <= last for cut in alone.cuts):
             return np.zeros_like(rows)
@@ -252,10 +249,8 @@ class Loop:
 
 def require_room(what: str, entries: int) -> None:
     if 8 * entries > MAX_BYTES:
-        raise InputError(
-            f"{what} would take more memory than the limit of {MAX_BYTES >> 30} GiB: record one "
-            "pass, with fewer sequences or fewer steps"
-        )
+        problem = f"{what} would take more memory than the limit of {MAX_BYTES >> 30} GiB"
+        raise InputError(f"{problem}: record one pass, with fewer sequences or fewer steps")
 
 
 def checked_index(name: str, value: object, count: int) -> int:

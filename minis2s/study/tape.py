@@ -1,7 +1,4 @@
-"""`record`: a tape of every time loop that runs, whatever model it is part of.
-
-layers/door.py shows each call to the open tapes, and then runs it as it always does.
-"""
+"""`record`: a tape of every time loop that runs. layers/door.py shows it each call."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -124,9 +121,8 @@ class _Recorder:
         by_row = join_trees(np.concatenate, [span.by_row for span in spans])
         initial = tuple(part[packing.inverse] for part in spans[0].by_sequence["initial"])
         by_sequence = {"initial": initial, "final": (), "dfinal": zeros_like(initial)}
-        self._add(
-            joined, replace(spans[0], packing=packing, by_row=by_row, by_sequence=by_sequence)
-        )
+        call = replace(spans[0], packing=packing, by_row=by_row, by_sequence=by_sequence)
+        self._add(joined, call)
 
     def _add(self, cache: LoopCache, call: Call) -> None:
         self.calls[cache] = call

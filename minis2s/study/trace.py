@@ -1,6 +1,4 @@
-"""`trace`: what passes through the model for one sentence pair, as plain arrays with names.
-
-It is a tape of a float64 copy of the model, with the tokens, the losses and the attention.
+"""`trace`: a tape of the built-in model on one pair, with its tokens, losses and attention.
 
 Shapes: L layers, S source steps, T target steps, E features of an embedding, H hidden units,
 G gates, K arrays in a state, V target vocabulary, C copies of the pair.
@@ -51,10 +49,7 @@ class SideTrace:
     _loops: list[tuple[Layer, Loop]]
 
     def jacobian(self, later: int, earlier: int, layer: int = 0) -> Array:
-        """∂(the state at step `later`) / ∂(the state at step `earlier`), (K·H, K·H).
-
-        The rows are the later state's: h, and then c. Across a cut of truncated BPTT it is zero.
-        """
+        """∂(the state at step `later`) / ∂(that at `earlier`), (K·H, K·H), with h before c."""
         where, loop = self._loops[checked_index("layer", layer, len(self.layers))]
         return loop.jacobian(later, earlier, reverse=where.reverse)
 
@@ -64,15 +59,10 @@ class SideTrace:
         return loop.dweight_hh()[where.reading]
 
     def __repr__(self) -> str:
-        return (
-            f"tokens     {_shortened(self.tokens)}\n"
-            f"layers     {', '.join(self.layers)}\n"
-            f"values     {' '.join(self.values)}\n"
-            f"gradients  {' '.join(self.gradients)}\n"
-            f"carried    {' '.join(self.carried)}\n"
-            f"Each of those arrays is [layer, step, unit], of shape {self.values['h'].shape}.\n"
-            "There are also dembeddings, dweights, jacobian(later, earlier) and dweight_hh()."
-        )
+        shape, names = self.values["h"].shape, " ".join(self.values)
+        others = "carried, dembeddings, dweights, jacobian(later, earlier) and dweight_hh()"
+        arrays = f"values and gradients are [layer, step, unit], {shape}, by name: {names}"
+        return f"{_shortened(self.tokens)}\nIts {arrays}.\nThere are also {others}."
 
 
 class Trace(NamedTuple):
@@ -84,15 +74,9 @@ class Trace(NamedTuple):
     attention: Array | None  # (T, S)
 
     def __repr__(self) -> str:
-        worst = int(self.losses.argmax())
-        return (
-            f"Trace of {_shortened(self.encoder.tokens)}\n"
-            f"      to {_shortened(self.targets)}\n"
-            f"The losses add up to {self.losses.sum():.4g}. The largest is "
-            f"{self.losses[worst]:.4g}, for {self.targets[worst]!r} at step {worst}.\n"
-            f"Its fields are {', '.join(self._fields)}.\n"
-            f"encoder and decoder have the gradients by {', '.join(self.encoder.gradients)}."
-        )
+        pair = f"{_shortened(self.encoder.tokens)}\n      to {_shortened(self.targets)}"
+        total, fields = self.losses.sum(), ", ".join(self._fields)
+        return f"Trace of {pair}\nThe losses add up to {total:.4g}. Its fields are {fields}."
 
 
 def trace(
@@ -219,10 +203,7 @@ def _ids(side: str, sentence: object, vocabulary: Vocabulary, max_tokens: int) -
         given = checked_list(f"the {side}", sentence, "a string or a list of ids")
         ids = [checked(f"each id of the {side}", k, int) for k in given]
     if len(ids) > max_tokens:
-        raise InputError(
-            f"the {side} has {len(ids):,} tokens, and at most {max_tokens:,} can be shown: "
-            "choose a shorter pair"
-        )
+        raise InputError(f"the {side} has {len(ids):,} tokens: give at most {max_tokens:,}")
     return ids
 
 

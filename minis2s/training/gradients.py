@@ -69,10 +69,7 @@ class Gradients:
     def forward_and_backward(
         self, batch: Batch, noise: Noise, weight: float | Array, add: bool = False
     ) -> tuple[Array, Array]:
-        """Write the gradient of `weight` times the summed loss into `grads`, or `add` it.
-
-        Return that loss, and the tokens that the decoder was fed.
-        """
+        """Put the gradient of weight · loss into `grads`. Return the loss, and the fed tokens."""
         loss, cache = self.model.forward(batch, noise, label_smoothing=self.recipe.label_smoothing)
         self.model.backward(cache, self.grads, weight, truncate=self.recipe.truncate, add=add)
         return loss.total, cache.decoder.side.embedding.ids

@@ -1,8 +1,4 @@
-"""Gradient clipping, SGD and Adam, with PyTorch's arithmetic.
-
-The weights are a model's `params`, or any arrays in dicts, lists and named tuples. The gradients
-are nested in the same way.
-"""
+"""Gradient clipping, SGD and Adam, with PyTorch's arithmetic, for any nesting of arrays."""
 
 import math
 from collections.abc import Callable

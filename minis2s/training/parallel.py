@@ -97,10 +97,7 @@ def run_ranks(device: str, lead: Callable[[Ranks], int]) -> int:
 
 
 def start_mpi(problem: str | None = None) -> Any:
-    """Return the world, or None if any rank has a problem. Rank 0 then reports the first.
-
-    Even a rank that cannot get as far as `run_ranks` calls this, or the others would wait for it.
-    """
+    """The world, or None if any rank has a problem. Every rank calls this, or the rest wait."""
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from minis2s.backend import Choice, choose_device
+from minis2s.backend import choose_device
 from minis2s.data.corpus import Corpus
 from minis2s.data.datasets import TASKS
 from minis2s.data.examples import Examples
@@ -79,7 +79,7 @@ class Recipe(Architecture, TextOptions):
         return ModelConfig(source_vocab_size=source_size, target_vocab_size=target_size, **shape)
 
 
-def choose_for_training(asked: str, config: ModelConfig, recipe: Recipe, pairs: Examples) -> Choice:
+def device_for(asked: str, config: ModelConfig, recipe: Recipe, pairs: Examples) -> tuple[str, str]:
     """Steps that are already done count too, so an interrupted run resumes on the same device."""
     epochs: float = recipe.epochs
     if recipe.max_steps is not None:
@@ -142,10 +142,7 @@ FEWEST_EPOCHS, MOST_EPOCHS = 30, 100
 
 
 def choose_preset(asked: str | None, dataset: str | None, options: dict[str, Any]) -> str:
-    """Also refuse an option that is bad under every preset, such as a dropout of 2.
-
-    Whether the options fit together shows only when they are applied to their own preset.
-    """
+    """Also refuse an option that is bad under every preset, such as a dropout of 2."""
     preset = DEFAULT_PRESETS[dataset] if asked is None else asked
     require_one_of("preset", preset, PRESETS)
     lenient = Recipe(attention="dot")  # with attention, tied weights fit any widths

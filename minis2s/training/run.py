@@ -16,7 +16,7 @@ from minis2s.errors import InputError, checked, checked_path, flag, if_out_of_me
 from minis2s.model.seq2seq import Seq2Seq
 from minis2s.symbols import SPECIALS
 from minis2s.training import run_folder
-from minis2s.training.recipe import Recipe, choose_for_training, choose_preset, preset_recipe
+from minis2s.training.recipe import Recipe, choose_preset, device_for, preset_recipe
 from minis2s.training.run_folder import METRICS, Prepared, Saved
 from minis2s.training.splits import Files, Splits, find_again, hold_out, summarize
 from minis2s.training.step import Step
@@ -106,7 +106,7 @@ def prepare(
     validation, held_out = encode_corpus(splits.validation, source, target)
 
     config = recipe.model_config(len(source), len(target))
-    device, note = choose_for_training(device, config, recipe, examples)
+    device, note = device_for(device, config, recipe, examples)
     with if_out_of_memory("the model does not fit: lower --hidden, --embedding or --layers"):
         if trained and saved:
             translator = moved(trained, device)

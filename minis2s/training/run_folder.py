@@ -105,10 +105,7 @@ def _saving(folder: Path, prepared: Prepared, signals: list[int]) -> Iterator[Pr
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Delay a request to stop, such as Ctrl-C, so that it cannot interrupt an update or a save.
-
-    Yield a list, to which each signal's number is added as it arrives.
-    """
+    """Collect requests to stop, such as Ctrl-C, so that none interrupts an update or a save."""
     numbers = [signal.SIGINT, signal.SIGTERM]
     # Open MPI kills its ranks soon after a SIGTERM, but only passes SIGUSR1 on. Windows lacks it,
     # and a program that calls us may have its own use for it.

@@ -67,10 +67,7 @@ class Splits(NamedTuple):
 
 
 def hold_out(corpus: Corpus, seed: int, by_source: bool = True) -> Splits:
-    """`by_source` keeps all the translations of a source on the same side.
-
-    Otherwise the validation loss would reward a model for learning its sources by heart.
-    """
+    """`by_source` keeps a source's translations together, or learning by heart would pay."""
     count = len(corpus.pairs)
     if count < 2:
         problem = "one pair is too few to hold one out: add pairs, or give --valid"
@@ -110,10 +107,7 @@ def find_again(files: Files, record: Record, seed: int) -> Splits:
 
 
 def _readings(data: Data, split: str, usual: ReadOptions, record: Record) -> Iterator[Corpus]:
-    """The data in each way in which the run may have read it. The user's own options come first.
-
-    A run from an earlier version did not record its way, so other options are tried for it.
-    """
+    """The data in each way in which the run may have read it. An older run did not record that."""
     is_old = "reading" not in record
     ways = [{}, *OLD_WAYS] if is_old else [record["reading"], {}]
     refusals = []

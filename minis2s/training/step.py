@@ -99,7 +99,6 @@ class Stepper:
         return Step(done + 1, mean, share.tokens, norm, clipped, optimizer.lr, self.model, grads)
 
     def _prepare(self, done: int, indices: Indices) -> Share:
-        """This process's share of a batch, with its noise."""
         team, config, xp = self.team, self.model.config, self.gradients.xp
         pairs = [self.examples[k] for k in indices]
         lengths = [len(target) + 1 for _, target in pairs]  # with <eos>

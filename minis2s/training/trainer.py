@@ -72,7 +72,6 @@ class History:
 
     @property
     def best(self) -> Line | None:
-        """The line with the lowest validation loss."""
         candidates = [line for line in self.log if line["step"] >= self.best_since]
         return min(candidates, key=lambda line: line["valid_loss"], default=None)
 
@@ -87,10 +86,7 @@ class History:
 
 
 class Trainer:
-    """The weights, the optimizer, `progress` and `history` are the whole state of a run.
-
-    An epoch's order follows from the seed and the epoch, so no random state is kept.
-    """
+    """The weights, the optimizer, `progress` and `history` are a run's whole state."""
 
     def __init__(
         self, translator: Translator, recipe: Recipe, training: Examples, validation: Examples

@@ -49,7 +49,7 @@ def score(
     if split is not None:
         require_one_of("split", split, SPLITS)
     reading, searching = ReadOptions.take_from(options), SearchOptions(**options)
-    translator = as_translator(run, choose_device(device).device)
+    translator = as_translator(run, choose_device(device)[0])
     source_vocab, target_vocab = translator.source_vocab, translator.target_vocab
     corpus = load_split(data, split or "test", reading.after(translator.training_file))
     if split and not dataset_name(data):
@@ -152,10 +152,7 @@ def _corpus_score(metric: Any, hypotheses: list[str], references: References) ->
 
 
 def _bleu(references: References, lowercase: bool) -> Any:
-    """BLEU with settings under which a perfect translation scores 100, even of text without spaces.
-
-    They follow from the references alone, so two models' scores can be compared.
-    """
+    """BLEU under which a perfect translation scores 100. The references alone choose it."""
     from sacrebleu.metrics.bleu import BLEU
 
     def shortest_lengths(tokenizer: str) -> list[int]:

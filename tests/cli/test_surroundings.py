@@ -5,7 +5,6 @@ import gzip
 import hashlib
 import io
 import os
-import signal
 import stat
 import subprocess
 import sys
@@ -64,21 +63,6 @@ def test_closed_standard_streams_give_no_traceback(trained_run, numbers, tmp_pat
         monkeypatch.setattr(sys, name, None)
     assert main(["translate", str(trained_run)]) == 2
     assert main(["train", str(numbers), *SMALL, "--epochs", "1", "--out", str(tmp_path)]) == 0
-
-
-@posix_only
-def test_ctrl_c_during_the_imports_gives_one_line(tmp_path):
-    (tmp_path / "numpy.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
-    package = str(Path(minis2s.__file__).parents[1])
-    settings = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": package}, "text": True}
-    # A shell's background job ignores Ctrl-C, and its children would inherit that.
-    settings["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    command = subprocess.run([*MINIS2S, "train", "dates"], capture_output=True, **settings)
-    assert (command.returncode, command.stderr) == (130, "interrupted\n")
-    library = subprocess.run(
-        [sys.executable, "-c", "import minis2s"], capture_output=True, **settings
-    )
-    assert "KeyboardInterrupt" in library.stderr
 
 
 def test_a_file_system_without_chmod_or_folder_fsync_saves(numbers, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import minis2s
 from minis2s.backend import device_of, devices
 from minis2s.data.examples import Examples
 from minis2s.training import trainer
-from minis2s.training.recipe import PRESETS, choose_for_training
+from minis2s.training.recipe import PRESETS, device_for
 from minis2s.translation import translator
 
 SMALL = "device: cpu, since this job is too small to gain from a GPU\n"
@@ -97,7 +97,7 @@ def test_the_size_of_a_run_decides(cupy, preset, vocabulary, options, device):
     examples = Examples([([4] * 13, [4] * 13)] * 29_000)
     recipe = PRESETS[preset].with_options(options)
     config = recipe.model_config(vocabulary, vocabulary)
-    assert choose_for_training("auto", config, recipe, examples).device == device
+    assert device_for("auto", config, recipe, examples)[0] == device
 
 
 def test_a_gpu_validates_and_decodes_in_larger_batches(cupy, numbers, tmp_path, monkeypatch):

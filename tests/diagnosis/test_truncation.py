@@ -18,7 +18,7 @@ QUICK = ["--layers", 1, "--hidden", 2, "--embedding", 1]
 def test_differences_with_held_states_give_the_truncated_gradient(steps, options):
     config = replace(SMALL, hidden=1, source_embedding=1, target_embedding=1, **options)
     plain = freeze_batch(random_model(config, 0, "cpu"), 0.5, 0)._replace(truncate=steps)
-    held, grads = plain.holding_states(), plain.gradients()
+    held, grads = plain._replace(held=plain.record()), plain.gradients()
     assert held.loss() == plain.loss()
     for name, tensor in plain.model.params.items():
         assert_gradient(held.loss, tensor, grads[name])

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from minis2s.exercises.catalogue import EXERCISES, Problem, agrees
-from minis2s.exercises.marking import gradients_with
-from minis2s.exercises.mistakes import MISTAKES
+from minis2s.exercises.marking import SURE, gradients_with
+from minis2s.exercises.mistakes import MISTAKES, QUESTIONS
 
 LOOP = "range(T - 1, -1, -1)"
 CARRIES = "dh, dc = np.zeros((B, H)), np.zeros((B, H))"
@@ -28,7 +28,7 @@ GATES = "[di, df, dg, do]"
 BPTT = [
     ("skips-step-0", {LOOP: "range(T - 1, 0, -1)"}),
     ("skips-step-0", {LOOP: "range(1, T)[::-1]", **DX_LIST, **STACKED_BACKWARDS}),
-    ("skips-last-step", {LOOP: "reversed(range(T - 1))"}),
+    ("empty-step", {LOOP: "reversed(range(T - 1))"}),
     ("one-step-only", {"    return dx, dh, dc,": "        return dx, dh, dc,"}),
     ("zero", {"dh = dh + dy[t]": "pass"}),
     ("zero", {LOOP: "range(T - 1, -1)"}),
@@ -91,12 +91,12 @@ OTHERS = [
     ("gate", "upstream-unused", {"dy * x * (s - s * s)": "s * (1 - s)"}),
     ("gate", "upstream-unused", {", dy * s": ", s"}),
     ("gate", "return-order", {"dy * x * (s - s * s), dy * s": "dy * s, dy * x * (s - s * s)"}),
-    ("gate", "sigmoid-derivative", {" * (s - s * s)": ""}),
-    ("gate", "sigmoid-twice", {"(s - s * s)": "sigmoid(s) * (1 - sigmoid(s))"}),
+    ("gate", "unknown", {" * (s - s * s)": ""}),
+    ("gate", "unknown", {"(s - s * s)": "sigmoid(s) * (1 - sigmoid(s))"}),
     ("gate", "sign", {"(s - s * s)": "(s * s - s)"}),
-    ("embedding", "repeated-id", {"dtable[k] +=": "dtable[k] ="}),
+    ("embedding", "across-tokens", {"dtable[k] +=": "dtable[k] ="}),
     ("loss", "upstream-unused", {" * dlosses.reshape(-1, 1)": ""}),
-    ("loss", "target-term", {"targets] -= 1": "targets] += 1"}),
+    ("loss", "unknown", {"targets] -= 1": "targets] += 1"}),
     ("rnn", "tanh-derivative", {"(1 - h * h) * ": ""}),
     ("rnn", "tanh-twice", {"h * h": "np.tanh(h) ** 2"}),
     ("rnn", "w-hh-transposed", {"dzs[0] @ w_hh": "dzs[0] @ w_hh.T"}),
@@ -104,7 +104,7 @@ OTHERS = [
     ("rnn", "wrong-h", {"[s[1] for": "[s[2] for"}),
     ("rnn", "dy-out-of-step", {"zip(dy[::-1], steps[::-1])": "zip(dy, steps[::-1])"}),
     ("rnn", "dy-out-of-step", {"zip(dy[::-1], steps[::-1])": "zip(dy[::-1], steps)"}),
-    ("cell", "cell-drops-dc-next", {"dc_next + dh": "dh"}),
+    ("cell", "upstream-unused", {"dc_next + dh": "dh"}),
     ("cell", "h-to-c", {" * (1 - tanh_c**2)": ""}),
     ("cell", "activation-derivative", {"(1 - g**2)": "g * (1 - g)"}),
     ("cell", "return-order", {"return dzi, dzf,": "return dzf, dzi,"}),
@@ -113,19 +113,19 @@ OTHERS = [
     ("masked_lstm", "mask-ignored", {"*blocks,": "real = 1; *blocks,"}),
     ("masked_lstm", "upstream-unused", {"= dh_final, dc_final, []": "= 0, 0, []"}),
     ("masked_lstm", "drops-dc-next", {"through_cell, gc)": "0, gc)"}),
-    ("handover", "not-handed-over", {"dec[2])": "np.zeros_like(dec[2]))"}),
+    ("handover", "upstream-misplaced", {"dec[2])": "np.zeros_like(dec[2]))"}),
     ("handover", "upstream-misplaced", {"(dmemory, dec[1]": "(0.5 * dmemory, dec[1]"}),
     ("handover", "upstream-unused", {"(dmemory, dec[1]": "(0 * dmemory, dec[1]"}),
-    ("handover", "states-mixed-up", {"dec[1], dec[2]": "dec[2], dec[1]"}),
+    ("handover", "upstream-misplaced", {"dec[1], dec[2]": "dec[2], dec[1]"}),
     ("handover", "return-order", {"*enc[3:], *dec[3:]": "*dec[3:], *enc[3:]"}),
-    ("attention", "score-scale", {" * queries.shape[-1] ** -0.5": ""}),
-    ("attention", "softmax-elementwise", {"ds = ds *": "ds = dw * weights * (1 - weights) *"}),
+    ("attention", "factor", {" * queries.shape[-1] ** -0.5": ""}),
+    ("attention", "unknown", {"ds = ds *": "ds = dw * weights * (1 - weights) *"}),
     ("masked_mean", "mask-ignored", {"return mask * (": "return (mask * 0 + 1) * ("}),
-    ("masked_mean", "wrong-count", {"np.count_nonzero(mask)": "mask.size"}),
+    ("masked_mean", "factor", {"np.count_nonzero(mask)": "mask.size"}),
     ("masked_mean", "upstream-unused", {"(dmean /": "(1 /"}),
-    ("clip", "clips-each-array", {"(size + 1e-6)": "np.linalg.norm(g)"}),
-    ("clip", "scales-up", {"min(1, limit / (size + 1e-6))": "limit / size"}),
-    ("clip", "wrong-norm", {" ** 0.5": ""}),
+    ("clip", "factor", {"(size + 1e-6)": "np.linalg.norm(g)"}),
+    ("clip", "factor", {"min(1, limit / (size + 1e-6))": "limit / size"}),
+    ("clip", "factor", {" ** 0.5": ""}),
 ]
 
 
@@ -133,6 +133,8 @@ OTHERS = [
 def test_a_mistake_is_named_by_its_own_cause(mark, name, cause, changes):
     found = mark(name, changes)
     assert (found.verdict, found.cause) == ("wrong", cause)
+    if name in QUESTIONS:
+        assert found.hint.endswith(QUESTIONS[name]) == (cause not in SURE)
 
 
 def test_the_wrong_steps_are_named(mark):
@@ -159,7 +161,7 @@ def test_an_unknown_mistake_is_given_the_simpler_case_that_is_right(mark):
 
 @pytest.mark.parametrize("exercise", EXERCISES.values(), ids=lambda exercise: exercise.name)
 def test_no_hint_holds_a_line_of_the_solution_or_serves_two_causes(exercise):
-    hints = [mistake.hint for mistake in MISTAKES.values()]
+    hints = [mistake.hint for mistake in MISTAKES.values()] + list(QUESTIONS.values())
     assert len(set(hints)) == len(hints)
     source = inspect.getsource(exercise.ours[exercise.functions[-1]])
     formulas = re.findall(r"(?:= |return )(.* [*@+/-] .*)", re.sub("  # .*", "", source))

@@ -176,7 +176,7 @@ def test_one_mistake_costs_one_mark(solved, name, changes):
 @pytest.mark.usefixtures("quickly")
 def test_a_second_mistake_gets_its_own_hint(solved):
     edit(solved / "backward.py", WRONG_CELL | {"range(T - 1, -1, -1)": "range(T - 1, 0, -1)"})
-    assert failed(solved) == {"cell": "cell-drops-dc-next", "bptt": "skips-step-0"}
+    assert failed(solved) == {"cell": "upstream-unused", "bptt": "skips-step-0"}
 
 
 @pytest.mark.usefixtures("quickly")

@@ -61,7 +61,7 @@ def test_gradients_in_order_follow_the_parameters_and_not_the_dict(rng):
 def test_a_misspelt_setting_is_pointed_out():
     with pytest.warns(UserWarning, match="no parameter trainig, so its value goes to eps"):
         check_layer(centre, lambda dy, _: dy, {"x": np.ones(2), "trainig": True})
-    with pytest.raises(InputError, match=r"forward takes \(a, b\), but the arguments are \(a\)"):
+    with pytest.raises(InputError, match=r"forward takes \(a, b\), but gets \(a\)"):
         check_layer(lambda a, b: None, None, {"a": np.ones(2)})
 
 
@@ -102,7 +102,7 @@ def test_both_parts_of_complex_values_are_checked(rng, dtype):
     assert check_layer(lambda z: (z**2, z), lambda dy, z: dy * 2 * z.conj(), z).ok
     report = check_gradients(lambda p: (abs(p["z"]) ** 2).sum(), {"z": z}, {"z": 2 * z.real})
     assert report.verdicts == {"z.real": "ok", "z.imag": "wrong"}
-    with pytest.raises(InputError, match="x is real, but its gradient has dtype complex"):
+    with pytest.raises(InputError, match="x is real, but its gradient is complex"):
         check_layer(phase, lambda dy, x: dy, x)
     with pytest.raises(InputError, match="not a complex one"):
         check_gradients(lambda z: z.sum(), z, z)
