@@ -100,10 +100,13 @@ def padded(sentences, extra=0):
     return np.array([[SOS, *s, EOS] + [PAD] * (length - len(s)) for s in sentences]).T
 
 
+FULL = pytest.mark.full  # a case that only `make test-full` runs
+
+
 def sampled(cases, quick):
     """Parameters of a test. `make test` runs those in `quick`, and `make test-full` runs all."""
     cases = list(cases)
     assert all(case in cases for case in quick)
-    marks = [() if case in quick else pytest.mark.full for case in cases]
+    marks = [() if case in quick else FULL for case in cases]
     values = [case if isinstance(case, tuple) else (case,) for case in cases]
     return [pytest.param(*own, marks=mark) for own, mark in zip(values, marks, strict=True)]

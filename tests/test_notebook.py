@@ -44,6 +44,7 @@ def assert_the_outputs_bear_out_the_text(cells):
     assert ("No GPU was timed" in printed) != ("cuda 512 hidden units" in printed)
 
 
+@pytest.mark.full
 def test_the_notebook_runs_in_a_jupyter_kernel():
     for package in ("nbclient", "ipykernel", "matplotlib"):
         pytest.importorskip(package, reason='the notebook needs pip install ".[notebook]"')

@@ -13,7 +13,6 @@ from benchmarks.recurrent_cases import (
     check,
     expected_place,
     final_state,
-    gru,
     per_gate,
     place,
     rnn,
@@ -25,18 +24,14 @@ from minis2s.backend import to_host
 from tests.helpers import sampled
 
 PLANTED = [(style, bug) for style in STYLES for bug in BUGS[style] if BUGS[style][bug]]
-# Each style, and each way of reasoning.
+# One for each kind of place.
 QUICK = [
     (stacked, "dh0 is dh"),
-    (stacked, "dy unused"),
     (final_state, "dc_next unused"),
     (a_class, "dc dropped"),
-    (a_class, "c[-1] at step 0"),
     (per_gate, "no sigmoid'"),
     (characters, "all overwritten"),
-    (characters, "mean over time"),
     (series, "i 1% off"),
-    (gru, "z for 1 - z"),
     (rnn, "W not transposed"),
 ]
 
@@ -149,7 +144,9 @@ def test_the_layer_may_be_on_any_device(xp, rng):
     assert place(check_bptt(forward, backward, arguments)) == ("carry", 3, ("U",))
 
 
-@pytest.mark.parametrize(("detached", "gates"), [(None, None), (0, "ifgo"), (1, "ifg")])
+@pytest.mark.parametrize(
+    ("detached", "gates"), sampled([(None, None), (0, "ifgo"), (1, "ifg")], [(1, "ifg")])
+)
 def test_a_state_that_is_detached_in_pytorch_is_found(torch, detached, gates):
     torch.manual_seed(0)
     cell = torch.nn.LSTMCell(2, 2, dtype=torch.float64)

@@ -8,6 +8,7 @@ import pytest
 from minis2s import InputError, check_cell
 from minis2s.cells import require_contract
 from minis2s.layers import GRU, LSTM, RNN, Cell, CellGradients, array_module
+from tests.helpers import sampled
 
 
 def gain_forward(zx, zh, previous, gain):
@@ -124,7 +125,7 @@ def test_no_dzh_means_zero():
     assert check_cell(unused).ok
 
 
-@pytest.mark.parametrize("hidden", [1, 5, 40])
+@pytest.mark.parametrize("hidden", sampled([1, 5, 40], [1, 5]))
 def test_check_cell_names_the_wrong_gates(hidden):
     def backward(dstate, cache):
         found = LSTM.backward(dstate, cache)
@@ -143,7 +144,7 @@ def test_a_false_adds_projections_is_pointed_out():
     )
 
 
-@pytest.mark.parametrize("hidden", [3, 8, 50])
+@pytest.mark.parametrize("hidden", sampled([3, 8, 50], [8]))
 @pytest.mark.parametrize(("share", "verdict"), [(1, "ok"), (0, "wrong")])
 def test_a_cell_that_normalizes_across_its_units_is_checked(hidden, share, verdict):
     def forward(zx, zh, previous, gain):

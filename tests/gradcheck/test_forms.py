@@ -9,7 +9,7 @@ from benchmarks.checker_survey import form_trial
 from benchmarks.form_cases import FORMS, GATES, Habits, an_object, functions, one_function
 from benchmarks.recurrent_cases import check, lstm_loop, lstm_loop_backward, place, rnn, stacked
 from minis2s import InputError, check_bptt, check_layer
-from tests.helpers import sampled
+from tests.helpers import FULL, sampled
 
 
 @pytest.mark.parametrize(
@@ -17,14 +17,21 @@ from tests.helpers import sampled
     [
         (functions, "rnn", "carry skips tanh'", Habits(0.01), "placed"),
         (functions, "gru", None, Habits(clip="norm"), "explained"),
-        (functions, "lstm", "dc dropped", Habits(dtype="float32", mean=True), "placed"),
+        pytest.param(
+            functions,
+            "lstm",
+            "dc dropped",
+            Habits(dtype="float32", mean=True),
+            "placed",
+            marks=FULL,
+        ),
         (an_object, "rnn", "dh dropped", Habits(30, "float32", "value"), "placed"),
         (an_object, "rnn", None, Habits(dtype="float32", mean=True), "explained"),
-        (an_object, "rnn", "h for h_prev", Habits(truncate=3), "placed"),
-        (one_function, "lstm", "dc ungated", Habits(0.01), "placed"),
-        (one_function, "gru", "sign of z", Habits(clip="norm"), "placed"),
+        pytest.param(an_object, "rnn", "h for h_prev", Habits(truncate=3), "placed", marks=FULL),
+        pytest.param(one_function, "lstm", "dc ungated", Habits(0.01), "placed", marks=FULL),
+        pytest.param(one_function, "gru", "sign of z", Habits(clip="norm"), "placed", marks=FULL),
         (one_function, "rnn", "carry skips tanh'", Habits(clip="value", mean=True), "placed"),
-        (one_function, "rnn", None, Habits(clip="value"), "explained"),
+        pytest.param(one_function, "rnn", None, Habits(clip="value"), "explained", marks=FULL),
     ],
 )
 def test_a_share_of_the_survey(form, cell, bug, habits, outcome):
@@ -40,6 +47,11 @@ def test_right_code_is_ok_at_any_size_of_weights(rng, form, cell, scale, dtype):
     report = check(form(rng, cell, None, Habits(scale, dtype)), max_entries=0)
     assert report.ok
     assert not report.notes
+
+
+def test_a_gradient_that_is_clipped_only_just_is_no_bug():
+    habits = Habits(30, "float32", "value", mean=True)
+    assert form_trial(one_function, "rnn", None, habits, seed=321) == "explained"
 
 
 def test_a_slope_that_float32_rounds_away_is_no_bug():
@@ -152,10 +164,22 @@ def character_model(rng, bug=None, limit=5, scale=0.01, embed=False, V=5, H=3):
     ("options", "expected", "words"),
     [
         ({}, None, "hprev   constant"),
-        ({"limit": 0.5, "scale": 1e-3, "V": 9}, None, "clips its gradients, but not with your"),
-        ({"limit": 0.1, "scale": 0.5}, ("unknown", None, ()), "by value. Apart from that"),
+        pytest.param(
+            {"limit": 0.5, "scale": 1e-3, "V": 9},
+            None,
+            "clips its gradients, but not with your",
+            marks=FULL,
+        ),
+        pytest.param(
+            {"limit": 0.1, "scale": 0.5},
+            ("unknown", None, ()),
+            "by value. Apart from that",
+            marks=FULL,
+        ),
         ({"bug": "clips dz", "scale": 0.5}, ("unknown", None, ()), "as if the loop clips"),
-        ({"bug": "transpose"}, ("carry", 2, ("Wxh",)), "what step 3 passes back"),
+        pytest.param(
+            {"bug": "transpose"}, ("carry", 2, ("Wxh",)), "what step 3 passes back", marks=FULL
+        ),
         ({"bug": "tanh", "embed": True}, ("cell", 3, ("Wxh",)), "inside the step"),
         ({"bug": "loss"}, ("unknown", None, ()), "Why is wrong too, so look at the loss"),
         ({"bug": "update"}, ("unknown", None, ()), "move the weights' update out"),

@@ -8,6 +8,7 @@ import pytest
 from minis2s import check_bptt, check_layer, layers
 from minis2s.backend import map_leaves
 from tests.gradcheck.test_cells import GAIN
+from tests.helpers import FULL
 
 
 def loop_arguments(xp, rng, cell, packed, initial):
@@ -26,10 +27,10 @@ def loop_arguments(xp, rng, cell, packed, initial):
     ("cell", "packed", "initial"),
     [
         (layers.LSTM, True, "given"),
-        (layers.LSTM, False, "None"),
-        (layers.LSTM, True, "no h"),
+        pytest.param(layers.LSTM, False, "None", marks=FULL),
+        pytest.param(layers.LSTM, True, "no h", marks=FULL),
         (layers.GRU, False, "given"),
-        (layers.RNN, True, "no h"),
+        pytest.param(layers.RNN, True, "no h", marks=FULL),
         (GAIN, True, "None"),
     ],
 )

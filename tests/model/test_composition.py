@@ -13,7 +13,15 @@ from minis2s.diagnosis.frozen import freeze_batch
 from minis2s.layers import attention
 from minis2s.model import feeding, seq2seq, side
 from minis2s.training import gradients
-from tests.helpers import SOURCES, TARGETS, assert_close, make_model, opinionated_model, stepper_on
+from tests.helpers import (
+    SOURCES,
+    TARGETS,
+    assert_close,
+    make_model,
+    opinionated_model,
+    sampled,
+    stepper_on,
+)
 
 ARCHITECTURE = Path(__file__).parents[2] / "docs/architecture.md"
 DIFFS = re.findall(r"```diff\n(.*?)```", ARCHITECTURE.read_text("utf-8"), re.DOTALL)
@@ -82,7 +90,7 @@ def test_the_manuals_residual_connection_needs_both_of_its_lines(monkeypatch):
     assert with_edits(monkeypatch, [forward, backward]).check().ok
 
 
-@pytest.mark.parametrize("forcing", [0, 0.5, 1])
+@pytest.mark.parametrize("forcing", sampled([0, 0.5, 1], [0.5]))
 def test_the_manuals_score_is_right_and_trains_at_any_teacher_forcing(monkeypatch, cli, forcing):
     cosine = edited(attention, DIFFS[2:])["ATTENTIONS"]["cosine"]
     options = "--attention", "cosine", "--teacher-forcing", forcing, "--hidden", 2, "--layers", 1

@@ -7,6 +7,7 @@ import pytest
 import minis2s
 from minis2s.cells import CELLS
 from minis2s.layers import GRU, LSTM, RNN
+from tests.helpers import sampled
 from tests.model.own_cells import CELL_SOURCES, cell_options
 
 SOURCE = CELL_SOURCES["leaky"]
@@ -57,7 +58,7 @@ def test_a_built_in_name_cannot_be_taken():
         minis2s.register_cell("lstm", GRU)
 
 
-@pytest.mark.parametrize("name", ["peephole", "layernorm"])
+@pytest.mark.parametrize("name", sampled(["peephole", "layernorm"], ["peephole"]))
 def test_a_cell_with_weights_passes_with_each_of_them_checked(cli, tmp_path, name):
     result = cli("gradcheck", *cell_options(tmp_path, name), *QUICK, "--hidden", 3, "--json")
     verdicts = json.loads(result.out)["verdicts"]

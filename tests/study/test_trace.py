@@ -6,7 +6,7 @@ import pytest
 
 import minis2s
 from minis2s.backend import array_module, to_host
-from tests.helpers import assert_close, assert_gradient, padded
+from tests.helpers import assert_close, assert_gradient, padded, sampled
 from tests.study.conftest import STUDENTS, speller
 
 SOURCE, TARGET = "abca", "fd"
@@ -43,7 +43,7 @@ def nudged_loss(translator, side, state, nudges, token=None):
     return loss
 
 
-@pytest.mark.parametrize("token", [None, 1])
+@pytest.mark.parametrize("token", sampled([None, 1], [1]))
 def test_dh_and_dc_equal_finite_differences_on_the_states(translator, token):
     found = minis2s.trace(translator, SOURCE, TARGET, token=token)
     for side, state in itertools.product(("encoder", "decoder"), translator.model.cell.states):
