@@ -21,7 +21,7 @@ from benchmarks.recurrent_cases import (
 )
 from minis2s import InputError, check_bptt
 from minis2s.backend import to_host
-from tests.helpers import sampled
+from tests.helpers import FULL, sampled
 
 PLANTED = [(style, bug) for style in STYLES for bug in BUGS[style] if BUGS[style][bug]]
 # One for each kind of place.
@@ -29,7 +29,6 @@ QUICK = [
     (stacked, "dh0 is dh"),
     (final_state, "dc_next unused"),
     (a_class, "dc dropped"),
-    (per_gate, "no sigmoid'"),
     (characters, "all overwritten"),
     (series, "i 1% off"),
     (rnn, "W not transposed"),
@@ -53,8 +52,8 @@ def test_a_right_layer_is_ok_and_has_no_diagnosis(style):
     ("bug", "words"),
     [
         ("dc dropped", "So the bug is in what step 4 passes back. Gate o needs only dh"),
-        ("dc ungated", "look at dc, and not at dh"),
-        ("dh dropped", "so look at dh"),
+        pytest.param("dc ungated", "look at dc, and not at dh", marks=FULL),
+        pytest.param("dh dropped", "so look at dh", marks=FULL),
         ("dW_h overwritten", "The gradient of W_h is wrong. Does each step add its share"),
         ("h for h_prev", "W_h is wrong. It is so even for one step"),
     ],

@@ -125,7 +125,7 @@ def test_no_dzh_means_zero():
     assert check_cell(unused).ok
 
 
-@pytest.mark.parametrize("hidden", sampled([1, 5, 40], [1, 5]))
+@pytest.mark.parametrize("hidden", sampled([1, 5, 40], [1]))
 def test_check_cell_names_the_wrong_gates(hidden):
     def backward(dstate, cache):
         found = LSTM.backward(dstate, cache)

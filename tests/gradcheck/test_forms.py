@@ -54,6 +54,7 @@ def test_a_gradient_that_is_clipped_only_just_is_no_bug():
     assert form_trial(one_function, "rnn", None, habits, seed=321) == "explained"
 
 
+@FULL
 def test_a_slope_that_float32_rounds_away_is_no_bug():
     assert check(an_object(np.random.default_rng(141), "lstm", None, Habits(30, "float32"))).ok
 

@@ -51,7 +51,13 @@ def test_a_truncated_gradient_is_not_that_of_the_forward_pass(rng):
     assert set(report.verdicts.values()) == {"wrong"}
 
 
-@pytest.mark.parametrize(("truncate", "place"), [(0, None), (2, ("carry", 1, tuple("ifgo")))])
+@pytest.mark.parametrize(
+    ("truncate", "place"),
+    [
+        pytest.param(0, None, marks=FULL),
+        (2, ("carry", 1, tuple("ifgo"))),
+    ],
+)
 def test_check_bptt_finds_the_cut_in_padded_sequences(rng, truncate, place):
     def forward(x, weights):
         rows, packing = layers.pack(x, [2, 4])
