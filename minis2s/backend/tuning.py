@@ -76,7 +76,10 @@ def scatter_add(table: Array, ids: Array, rows: Array) -> None:
 
 
 def in_blocks(work: Callable[..., None], *arrays: Array) -> None:
-    """work(*arrays) in place, on a few rows at a time, so that later passes hit the cache."""
+    """work(*arrays), on a few rows at a time, so that later passes hit the cache.
+
+    `work` must treat each row on its own, and write its results in place.
+    """
     total = sum(array.nbytes for array in arrays)
     if array_module(arrays[0]) is not np or total <= CACHE_BYTES:
         work(*arrays)

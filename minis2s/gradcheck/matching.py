@@ -39,9 +39,8 @@ def takes_cache(backward: Callable[..., Any], results: int) -> bool:
     """Whether forward's last result is a cache: backward(dhs, dh) and backward(dy) take none."""
     parameters = list(signature_of(backward).parameters.values())
     if not 1 < results <= len(parameters):
-        return results > 1 and any(
-            parameter.kind is Parameter.VAR_POSITIONAL for parameter in parameters
-        )
+        takes_any_number = any(p.kind is Parameter.VAR_POSITIONAL for p in parameters)
+        return results > 1 and takes_any_number
     last = parameters[results - 1]
     return "cache" in last.name or (last.default is last.empty and not GRADIENT.match(last.name))
 

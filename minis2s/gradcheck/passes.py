@@ -11,7 +11,7 @@ from minis2s.errors import InputError
 from minis2s.gradcheck import arrays, matching
 from minis2s.gradcheck.arrays import is_float, leaves, name_of, names_of, replaced
 from minis2s.gradcheck.check import MAX_ENTRIES, RTOL, shared_memory, views
-from minis2s.gradcheck.report import TensorCheck
+from minis2s.gradcheck.report import Rows
 from minis2s.layers.cell import CellGradients
 
 Point: TypeAlias = dict[Path, Any]  # other values for some of the arguments and weights
@@ -105,9 +105,9 @@ class Layer:
         self.unread: list[Path] = []  # the live weights that have no effect
         self.piling: list[Path] = []  # those whose gradients pile up where we cannot clear them
         self.grads: dict[Path, Array] = {}  # at the caller's point
-        self.own_rows: dict[str, TensorCheck] = {}  # there
+        self.own_rows: Rows = {}  # there
         self.point: Point = {}  # a well-scaled one, unless the layer is not defined there
-        self.rows: dict[str, TensorCheck] = {}  # at that point
+        self.rows: Rows = {}  # at that point
 
     @contextmanager
     def borrowing_weights(self) -> Iterator[None]:

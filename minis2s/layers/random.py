@@ -9,15 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from minis2s.backend import (
-    Array,
-    Tree,
-    count_gates,
-    device_module,
-    float_arrays,
-    kernels,
-    map_leaves,
-)
+from minis2s.backend import Array, Tree, device_module, kernels, map_leaves
+from minis2s.backend.shapes import count_gates, float_arrays
 from minis2s.errors import Seed, checked, require_at_least, require_between, seeded_generator
 from minis2s.layers.cell import Cell
 from minis2s.layers.feedforward import LinearWeights

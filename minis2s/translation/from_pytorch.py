@@ -29,7 +29,10 @@ def from_pytorch(
     lowercase: bool | None = None,
     reverse_source: bool = False,
 ) -> Translator:
-    """The tokens are lists in id order, or dicts with their ids. Sizes follow the tensors."""
+    """The tokens are lists in id order, or dicts with their ids. Sizes follow the tensors.
+
+    By default, a side's text is lower-cased if its vocabulary has no capital letter.
+    """
     tensors = _arrays(state_dict)
     source = _vocabulary("source_tokens", source_tokens, tokenizer, lowercase)
     target = _vocabulary("target_tokens", target_tokens, tokenizer, lowercase)
